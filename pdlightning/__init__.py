@@ -1,0 +1,30 @@
+"""Experiments in detecting Parkinson's disease. For research, not diagnosis."""
+
+import os
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+# These libraries read their switches on import, and would otherwise call home.
+os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
+os.environ.setdefault("MLFLOW_MODEL_CATALOG_URI", "")
+os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+
+# Loaded on first use: importing torch would add seconds to `pdlightning --help`.
+_PUBLIC = {
+    "train": "training.run",
+    "resume": "training.run",
+    "load_model": "tracking.models",
+    "score": "evaluation.metrics",
+    "read_scan": "inference.readers",
+    "UserError": "inference.errors",
+}
+__all__ = list(_PUBLIC)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _PUBLIC:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_PUBLIC[name]}"), name)

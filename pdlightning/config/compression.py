@@ -1,0 +1,5 @@
+from pdlightning.config.section import Section
+
+
+class Compression(Section):
+    """Settings of `model.method: compression`."""

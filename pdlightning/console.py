@@ -1,0 +1,65 @@
+"""Notices and progress, on standard error. Standard output is kept for results."""
+
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator, Sized
+from contextlib import contextmanager
+from typing import TypeVar
+
+T = TypeVar("T")
+
+_SECONDS_BETWEEN_LOG_LINES = 10
+_drawing = False
+
+
+def notice(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)
+
+
+@contextmanager
+def progress_bar(description: str, total: int | None, done: int = 0) -> Iterator[Callable[..., None]]:
+    """Yields `advance(detail="")`. A terminal gets a bar, and a log file an occasional line."""
+    global _drawing
+    if _drawing or not sys.stderr.isatty():
+        yield _log_lines(description, total, done, silent=_drawing)
+        return
+
+    from rich import progress as bars
+    from rich.console import Console
+
+    columns = (
+        bars.TextColumn("{task.description}", markup=False),
+        bars.BarColumn(),
+        bars.MofNCompleteColumn(),
+        bars.TimeRemainingColumn(),
+        bars.TextColumn("{task.fields[detail]}", markup=False),
+    )
+    _drawing = True
+    try:
+        with bars.Progress(
+            *columns, console=Console(stderr=True), transient=True, refresh_per_second=4
+        ) as bar:
+            task = bar.add_task(description, total=total, completed=done, detail="")
+            yield lambda detail="": bar.update(task, advance=1, detail=detail)
+    finally:
+        _drawing = False
+
+
+def progress(items: Iterable[T], description: str, total: int | None = None) -> Iterator[T]:
+    with progress_bar(description, len(items) if isinstance(items, Sized) else total) as advance:
+        for item in items:
+            yield item
+            advance()
+
+
+def _log_lines(description: str, total: int | None, done: int, silent: bool) -> Callable[..., None]:
+    last_line = time.monotonic()
+
+    def advance(detail: str = "") -> None:
+        nonlocal done, last_line
+        done += 1
+        if not silent and time.monotonic() - last_line >= _SECONDS_BETWEEN_LOG_LINES:
+            last_line = time.monotonic()
+            notice(f"{description}: {done}/{total or '?'} {detail}".rstrip())
+
+    return advance

@@ -1,0 +1,1 @@
+"""Metrics, intervals, tests and figures, all computed from tables of predictions."""

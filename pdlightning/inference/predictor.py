@@ -1,0 +1,89 @@
+"""The interface of every fitted model: raw file in, answer out."""
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from .errors import UserError
+from .readers import Source, find_inputs
+
+FORMAT = 1
+
+# A stored model names its kind, never code. Imported on demand: each kind has its own requirements.
+_KINDS = {
+    "network": ("network_predictor", "NetworkPredictor"),
+    "fusion": ("fusion", "FusionPredictor"),
+    "compression": ("compression_predictor", "CompressionPredictor"),
+    "census": ("census_predictor", "CensusPredictor"),
+    "ink": ("ink_predictor", "InkPredictor"),
+    "person": ("person_predictor", "PersonPredictor"),
+}
+
+
+@dataclass(frozen=True)
+class Answers:
+    predicted: np.ndarray  # [n] indices into the classes
+    probabilities: np.ndarray | None = None  # [n, classes], float64, never calibrated
+
+    @classmethod
+    def from_probabilities(cls, probabilities: np.ndarray) -> Self:
+        return cls(probabilities.argmax(axis=1), probabilities.astype(np.float64))
+
+
+class Predictor(ABC):
+    kind: ClassVar[str]
+    classes: list[str]  # of two, the second is the positive one
+
+    @abstractmethod
+    def prepare(self, source: Source) -> Any:
+        """Reads and preprocesses one input, or raises InputError. Called from several threads."""
+
+    @abstractmethod
+    def answer(self, inputs: Sequence[Any]) -> Answers:
+        """Answers for results of `prepare`. An answer doesn't depend on the rest of its batch."""
+
+    @abstractmethod
+    def describe_input(self) -> str:
+        """One sentence for the model card: what the model takes."""
+
+    @abstractmethod
+    def write(self, folder: Path) -> dict[str, Any]:
+        """Writes the weights, without pickle, and returns the JSON settings that `read` needs."""
+
+    @classmethod
+    @abstractmethod
+    def read(cls, folder: Path, classes: list[str], settings: dict[str, Any]) -> Self: ...
+
+    def requirements(self) -> set[str]:
+        """Distributions needed beyond those of the readers (numpy, pandas, pillow, pydicom, nibabel)."""
+        return set()
+
+    def inputs_in(self, folder: Path) -> list[Path]:
+        """The inputs that a folder stands for."""
+        return find_inputs(folder)
+
+    def explain(self, prepared: Any) -> np.ndarray | None:
+        """An RGB picture, uint8 [h, w, 3], of where the model looked, if it can give one."""
+        return None
+
+
+def save_predictor(predictor: Predictor, folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    settings = predictor.write(folder)
+    record = {"format": FORMAT, "kind": predictor.kind, "classes": predictor.classes, "settings": settings}
+    (folder / "predictor.json").write_text(json.dumps(record, indent=1), encoding="utf-8")
+
+
+def load_predictor(folder: Path) -> Predictor:
+    record = json.loads((folder / "predictor.json").read_bytes())
+    if record["format"] > FORMAT:
+        raise UserError(f"This model has format {record['format']}, from a newer pdlightning. Upgrade it.")
+    module, name = _KINDS[record["kind"]]
+    kind: type[Predictor] = getattr(import_module(f".{module}", __package__), name)
+    return kind.read(folder, record["classes"], record["settings"])

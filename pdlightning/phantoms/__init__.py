@@ -1,0 +1,1 @@
+"""Synthetic scans and drawings, in the real file formats."""

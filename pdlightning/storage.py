@@ -1,0 +1,38 @@
+"""Local files: the cache folder, content keys, and writes that a kill can't tear."""
+
+import hashlib
+import json
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from platformdirs import user_cache_path
+
+
+def cache_folder(topic: str) -> Path:
+    """A folder for results that can be computed again. Deleting it is always safe."""
+    folder = Path(os.environ.get("PDLIGHTNING_CACHE") or user_cache_path("pdlightning")) / topic
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+def digest(*parts: object) -> str:
+    """A short, stable key for JSON-like values."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:16]
+
+
+@contextmanager
+def replacing(target: Path, durable: bool = True) -> Iterator[Path]:
+    """Yields a path beside `target`, which takes its place once the block has succeeded."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    partial = target.with_name(f".{uuid.uuid4().hex[:8]}.partial{target.suffix}")
+    try:
+        yield partial
+        if durable:
+            with partial.open("rb+") as file:
+                os.fsync(file.fileno())
+        partial.replace(target)
+    finally:
+        partial.unlink(missing_ok=True)

@@ -1,0 +1,1 @@
+"""One run from start to end: fit, folds, checkpoints, resume."""

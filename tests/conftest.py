@@ -1,0 +1,76 @@
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from pdlightning.cli.main import main
+
+# Two test workers share two cores, and exact resume needs the same thread count in every process.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+settings.register_profile(
+    "quick",
+    derandomize=True,
+    deadline=None,
+    max_examples=40,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("quick")
+
+REPOSITORY = Path(__file__).parents[1]
+_DATA = os.environ.get("PDLIGHTNING_TEST_DATA")
+REAL_DATA = Path(_DATA).absolute() if _DATA else None
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache(tmp_path_factory):
+    os.environ["PDLIGHTNING_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+    os.environ.pop("MLFLOW_TRACKING_URI", None)
+
+
+@pytest.fixture(autouse=True)
+def _own_folder(tmp_path, monkeypatch):
+    """Each test works in an empty folder, and so has its own embedded store."""
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if REAL_DATA is None:
+        pytest.skip("PDLIGHTNING_TEST_DATA is not set")
+    return REAL_DATA
+
+
+@pytest.fixture(scope="session")
+def experiments():
+    return REPOSITORY / "experiments"
+
+
+@dataclass
+class Printed:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+
+@pytest.fixture
+def cli(capfd):
+    """Runs the real command line in this process, and checks its exit status."""
+
+    def run(*arguments, code=0):
+        capfd.readouterr()
+        with pytest.raises(SystemExit) as stop:
+            main([str(argument) for argument in arguments])
+        printed = Printed(stop.value.code or 0, *capfd.readouterr())
+        assert printed.code == code, printed.err
+        return printed
+
+    return run
