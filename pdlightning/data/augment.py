@@ -1,0 +1,65 @@
+"""Augmentation of a whole batch on its device, with separate draws for each sample.
+
+A draw is seven numbers: the 2×3 matrix that takes output to input coordinates, then the brightness.
+"""
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import affine_grid, grid_sample
+
+from pdlightning.config.protocol import Protocol
+
+UNCHANGED = np.array([1, 0, 0, 0, 1, 0, 1], dtype=np.float32)
+FIELDS = {"flip", "rotation", "brightness", "zoom", "shift", "shear", "fill"}
+
+
+def draw(protocol: Protocol, count: int, generator: np.random.Generator) -> np.ndarray:
+    # Every field always takes its numbers, so that switching one off leaves the others' draws alone.
+    flip, angle, shear, zoom_x, zoom_y, shift_x, shift_y, light = generator.uniform(-1, 1, (count, 8)).T
+    darkest, brightest = protocol.brightness
+    return as_draws(
+        flip=(flip < 0) & protocol.flip,
+        angle=angle * protocol.rotation,
+        shear=shear * protocol.shear,
+        zoom=1 + np.stack([zoom_x, zoom_y], axis=1) * protocol.zoom,
+        shift=np.stack([shift_x, shift_y], axis=1) * protocol.shift,
+        brightness=darkest + (light + 1) / 2 * (brightest - darkest),
+    )
+
+
+def as_draws(
+    flip: np.ndarray,
+    angle: np.ndarray,
+    shear: np.ndarray,
+    zoom: np.ndarray,
+    shift: np.ndarray,
+    brightness: np.ndarray,
+) -> np.ndarray:
+    """Degrees, anticlockwise. As in Keras, a zoom above 1 shrinks, and a shift is a share of the side."""
+    turn, slant = np.radians(angle), np.radians(shear)
+    rotation = _matrices(np.cos(turn), -np.sin(turn), np.sin(turn), np.cos(turn))
+    shearing = _matrices(np.ones_like(slant), -np.sin(slant), np.zeros_like(slant), np.cos(slant))
+    # The image spans -1 to 1, so a share of its side counts double.
+    matrices = rotation @ np.concatenate([shearing * zoom[:, None, :], 2 * shift[:, :, None]], axis=2)
+    matrices[flip, 0] *= -1
+    return np.column_stack([matrices.reshape(-1, 6), brightness]).astype(np.float32)
+
+
+def augment(images: Tensor, draws: Tensor, protocol: Protocol) -> Tensor:
+    """Square images from 0 to 1, [n, channels, size, size]."""
+    if protocol.flip or protocol.rotation or protocol.zoom or protocol.shift or protocol.shear:
+        grid = affine_grid(draws[:, :6].reshape(-1, 2, 3), list(images.shape), align_corners=False)
+        padding = "border" if protocol.fill == "edge" else "zeros"
+        images = grid_sample(images, grid, padding_mode=padding, align_corners=False)
+    return torch.clamp(images * draws[:, 6, None, None, None], max=1)
+
+
+def pool_draws(protocol: Protocol, sample: str) -> np.ndarray:
+    """The original and its fixed copies. They depend on the image alone, so all folds and seeds share them."""
+    generator = np.random.default_rng(list(sample.encode()))
+    return np.vstack([UNCHANGED, draw(protocol, protocol.copies or 0, generator)])
+
+
+def _matrices(*entries: np.ndarray) -> np.ndarray:
+    return np.stack(entries, axis=1).reshape(-1, 2, 2)

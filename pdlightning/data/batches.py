@@ -1,0 +1,80 @@
+"""Which samples each rank sees in each step. All of it follows from the seed and the epoch."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+class Order(NamedTuple):
+    """A batch before its pixels are gathered."""
+
+    rows: Tensor
+    draws: Tensor | None = None
+    weight: float = 1.0  # makes the ranks' mean gradient that of the whole batch, where their shares differ
+
+
+class Batch(NamedTuple):
+    inputs: Tensor
+    labels: Tensor
+    rows: Tensor
+    weight: float
+
+
+@dataclass
+class TrainingOrders:
+    rows: np.ndarray
+    draw: Callable[[np.random.Generator], np.ndarray] | None  # one draw for each of the rows
+    batch_size: int  # over all ranks
+    seed: int
+    epoch: Callable[[], int]
+    device: torch.device
+    rank: int = 0
+    ranks: int = 1
+
+    def bounds(self) -> list[tuple[int, int]]:
+        starts = list(range(0, len(self.rows), self.batch_size))
+        # Batch norm needs two samples, and each rank one: a smaller rest joins the batch before it.
+        if len(starts) > 1 and len(self.rows) - starts[-1] < max(2, self.ranks):
+            starts.pop()
+        return list(pairwise([*starts, len(self.rows)]))
+
+    def __len__(self) -> int:
+        return len(self.bounds())
+
+    def __iter__(self) -> Iterator[Order]:
+        generator = np.random.default_rng([self.seed, self.epoch()])
+        shuffled = generator.permutation(len(self.rows))
+        # One copy to the device for the whole epoch.
+        rows = torch.from_numpy(self.rows[shuffled]).to(self.device)
+        draws = torch.from_numpy(self.draw(generator)[shuffled]).to(self.device) if self.draw else None
+        for start, stop in self.bounds():
+            share = slice(start + self.rank, stop, self.ranks)
+            weight = len(rows[share]) * self.ranks / (stop - start)
+            yield Order(rows[share], None if draws is None else draws[share], weight)
+
+
+@dataclass
+class ScoringOrders:
+    rows: np.ndarray
+    batch_size: int
+    device: torch.device
+    rank: int = 0
+    ranks: int = 1
+
+    def __post_init__(self) -> None:
+        # Ranks must take equal steps. The metrics drop the repeats that this adds.
+        padded = np.resize(self.rows, -(-len(self.rows) // self.ranks) * self.ranks)
+        self._batches = (
+            torch.from_numpy(padded[self.rank :: self.ranks]).to(self.device).split(self.batch_size)
+        )
+
+    def __len__(self) -> int:
+        return len(self._batches)
+
+    def __iter__(self) -> Iterator[Order]:
+        return map(Order, self._batches)

@@ -1,0 +1,141 @@
+"""Lightning DataModules that keep preprocessed images on the device and augment them there."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from lightning import LightningDataModule
+from torch import Tensor
+
+from pdlightning.config.experiment import Experiment
+from pdlightning.config.loading import Overrides, apply_overrides, load_experiment
+from pdlightning.data.augment import augment, draw, pool_draws
+from pdlightning.data.batches import Batch, Order, ScoringOrders, TrainingOrders
+from pdlightning.data.image_cache import load_images, preprocessing_for
+from pdlightning.data.plan import Plan, make_plan
+
+_SHARE_OF_FREE_MEMORY = 0.3  # the rest is for the network
+
+
+class ImageDataModule(LightningDataModule):
+    """The first fold of a plan. Under DDP it divides each batch between the ranks itself."""
+
+    def __init__(self, experiment: Experiment, plan: Plan | None = None) -> None:
+        super().__init__()
+        plan = plan or make_plan(experiment)
+        self.protocol, self.seed = experiment.protocol, experiment.seed
+        self.fold, self.table, self.classes = plan.folds[0], plan.cohort.table, plan.cohort.classes
+        self.preprocessing = preprocessing_for(experiment, plan.cohort)
+        self.images = load_images(self.table, self.preprocessing)
+        self.labels = np.array([self.classes.index(label) for label in self.table["label"]])
+        # Each image has this many rows: the original, then its fixed copies.
+        self.versions = 1 + (self.protocol.copies or 0)
+        # If set, a frozen backbone's output for every row, which is served in place of the images.
+        self.features: np.ndarray | None = None
+        # A module that replays its step as a graph switches this off, and calls `assemble` itself.
+        self.assembles_training_batches = True
+
+    def positions(self, part: pd.DataFrame) -> np.ndarray:
+        return pd.Index(self.table["sample"]).get_indexer(part["sample"])
+
+    def setup(self, stage: str) -> None:
+        self.device = self.trainer.strategy.root_device if self.trainer else torch.device("cpu")
+        self._host = self.images if self.features is None else self.features
+        self._resident = None
+        if self.device.type == "cuda" and fits(self._host, self.device):
+            self._resident = torch.tensor(self._host, device=self.device)
+        self._labels = torch.from_numpy(self.labels).to(self.device)
+
+    @property
+    def is_resident(self) -> bool:
+        return self._resident is not None
+
+    def train_dataloader(self) -> TrainingOrders:
+        protocol, train = self.protocol, self.fold.train
+        rows = (self.positions(train)[:, None] * self.versions + np.arange(self.versions)).ravel()
+        pool = (
+            np.vstack([pool_draws(protocol, sample) for sample in train["sample"]])
+            if protocol.copies
+            else None
+        )
+
+        def draws(generator: np.random.Generator) -> np.ndarray:
+            return draw(protocol, len(rows), generator) if pool is None else pool
+
+        return TrainingOrders(
+            rows,
+            draws if self.features is None else None,
+            protocol.batch_size,
+            self.seed,
+            lambda: self.trainer.current_epoch if self.trainer else 0,
+            *self._place(),
+        )
+
+    def val_dataloader(self) -> ScoringOrders:
+        return self._scoring_orders(self.fold.val)
+
+    def test_dataloader(self) -> ScoringOrders:
+        return self._scoring_orders(self.fold.test)
+
+    def transfer_batch_to_device(
+        self, batch: Order, device: torch.device, dataloader_idx: int
+    ) -> Batch | Order:
+        training = self.trainer is not None and self.trainer.training
+        return batch if training and not self.assembles_training_batches else self.assemble(batch)
+
+    def assemble(self, order: Order) -> Batch:
+        """Gathers and augments. With resident data nothing here waits for the device."""
+        images = order.rows // self.versions
+        inputs = self._gather(images) / 255 if self.features is None else self._gather(order.rows)
+        if order.draws is not None:
+            inputs = augment(inputs, order.draws.to(self.device), self.protocol)
+        return Batch(inputs, self._labels[images.to(self.device)], order.rows.to(self.device), order.weight)
+
+    def _gather(self, positions: Tensor) -> Tensor:
+        if self._resident is not None:
+            return self._resident[positions]
+        return torch.from_numpy(self._host[positions.numpy()]).to(self.device)
+
+    def _scoring_orders(self, part: pd.DataFrame) -> ScoringOrders:
+        # Without gradients a GPU has room for far more; a CPU is fastest within its cache.
+        batch_size = self.protocol.batch_size * (8 if self.device.type == "cuda" else 1)
+        return ScoringOrders(self.positions(part) * self.versions, batch_size, *self._place())
+
+    def _place(self) -> tuple[torch.device, int, int]:
+        rank, ranks = (self.trainer.global_rank, self.trainer.world_size) if self.trainer else (0, 1)
+        return self.device if self.is_resident else torch.device("cpu"), rank, ranks
+
+
+def fits(array: np.ndarray, device: torch.device) -> bool:
+    return array.nbytes < _SHARE_OF_FREE_MEMORY * torch.cuda.mem_get_info(device)[0]
+
+
+class SmallDataModule(ImageDataModule):
+    """The paper's Small set: slice 41, PD against non-PD."""
+
+    def __init__(self, root: str | Path, overrides: Overrides | None = None) -> None:
+        super().__init__(_experiment({"data.root": root, "data.rendering": "small"}, overrides))
+
+
+class LargeDataModule(ImageDataModule):
+    """The paper's Large set: slices 42 to 44, in one of its three tasks."""
+
+    def __init__(
+        self, root: str | Path, task: str = "pd-vs-nonpd", overrides: Overrides | None = None
+    ) -> None:
+        super().__init__(_experiment({"data.root": root, "data.task": task}, overrides))
+
+
+class DrawingsDataModule(ImageDataModule):
+    """Spirals or waves, with the drawings paper's preprocessing and augmentation."""
+
+    def __init__(self, root: str | Path, kind: str = "spiral", overrides: Overrides | None = None) -> None:
+        super().__init__(
+            _experiment({"data.root": root, "data.kind": kind, "protocol.base": kind}, overrides)
+        )
+
+
+def _experiment(settings: dict[str, Any], overrides: Overrides | None) -> Experiment:
+    return load_experiment(apply_overrides(settings, overrides))

@@ -1,0 +1,76 @@
+"""Preprocesses each sample once, into a file that every run and process maps into memory."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+from filelock import FileLock
+
+from pdlightning.config.experiment import Experiment
+from pdlightning.console import progress
+from pdlightning.inference import preprocess as preprocessing
+from pdlightning.inference.errors import InputError, UserError
+from pdlightning.inference.preprocess import Preprocessing, preprocess
+from pdlightning.inference.readers import read
+from pdlightning.storage import cache_folder, digest, replacing
+
+if TYPE_CHECKING:
+    from pdlightning.data.cohort import Cohort
+
+_PAPER_SIZES = {"vgg16": 224, "resnet50": 224, "inception_v3": 299, "legacy_xception": 299}
+_PAPER_SLICES = {"small": (41,), "large": (42, 43, 44)}
+
+
+def preprocessing_for(experiment: Experiment, cohort: "Cohort", size: int | None = None) -> Preprocessing:
+    data = experiment.data
+    grids = {tuple(map(int, shape)) for shape in cohort.table["shape"] if len(shape) == 3}
+    return Preprocessing(
+        geometry=experiment.protocol.geometry,
+        size=size or experiment.model.size or _own_size(experiment.model.backbone),
+        slices=data.slices or _PAPER_SLICES[data.rendering],
+        large=data.rendering == "large",
+        stack=data.stack,
+        grids=tuple(sorted(grids)) if data.slices else (),
+    )
+
+
+def preprocessing_key(spec: Preprocessing) -> str:
+    """Changes with the settings and with the code, so that a cache never outlives either."""
+    return digest(asdict(spec), Path(preprocessing.__file__).read_text(encoding="utf-8"))
+
+
+def load_images(table: pd.DataFrame, spec: Preprocessing) -> np.ndarray:
+    """uint8 [rows, channels, size, size], in the table's order."""
+    file = cache_folder("images") / f"{digest(preprocessing_key(spec), list(table['sample']))}.npy"
+    with FileLock(file.with_suffix(".lock")):
+        if not file.exists():
+            with replacing(file) as partial:
+                _write(partial, list(table["path"]), spec)
+    return np.load(file, mmap_mode="r")
+
+
+def _write(file: Path, paths: list[str], spec: Preprocessing) -> None:
+    def prepare(path: str) -> np.ndarray:
+        try:
+            return preprocess(read(Path(path)), spec)
+        except InputError as error:
+            raise UserError(f"{path}: {error}.") from None
+
+    shape = (len(paths), spec.channels, spec.size, spec.size)
+    # Written as a stream: a full disk is then an error, where a memory map would crash.
+    with file.open("wb") as out, ThreadPoolExecutor(min(16, os.cpu_count() or 1)) as pool:
+        np.lib.format.write_array_header_1_0(out, {"descr": "|u1", "fortran_order": False, "shape": shape})
+        for image in progress(pool.map(prepare, paths), "Preprocessing", len(paths)):
+            out.write(image.tobytes())
+
+
+def _own_size(backbone: str) -> int:
+    if backbone in _PAPER_SIZES:
+        return _PAPER_SIZES[backbone]
+    from pdlightning.inference.networks import backbone_config  # imports torch
+
+    return int(backbone_config(backbone).input_size[-1])

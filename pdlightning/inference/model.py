@@ -1,0 +1,124 @@
+"""What is registered: a Predictor with its calibration, giving one table row per input."""
+
+import json
+import os
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from .errors import InputError, UserError
+from .predictor import Answers, Predictor, load_predictor, save_predictor
+from .readers import Source
+
+_BATCH = 32
+
+OnInput = Callable[[int, Any], None]
+
+
+@dataclass(frozen=True)
+class Calibration:
+    temperature: float | None = None
+    threshold: float | None = None  # on the positive class's raw probability
+
+    def columns(self, answers: Answers, classes: Sequence[str]) -> dict[str, np.ndarray]:
+        """`prediction`, `p_<class>` and `calibrated_<class>`, as far as the answers give them."""
+        raw, predicted = answers.probabilities, answers.predicted
+        if raw is not None and self.threshold is not None:
+            predicted = (raw[:, 1] >= self.threshold).astype(int)
+        columns = {"prediction": np.array(classes, dtype=object)[predicted]}
+        if raw is not None:
+            columns |= {f"p_{name}": column for name, column in zip(classes, raw.T, strict=True)}
+        if raw is not None and self.temperature is not None:
+            logits = np.log(raw.clip(min=1e-300)) / self.temperature
+            scaled = np.exp(logits - logits.max(axis=1, keepdims=True))
+            scaled /= scaled.sum(axis=1, keepdims=True)
+            columns |= {f"calibrated_{name}": column for name, column in zip(classes, scaled.T, strict=True)}
+        return columns
+
+
+@dataclass
+class Model:
+    predictor: Predictor
+    calibration: Calibration
+    name: str  # fills the column `model`
+    has_probabilities: bool
+
+    @property
+    def classes(self) -> list[str]:
+        return self.predictor.classes
+
+    @property
+    def columns(self) -> list[str]:
+        nothing = np.empty((0, len(self.classes))) if self.has_probabilities else None
+        answer_columns = self.calibration.columns(Answers(np.empty(0, int), nothing), self.classes)
+        return ["path", *answer_columns, "model", "error"]
+
+    def predict(self, files: Any, on_input: OnInput | None = None) -> pd.DataFrame:
+        """One row per input, in order. A bad input gets its cause in `error`, and no answer.
+
+        `files` is a DataFrame with a column `file`, a list of paths or of files' bytes, or one of those.
+        `on_input(index, prepared)` is called for each input, with None for a bad one.
+        """
+        sources = _as_list(files)
+        rows: list[dict[str, Any]] = [
+            {"path": str(source) if isinstance(source, str | os.PathLike) else "", "error": ""}
+            for source in sources
+        ]
+        with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
+            for start in range(0, len(sources), _BATCH):
+                batch = dict(enumerate(pool.map(self._prepare, sources[start : start + _BATCH]), start))
+                good = {index: item for index, item in batch.items() if not isinstance(item, InputError)}
+                if good:
+                    columns = self.calibration.columns(
+                        self.predictor.answer(list(good.values())), self.classes
+                    )
+                    for position, index in enumerate(good):
+                        rows[index] |= {name: column[position] for name, column in columns.items()}
+                for index, item in batch.items():
+                    if index not in good:
+                        rows[index] |= {"prediction": "", "error": str(item)}
+                    if on_input:
+                        on_input(index, good.get(index))
+        return pd.DataFrame(rows, columns=self.columns).assign(model=self.name)
+
+    def _prepare(self, source: object) -> Any:
+        try:
+            return self.predictor.prepare(_as_source(source))
+        except InputError as error:
+            return error
+
+    def save(self, folder: Path) -> None:
+        save_predictor(self.predictor, folder)
+        record = {"name": self.name, "has_probabilities": self.has_probabilities, **vars(self.calibration)}
+        (folder / "model.json").write_text(json.dumps(record, indent=1), encoding="utf-8")
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        predictor = load_predictor(folder)
+        record = json.loads((folder / "model.json").read_bytes())
+        calibration = Calibration(record["temperature"], record["threshold"])
+        return cls(predictor, calibration, record["name"], record["has_probabilities"])
+
+
+def _as_list(files: Any) -> list[object]:
+    if isinstance(files, pd.DataFrame | dict):
+        if "file" not in files:
+            raise UserError(f"The input needs a column `file`; it has {list(files)}.")
+        files = files["file"]
+    several = isinstance(files, Iterable) and not isinstance(files, str | bytes | bytearray)
+    return list(files) if several else [files]
+
+
+def _as_source(value: object) -> Source:
+    if isinstance(value, InputError):
+        raise value
+    if isinstance(value, bytes | bytearray | memoryview):
+        return bytes(value)
+    if isinstance(value, str | os.PathLike) and str(value):
+        return Path(value).expanduser()
+    raise InputError("`file` holds neither a path nor a file's bytes")

@@ -1,0 +1,104 @@
+"""The LightningModule: one network, trained under one protocol."""
+
+import math
+from typing import Any, Self
+
+import numpy as np
+import torch
+from lightning import LightningModule
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+
+from pdlightning.config.experiment import Experiment
+from pdlightning.config.protocol import Protocol
+from pdlightning.data.batches import Batch
+from pdlightning.data.datamodule import ImageDataModule
+from pdlightning.inference.errors import UserError
+from pdlightning.inference.networks import Architecture, Network
+
+
+class Classifier(LightningModule):
+    def __init__(
+        self, experiment: Experiment, data: ImageDataModule, weights: dict[str, Tensor] | None = None
+    ):
+        """`weights` is an earlier `state_dict`, which spares the download of pretrained ones."""
+        super().__init__()
+        self.protocol, self.seed, self.frozen = experiment.protocol, experiment.seed, experiment.model.frozen
+        self.data = data
+        torch.manual_seed(self.seed)
+        self.network = _build_network(experiment, data, download=weights is None)
+        if weights is not None:
+            self.load_state_dict(weights)
+        if self.frozen:
+            self.network.freeze_backbone()
+        self.network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.train()
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        if self.frozen:
+            self.network.backbone.eval()  # its batch-norm statistics stay as they came
+        return self
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.network(images)
+
+    def step(self, batch: Batch) -> dict[str, Tensor]:
+        logits = self(batch.inputs) if self.data.features is None else self.network.classify(batch.inputs)
+        loss = cross_entropy(logits.float(), batch.labels) * batch.weight
+        return {"loss": loss, "logits": logits.detach(), "labels": batch.labels, "rows": batch.rows}
+
+    def training_step(self, batch: Any) -> dict[str, Tensor]:
+        return self.step(batch)
+
+    def validation_step(self, batch: Batch) -> dict[str, Tensor]:
+        return self.step(batch)
+
+    def test_step(self, batch: Batch) -> dict[str, Tensor]:
+        return self.step(batch)
+
+    def configure_optimizers(self) -> torch.optim.Adam:
+        trainable = [parameter for parameter in self.parameters() if parameter.requires_grad]
+        return torch.optim.Adam(
+            trainable, self.protocol.lr, weight_decay=self.protocol.weight_decay, fused=True
+        )
+
+    def on_train_epoch_start(self) -> None:
+        # Dropout and the learning rate follow from the epoch alone, so a resume has no state to lose.
+        entropy = np.random.SeedSequence([self.seed, self.current_epoch, self.global_rank + 1])
+        torch.manual_seed(int(entropy.generate_state(1)[0]))
+        self.set_learning_rate(learning_rate(self.protocol, self.current_epoch))
+
+    def set_learning_rate(self, rate: float) -> None:
+        self.trainer.optimizers[0].param_groups[0]["lr"] = rate
+
+
+def learning_rate(protocol: Protocol, epoch: int) -> float:
+    if protocol.schedule == "constant":
+        return protocol.lr
+    phase = epoch % protocol.restart_epochs / protocol.restart_epochs
+    return protocol.min_lr + (protocol.lr - protocol.min_lr) * (1 + math.cos(math.pi * phase)) / 2
+
+
+def _build_network(experiment: Experiment, data: ImageDataModule, download: bool) -> Network:
+    model, pretrained, spec = experiment.model, experiment.protocol.pretrained, data.preprocessing
+    architecture = Architecture(
+        model.backbone,
+        len(data.classes),
+        spec.size,
+        spec.channels,
+        pretrained,
+        model.head,
+        model.convolutions,
+        model.attention,
+    )
+    try:
+        network = Network(architecture, pretrained and download, model.weights).eval()
+        with torch.no_grad():
+            network(torch.zeros(1, spec.channels, spec.size, spec.size))
+    except (RuntimeError, AssertionError) as error:
+        raise UserError(
+            f"{model.backbone} can't take {spec.size}×{spec.size} images with model.head={model.head} "
+            f"({error}). Raise model.size, or choose another backbone."
+        ) from None
+    return network

@@ -1,0 +1,37 @@
+"""The script that MLflow runs to load a registered model. Each model carries a copy of it."""
+
+import os
+import sys
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from mlflow.models import set_model
+from mlflow.pyfunc import PythonModel
+
+
+class PdlightningModel(PythonModel):
+    def load_context(self, context: Any) -> None:
+        # The bundled package is named after its content, so that two versions can share a process.
+        self.package = context.model_config["package"]
+        self.model = import_module(f"{self.package}.model").Model.load(Path(context.artifacts["model"]))
+
+    def predict(self, context: Any, model_input: pd.DataFrame, params: Any = None) -> pd.DataFrame:
+        files = list(model_input["file"])
+        if not _is_served():
+            return self.model.predict(files)
+        # A path in a request would make the server read its own disk.
+        refusal = import_module(f"{self.package}.errors").InputError(
+            "a served model takes a file's bytes, as base64 in `dataframe_records`, and no path"
+        )
+        table = self.model.predict([file if isinstance(file, bytes) else refusal for file in files])
+        return table.astype(object).where(table.notna(), None)  # JSON has no NaN
+
+
+def _is_served() -> bool:
+    servers = ("mlflow.pyfunc.scoring_server.app", "mlserver")
+    return "__pyfunc_model_path__" in os.environ or any(server in sys.modules for server in servers)
+
+
+set_model(PdlightningModel())
