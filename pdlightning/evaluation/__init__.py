@@ -1,1 +1,1 @@
-"""Metrics, intervals, tests and figures, all computed from tables of predictions."""
+"""Metrics, intervals, paired tests, calibration and figures. All of it reads only predictions."""

@@ -1,0 +1,70 @@
+"""Metrics of a predictions table, as it is and under resampling of its subjects."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pandas as pd
+
+from pdlightning.evaluation.metrics import NAMES, mean_where_defined, weighted_metrics
+from pdlightning.evaluation.predictions import answers_of, labels_of
+
+DRAWS = 2000
+
+_SEED = 0
+_WEIGHTS_AT_ONCE = 500_000  # few enough to stay in the processor's cache
+
+
+class Scorer:
+    """Scores a table under weights per subject. A metric is the mean of its values in the repeats.
+
+    Subjects are taken in sorted order and the draws are seeded, so two tables of the same samples
+    get the same draws, and the differences of their resampled metrics are paired.
+    """
+
+    def __init__(self, table: pd.DataFrame, classes: Sequence[str]) -> None:
+        self.subject, subjects = pd.factorize(table["subject"], sort=True)
+        self.labels, self.answers = labels_of(table, classes), answers_of(table, classes)
+        self.classes = len(classes)
+        self.repeats = list(table.groupby("repeat").indices.values())
+        self.stratum = np.zeros(len(subjects), dtype=np.int64)
+        np.maximum.at(self.stratum, self.subject, self.labels)
+
+    def estimate(self) -> dict[str, float]:
+        return {name: float(value[0]) for name, value in self._score(np.ones((1, len(self.stratum)))).items()}
+
+    def can_resample(self) -> bool:
+        """A class of one subject is the same in every draw, which would hide all of its uncertainty."""
+        return bool(np.unique(self.stratum, return_counts=True)[1].min() >= 2)
+
+    def resample(self, draws: int = DRAWS) -> dict[str, np.ndarray]:
+        batches = [self._score(weights) for weights in self._weights(draws)]
+        return {name: np.concatenate([batch[name] for batch in batches]) for name in NAMES}
+
+    def _weights(self, draws: int) -> Iterator[np.ndarray]:
+        """Of a class's n subjects, n - 1 are drawn: drawing n makes the variance too small (Rao and Wu)."""
+        random = np.random.default_rng(_SEED)
+        at_once = max(1, _WEIGHTS_AT_ONCE // max(map(len, self.repeats)))
+        for start in range(0, draws, at_once):
+            weights = np.empty((min(at_once, draws - start), len(self.stratum)))
+            for stratum in np.unique(self.stratum):
+                members = np.flatnonzero(self.stratum == stratum)
+                n, rows = len(members), len(weights)
+                picks = random.integers(n, size=(rows, n - 1)) + n * np.arange(rows)[:, None]
+                weights[:, members] = np.bincount(picks.ravel(), minlength=rows * n).reshape(rows, n) * (
+                    n / (n - 1)
+                )
+            yield weights
+
+    def _score(self, weights: np.ndarray) -> dict[str, np.ndarray]:
+        predicted, probabilities = self.answers.predicted, self.answers.probabilities
+        repeats = [
+            weighted_metrics(
+                self.labels[rows],
+                predicted[rows],
+                None if probabilities is None else probabilities[rows],
+                self.classes,
+                weights.take(self.subject[rows], axis=1),
+            )
+            for rows in self.repeats
+        ]
+        return {name: mean_where_defined(np.stack([each[name] for each in repeats])) for name in NAMES}

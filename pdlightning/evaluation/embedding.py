@@ -1,0 +1,44 @@
+"""UMAP of a network's pooled features, with the DaT-SPECT paper's settings."""
+
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from pdlightning.evaluation.figures.style import COLOURS, MARKERS, legend, new_figure, plain
+from pdlightning.storage import cache_folder
+
+_NEIGHBOURS = 15
+_FEWEST_SAMPLES = 4
+
+
+def umap_figure(features: np.ndarray, labels: Sequence[str], classes: Sequence[str]) -> Figure:
+    points, names = embed(features), np.asarray(labels)
+    figure, (ax,) = new_figure(panel=(4.4, 4.2))
+    for index, name in enumerate(classes):
+        own = points[names == name]
+        look = {"color": COLOURS[index % len(COLOURS)], "marker": MARKERS[index % len(MARKERS)]}
+        ax.scatter(*own.T, s=22, alpha=0.8, linewidths=0, label=f"{plain(name)} ({len(own)})", **look)
+    ax.set(xlabel="UMAP 1", ylabel="UMAP 2", xticks=[], yticks=[])
+    figure.suptitle("UMAP of pooled features", fontsize=11)
+    legend(ax, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=min(3, len(classes)))
+    return figure
+
+
+def embed(features: np.ndarray) -> np.ndarray:
+    if len(features) < _FEWEST_SAMPLES:
+        raise ValueError(f"UMAP needs at least {_FEWEST_SAMPLES} samples, and there are {len(features)}")
+    # Importing umap compiles for a minute, unless numba finds its earlier work.
+    os.environ.setdefault("NUMBA_CACHE_DIR", str(cache_folder("numba")))
+    if "numba" in sys.modules:
+        sys.modules["numba"].config.reload_config()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        from umap import UMAP
+
+        neighbours = min(_NEIGHBOURS, len(features) - 1)
+        reducer = UMAP(n_neighbors=neighbours, min_dist=0.1, metric="euclidean", random_state=42, n_jobs=1)
+        return reducer.fit_transform(np.asarray(features, dtype=np.float32))

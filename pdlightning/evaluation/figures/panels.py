@@ -1,0 +1,147 @@
+"""Figures of a predictions table. Each `draw_` function fills one axes, so reports can lay out many."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from pdlightning.evaluation.bootstrap import Scorer
+from pdlightning.evaluation.figures.style import COLOURS, GUIDE, legend, line_style, new_figure, plain
+from pdlightning.evaluation.intervals import effective_size, wilson
+from pdlightning.evaluation.metrics import confidence_bins, confusion_matrix, ratio
+from pdlightning.evaluation.predictions import answers_of, labels_of, probabilities_of
+
+Panel = Callable[[Axes, pd.DataFrame, Sequence[str]], None]
+
+
+def prediction_figures(table: pd.DataFrame, classes: Sequence[str]) -> dict[str, Callable[[], Figure]]:
+    """The figures that this table allows, by name, not yet drawn."""
+    panels: dict[str, tuple[Panel, str]] = {"confusion_matrix": (draw_confusion, "Confusion matrix")}
+    if probabilities_of(table, classes) is not None:
+        if table["label"].nunique() > 1:
+            panels["roc"] = (draw_roc, "ROC curve")
+        panels["reliability"] = (draw_reliability, "Reliability diagram")
+        panels["confidence"] = (draw_confidence, "Confidence of right and wrong answers")
+    return {name: partial(_alone, draw, title, table, classes) for name, (draw, title) in panels.items()}
+
+
+def _alone(draw: Panel, title: str, table: pd.DataFrame, classes: Sequence[str]) -> Figure:
+    figure, (ax,) = new_figure(panel=(4.4, 4.2))
+    draw(ax, table, classes)
+    repeats = table["repeat"].nunique()
+    pooled = f", {repeats} repeats pooled" if repeats > 1 else ""
+    figure.suptitle(title, fontsize=11)
+    ax.set_title(
+        f"{table['sample'].nunique()} samples, {table['subject'].nunique()} subjects{pooled}", fontsize=9
+    )
+    return figure
+
+
+def draw_roc(ax: Axes, table: pd.DataFrame, classes: Sequence[str]) -> None:
+    """Of two classes the positive one's curve, and of more each against the rest."""
+    present = [name for name in classes if (table["label"] == name).any()]
+    for index, name in enumerate(classes[1:] if len(classes) == 2 else present):
+        add_roc_curve(ax, table, name, name if len(classes) == 2 else f"{name} vs rest", index)
+    finish_roc(ax)
+
+
+def add_roc_curve(ax: Axes, table: pd.DataFrame, positive_class: str, name: str, index: int) -> None:
+    """With repeats, the mean of their curves: its area is the mean AUROC that the tables give."""
+    curves = [
+        _roc_points((rows["label"] == positive_class).to_numpy(), rows[f"p_{positive_class}"].to_numpy())
+        for _, rows in table.groupby("repeat")
+        if (rows["label"] == positive_class).nunique() == 2
+    ]
+    if not curves:
+        return
+    area = np.mean([np.trapezoid(found, alarms) for alarms, found in curves])
+    alarms, found = curves[0]
+    if len(curves) > 1:
+        alarms = np.linspace(0, 1, 501)
+        found = np.mean([np.interp(alarms, *curve) for curve in curves], axis=0)
+    ax.plot(np.r_[0, alarms], np.r_[0, found], label=f"{plain(name)} (AUROC {area:.3f})", **line_style(index))
+
+
+def finish_roc(ax: Axes) -> None:
+    _unit_square(ax, "1 − specificity", "Sensitivity")
+    if ax.get_legend_handles_labels()[0]:
+        legend(ax, loc="lower right")
+
+
+def draw_confusion(ax: Axes, table: pd.DataFrame, classes: Sequence[str]) -> None:
+    counts = confusion_matrix(labels_of(table, classes), answers_of(table, classes).predicted, len(classes))
+    shares = ratio(counts, counts.sum(axis=1, keepdims=True))
+    ax.imshow(np.nan_to_num(shares), cmap="Blues", vmin=0, vmax=1)
+    for (row, column), share in np.ndenumerate(shares):
+        text = f"{counts[row, column]}" + ("" if np.isnan(share) else f"\n{share:.0%}")
+        ax.text(column, row, text, ha="center", va="center", color="white" if share > 0.6 else "black")
+    names = [plain(name) for name in classes]
+    crowded = max(map(len, names)) * len(names) > 30
+    ax.set_xticks(
+        range(len(names)), names, rotation=30 if crowded else 0, ha="right" if crowded else "center"
+    )
+    ax.set_yticks(range(len(names)), names, rotation=0 if crowded else 90, va="center")
+    ax.set(xlabel="Predicted class", ylabel="True class")
+    ax.spines[:].set_visible(False)
+    ax.tick_params(length=0)
+
+
+def draw_reliability(ax: Axes, table: pd.DataFrame, classes: Sequence[str]) -> None:
+    probabilities = table[[f"p_{name}" for name in classes]].to_numpy()
+    confidence, right = probabilities.max(axis=1), probabilities.argmax(axis=1) == labels_of(table, classes)
+    bins = confidence_bins(confidence)
+    groups = [bins == each for each in np.unique(bins)]
+    x, y = (np.array([values[group].mean() for group in groups]) for values in (confidence, right))
+    ends = np.array([wilson(right[g].mean(), effective_size(table[g], right[g])) for g in groups])
+    label = f"ECE {Scorer(table, classes).estimate()['ece']:.3f}\nBars: 95% interval\nNumbers: answers"
+    ax.errorbar(
+        x, y, np.abs(ends.T - y), marker="o", markersize=4.5, elinewidth=0.8, label=label, **line_style(0)
+    )
+    for group, at, top in zip(groups, x, ends[:, 1], strict=True):
+        ax.annotate(str(group.sum()), (at, top), (0, 2), textcoords="offset points", ha="center", fontsize=7)
+    _unit_square(ax, "Confidence in the predicted class", "Accuracy")
+    ax.set_ylim(top=1.07)
+    legend(ax, loc="upper left", handlelength=0, handletextpad=0, markerscale=0)
+    ax.get_legend().legend_handles[0].set_visible(False)  # type: ignore[union-attr]
+
+
+def draw_confidence(ax: Axes, table: pd.DataFrame, classes: Sequence[str]) -> None:
+    """Of two classes p(positive), as in the DaT-SPECT paper; of more, the largest probability."""
+    probabilities = table[[f"p_{name}" for name in classes]].to_numpy()
+    values = probabilities[:, 1] if len(classes) == 2 else probabilities.max(axis=1)
+    right = (table["label"] == table["prediction"]).to_numpy()
+    edges = np.linspace(0, 1, 21).tolist()
+    *_, bars = ax.hist(
+        [values[~right], values[right]],
+        edges,
+        stacked=True,
+        color=[COLOURS[1], COLOURS[0]],
+        edgecolor="white",
+        linewidth=0.4,
+        label=[f"Wrong ({(~right).sum()})", f"Right ({right.sum()})"],
+    )
+    for bar in bars[0]:  # type: ignore[index, union-attr]
+        bar.set_hatch("////")
+    subject = (
+        f"Probability of {plain(classes[1])}" if len(classes) == 2 else "Confidence in the predicted class"
+    )
+    ax.set(xlabel=subject, ylabel="Answers", xlim=(0, 1), ylim=(0, ax.get_ylim()[1] * 1.15))
+    ax.yaxis.set_major_locator(MaxNLocator(integer=True))
+    legend(ax, loc="upper center", ncols=2, columnspacing=1, reverse=True)
+
+
+def _roc_points(positive: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    rank = np.unique(-scores, return_inverse=True)[1]
+    alarms, found = (
+        np.r_[0, np.bincount(rank, side).cumsum()] / side.sum() for side in (~positive, positive)
+    )
+    return alarms, found
+
+
+def _unit_square(ax: Axes, xlabel: str, ylabel: str) -> None:
+    ax.plot([0, 1], [0, 1], **GUIDE)
+    ax.set(xlabel=xlabel, ylabel=ylabel, xlim=(-0.02, 1.03), ylim=(-0.02, 1.03))

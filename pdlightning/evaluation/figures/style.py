@@ -1,0 +1,51 @@
+"""The look that all figures share. Series differ in line or marker as well as in colour."""
+
+from pathlib import Path
+from typing import IO, Any
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+# Okabe and Ito's palette, which stays distinct under the common kinds of colour blindness.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+MARKERS = ("o", "^", "s", "D", "v", "P")
+GUIDE: dict[str, Any] = {"color": "0.55", "linewidth": 0.8, "linestyle": ":", "zorder": 1}
+
+_LINES = ("-", "--", "-.", (0, (1, 1)), (0, (5, 1, 1, 1, 1, 1)))
+_LONGEST_NAME = 48
+
+
+def new_figure(
+    rows: int = 1, columns: int = 1, panel: tuple[float, float] = (4.2, 3.8), **sharing: Any
+) -> tuple[Figure, list[Axes]]:
+    """A figure and its axes, row by row. `panel` is the size of each, in inches."""
+    figure = Figure(figsize=(panel[0] * columns, panel[1] * rows), layout="constrained")
+    axes = list(figure.subplots(rows, columns, squeeze=False, **sharing).flat)
+    for ax in axes:
+        ax.spines[["top", "right"]].set_visible(False)
+        ax.tick_params(labelsize=9)
+    return figure, axes
+
+
+def line_style(index: int) -> dict[str, Any]:
+    return {
+        "color": COLOURS[index % len(COLOURS)],
+        "linestyle": _LINES[index % len(_LINES)],
+        "linewidth": 1.6,
+    }
+
+
+def legend(ax: Axes, **options: Any) -> None:
+    ax.legend(**{"fontsize": 8.5, "framealpha": 0.85, "edgecolor": "none"} | options)
+
+
+def plain(name: object) -> str:
+    """A user's name as matplotlib must get it: `$` would start a formula, and `_` hide a legend entry."""
+    text = str(name)
+    if len(text) > _LONGEST_NAME:
+        text = f"{text[: _LONGEST_NAME // 2]}…{text[1 - _LONGEST_NAME // 2 :]}"
+    return ("\N{ZERO WIDTH SPACE}" if text.startswith("_") else "") + text.replace("$", r"\$")
+
+
+def save_figure(figure: Figure, path: Path | IO[bytes], dpi: int = 200) -> None:
+    figure.savefig(path, dpi=dpi, facecolor="white", metadata={"Software": None})

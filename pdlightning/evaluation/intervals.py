@@ -1,0 +1,50 @@
+"""95% intervals: Wilson's for proportions, and those read from resampled values."""
+
+import numpy as np
+import pandas as pd
+
+Interval = tuple[float, float]
+
+Z = 1.959963984540054
+
+
+def wilson(proportion: float, size: float) -> Interval:
+    spread = Z * np.sqrt(proportion * (1 - proportion) / size + Z**2 / (4 * size**2))
+    low, high = (proportion + Z**2 / (2 * size) + np.array([-spread, spread])) / (1 + Z**2 / size)
+    return float(np.clip(low, 0, proportion)), float(np.clip(high, proportion, 1))
+
+
+def effective_size(rows: pd.DataFrame, hits: np.ndarray) -> float:
+    """How many independent samples these rows are worth, for the proportion of `hits`.
+
+    It lies between the count of subjects (each is right or wrong as a whole) and that of distinct
+    samples, and the scatter of the subjects' results says where.
+    """
+    subject = pd.factorize(rows["subject"])[0]
+    sizes = np.bincount(subject)
+    fewest, most = _kish(sizes), _kish(np.bincount(pd.factorize(rows["sample"])[0]))
+    proportion = hits.mean()
+    if len(sizes) < 2 or proportion in (0, 1):
+        return fewest
+    scatter = ((np.bincount(subject, hits) - proportion * sizes) ** 2).sum() * len(sizes) / (len(sizes) - 1)
+    measured = np.clip(scatter / (len(rows) ** 2 * proportion * (1 - proportion)), 1 / most, 1 / fewest)
+    # A few errors say little about how errors cluster, so the worst case counts as two of them.
+    evidence = min(proportion, 1 - proportion) * most
+    return float((evidence + 2) / (evidence * measured + 2 / fewest))
+
+
+def percentile_interval(estimate: float, resampled: np.ndarray) -> Interval | None:
+    """None where the bootstrap degenerates: the draws don't vary, or many are undefined."""
+    defined = resampled[np.isfinite(resampled)]
+    if not np.isfinite(estimate) or len(defined) < 0.9 * len(resampled):
+        return None
+    low, high = np.quantile(defined, [0.025, 0.975])
+    if high - low < 1e-9:
+        return None
+    # Resampling inflates the ECE, at times until the estimate itself would lie outside.
+    return float(min(low, estimate)), float(max(high, estimate))
+
+
+def _kish(sizes: np.ndarray) -> float:
+    """The number of equal groups that weigh as evenly as these."""
+    return float(sizes.sum() ** 2 / (sizes**2).sum())

@@ -1,0 +1,78 @@
+"""The predictions table: a row per scored sample, with class names as labels."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from pdlightning.inference.errors import UserError
+from pdlightning.inference.predictor import Answers
+
+
+def make_predictions(
+    rows: pd.DataFrame,
+    classes: Sequence[str],
+    answers: Answers,
+    repeat: int | np.ndarray = 0,
+    fold: int | np.ndarray = 0,
+) -> pd.DataFrame:
+    table = rows[["sample", "subject", "label"]].reset_index(drop=True)
+    table["prediction"] = np.asarray(classes, dtype=object)[answers.predicted]
+    table["repeat"], table["fold"] = repeat, fold
+    if "kind" in rows and rows["kind"].fillna("").ne("").any():
+        table["kind"] = rows["kind"].to_numpy()
+    if answers.probabilities is not None:
+        table[_probability_columns(classes)] = answers.probabilities.astype(np.float64)
+    return table
+
+
+def probabilities_of(table: pd.DataFrame, classes: Sequence[str]) -> np.ndarray | None:
+    """[rows, classes], or None where the method has none, or gave some that are not numbers."""
+    values = table.reindex(columns=_probability_columns(classes)).to_numpy(dtype=np.float64)
+    return values if np.isfinite(values).all() else None
+
+
+def labels_of(table: pd.DataFrame, classes: Sequence[str]) -> np.ndarray:
+    return _indices(table["label"], classes)
+
+
+def answers_of(table: pd.DataFrame, classes: Sequence[str]) -> Answers:
+    return Answers(_indices(table["prediction"], classes), probabilities_of(table, classes))
+
+
+def by_subject(table: pd.DataFrame, classes: Sequence[str]) -> pd.DataFrame:
+    """One answer per subject and repeat: that of the mean probability, or else the most common one.
+
+    A subject whose diagnosis changed between visits has a row for each diagnosis.
+    """
+    grouped = table.groupby(["repeat", "subject", "label"], sort=False, as_index=False)
+    group, rows = grouped.ngroup().to_numpy(), grouped[["fold"]].first()
+    answers = answers_of(table, classes)
+
+    def means(values: np.ndarray) -> np.ndarray:
+        return pd.DataFrame(values).groupby(group).mean().to_numpy()
+
+    votes = means(np.eye(len(classes))[answers.predicted])
+    predicted = (
+        len(classes) - 1 - votes[:, ::-1].argmax(axis=1)
+    )  # a tie goes to the later class, as in a hard vote
+    probabilities = None
+    if answers.probabilities is not None:
+        probabilities = means(answers.probabilities)
+        # A method may decide otherwise than by the largest probability, so unanimous answers stand.
+        predicted = np.where(votes.max(axis=1) == 1, predicted, probabilities.argmax(axis=1))
+    joined = Answers(predicted, probabilities)
+    rows["sample"] = rows["subject"]
+    return make_predictions(rows, classes, joined, rows["repeat"].to_numpy(), rows["fold"].to_numpy())
+
+
+def _probability_columns(classes: Sequence[str]) -> list[str]:
+    return [f"p_{name}" for name in classes]
+
+
+def _indices(names: pd.Series, classes: Sequence[str]) -> np.ndarray:
+    indices = pd.Index(list(classes)).get_indexer(names)
+    if (indices < 0).any():
+        stray = names[indices < 0].iloc[0]
+        raise UserError(f"The predictions name the class {stray!r}, which is not one of {list(classes)}.")
+    return indices.astype(np.int64)

@@ -1,0 +1,149 @@
+"""A headline result: metrics with their intervals, the counts behind them, and the baseline."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from pdlightning.evaluation.bootstrap import Scorer
+from pdlightning.evaluation.intervals import Interval, effective_size, percentile_interval, wilson
+from pdlightning.evaluation.metrics import mean_where_defined
+from pdlightning.evaluation.predictions import by_subject
+from pdlightning.inference.errors import UserError
+
+FORMAT = 1
+
+TITLES = {
+    "accuracy": "Accuracy",
+    "subject_accuracy": "Accuracy per subject",
+    "balanced_accuracy": "Balanced accuracy",
+    "auroc": "AUROC",
+    "recall": "Sensitivity",
+    "specificity": "Specificity",
+    "precision": "Precision",
+    "f1": "F1",
+    "recall_weighted": "Recall (weighted)",
+    "precision_weighted": "Precision (weighted)",
+    "f1_weighted": "F1 (weighted)",
+    "kappa": "Cohen's kappa",
+    "ece": "ECE",
+    "brier": "Brier score",
+    "loss": "Cross-entropy",
+}
+
+
+@dataclass(frozen=True)
+class Summary:
+    metrics: dict[str, float]
+    intervals: dict[str, Interval | None]
+    samples: int  # distinct ones: repeats and copies don't count
+    subjects: int
+    majority: float  # the accuracy of always answering the most common class
+    one_class: bool  # the model gave the same answer for every sample
+    repeats: int = 1
+    chance: float = 0.5  # the balanced accuracy of guessing
+
+    def text(self, name: str) -> str:
+        """Such as `0.912 [0.850, 0.951]`."""
+        return with_interval(self.metrics[name], self.intervals[name])
+
+    def at_chance(self) -> bool:
+        """Whether the interval covers chance: that of the AUROC, or without one of the balanced accuracy."""
+        for name, chance in (("auroc", 0.5), ("balanced_accuracy", self.chance)):
+            if interval := self.intervals[name]:
+                return interval[0] <= chance <= interval[1]
+        return False
+
+    def counts(self) -> str:
+        repeats = f", mean of {self.repeats} repeats" if self.repeats > 1 else ""
+        return f"{self.samples} samples from {self.subjects} subjects{repeats}"
+
+    def lines(self) -> list[str]:
+        shown = ["accuracy", "subject_accuracy", "balanced_accuracy", "auroc", "recall", "specificity", "ece"]
+        if self.subjects == self.samples:
+            shown.remove("subject_accuracy")
+        width = max(len(TITLES[name]) for name in shown)
+        lines = [f"  {TITLES[name]:<{width}}  {self.text(name)}" for name in shown]
+        lines[0] += f"  (always answering the most common class: {self.majority:.3f})"
+        if self.one_class:
+            lines.append("The model gave the same answer for every sample.")
+        elif self.at_chance():
+            lines.append("This result is at chance: its interval covers what guessing would give.")
+        return [f"{self.counts()}, with 95% intervals:", *lines]
+
+    def to_dict(self) -> dict[str, Any]:
+        metrics = {name: value if math.isfinite(value) else None for name, value in self.metrics.items()}
+        intervals = {name: interval and list(interval) for name, interval in self.intervals.items()}
+        return {"format": FORMAT, **asdict(self), "metrics": metrics, "intervals": intervals}
+
+    @classmethod
+    def from_dict(cls, stored: dict[str, Any]) -> Self:
+        fields = dict(stored)
+        if fields.pop("format") > FORMAT:
+            raise UserError("This run's summary comes from a newer pdlightning. Upgrade it.")
+        fields["metrics"] = {name: math.nan if v is None else v for name, v in stored["metrics"].items()}
+        fields["intervals"] = {name: pair and tuple(pair) for name, pair in stored["intervals"].items()}
+        return cls(**fields)
+
+
+def with_interval(value: float, interval: Interval | None) -> str:
+    if math.isnan(value):
+        return "undefined"
+    return (
+        f"{value:z.3f} [{interval[0]:z.3f}, {interval[1]:z.3f}]"
+        if interval
+        else f"{value:z.3f} [unavailable]"
+    )
+
+
+def point_metrics(table: pd.DataFrame, classes: Sequence[str]) -> dict[str, float]:
+    return Scorer(table, classes).estimate() | {"subject_accuracy": _accuracy(by_subject(table, classes))}
+
+
+def summarize(table: pd.DataFrame, classes: Sequence[str]) -> Summary:
+    if table.empty:
+        raise UserError("There are no predictions to score: the test set is empty.")
+    scorer, people = Scorer(table, classes), by_subject(table, classes)
+    metrics = scorer.estimate() | {"subject_accuracy": _accuracy(people)}
+    intervals: dict[str, Interval | None] = dict.fromkeys(metrics)
+    if scorer.can_resample():
+        intervals |= {
+            name: percentile_interval(metrics[name], draws) for name, draws in scorer.resample().items()
+        }
+    for name, rows in _denominators(table, people, classes).items():
+        intervals[name] = wilson(metrics[name], effective_size(rows, _hits(rows))) if len(rows) else None
+    shares = np.array(
+        [np.bincount(scorer.labels[rows], minlength=len(classes)) / len(rows) for rows in scorer.repeats]
+    )
+    return Summary(
+        metrics=metrics,
+        intervals=intervals,
+        samples=int(table["sample"].nunique()),
+        subjects=int(table["subject"].nunique()),
+        majority=float(mean_where_defined(shares).max()),
+        one_class=bool(table["prediction"].nunique() == 1 and table["label"].nunique() > 1),
+        repeats=len(scorer.repeats),
+        chance=1 / max(2, table["label"].nunique()),
+    )
+
+
+def _denominators(
+    table: pd.DataFrame, people: pd.DataFrame, classes: Sequence[str]
+) -> dict[str, pd.DataFrame]:
+    """For each metric that is a proportion, the rows of which it is the share answered rightly."""
+    rows = {"accuracy": table, "recall_weighted": table, "subject_accuracy": people}
+    if len(classes) == 2:
+        rows["specificity"], rows["recall"] = (table[table["label"] == name] for name in classes)
+        rows["precision"] = table[table["prediction"] == classes[1]]
+    return rows
+
+
+def _hits(table: pd.DataFrame) -> np.ndarray:
+    return table["label"].to_numpy() == table["prediction"].to_numpy()
+
+
+def _accuracy(table: pd.DataFrame) -> float:
+    return float(pd.Series(_hits(table)).groupby(table["repeat"].to_numpy()).mean().mean())
