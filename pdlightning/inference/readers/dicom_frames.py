@@ -1,0 +1,115 @@
+"""The frames of one DICOM file: their real-world values, and where each lies."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from pydicom import Dataset
+
+from ..errors import InputError
+
+
+@dataclass(frozen=True)
+class Frames:
+    pixels: np.ndarray  # [n, rows, columns]
+    positions: np.ndarray  # [n, 3]: each frame's first pixel, in mm toward (left, back, head)
+    down: np.ndarray  # the step from one row to the next, likewise
+    across: np.ndarray  # the step from one column to the next
+    times: list[int]  # each frame's place in time, or 0
+
+
+def frames_of(dataset: Dataset) -> Frames:
+    if "MOSAIC" in image_type(dataset):
+        return _mosaic_frames(dataset)
+    pixels = dataset.pixel_array.reshape(-1, dataset.Rows, dataset.Columns)
+    # Each kind of object keeps its geometry in another place. The most specific one wins.
+    common = [
+        *dataset.get("SharedFunctionalGroupsSequence", [])[:1],
+        dataset,
+        *dataset.get("DetectorInformationSequence", [])[:1],
+    ]
+    own = list(dataset.get("PerFrameFunctionalGroupsSequence", []))
+    if own and len(own) != len(pixels):
+        raise InputError(f"frames are missing: it describes {len(own)} and holds {len(pixels)}")
+
+    first = own[:1] + common
+    orientation = _find(first, "PlaneOrientationSequence", "ImageOrientationPatient")
+    spacing = _find(first, "PixelMeasuresSequence", "PixelSpacing")
+    if orientation is None or spacing is None:
+        raise InputError("its header gives no orientation or pixel size, so it can't be read as a volume")
+    across, down = np.array(orientation, float).reshape(2, 3)
+
+    positions = [_find([frame], "PlanePositionSequence", "ImagePositionPatient") for frame in own]
+    if not own or any(position is None for position in positions):
+        positions = list(_stepped_positions(dataset, first, np.cross(across, down), len(pixels)))
+    times = [_find([frame], "FrameContentSequence", "TemporalPositionIndex") or 0 for frame in own]
+    shared_scale = _scale(common) or (1.0, 0.0)
+    return Frames(
+        _rescaled(pixels, [_scale([frame]) or shared_scale for frame in own] or [shared_scale]),
+        np.array(positions, float),
+        down * float(spacing[0]),
+        across * float(spacing[1]),
+        times or [0] * len(pixels),
+    )
+
+
+def image_type(dataset: Dataset) -> list[str]:
+    values = dataset.get("ImageType") or []
+    return [value.strip().upper() for value in ([values] if isinstance(values, str) else values)]
+
+
+def _mosaic_frames(dataset: Dataset) -> Frames:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # nibabel calls its DICOM readers experimental
+        from nibabel.nicom.dicomwrappers import wrapper_from_data
+
+    mosaic = wrapper_from_data(dataset)
+    if not mosaic.is_mosaic:
+        raise InputError("it is a mosaic whose Siemens (CSA) header was removed; export it with private tags")
+    pixels = np.moveaxis(mosaic.get_unscaled_data(), 2, 0)
+    down, across, step, origin = mosaic.affine[:3].T
+    positions = origin + np.outer(np.arange(len(pixels)), step)
+    return Frames(
+        _rescaled(pixels, [_scale([dataset]) or (1, 0)]), positions, down, across, [0] * len(pixels)
+    )
+
+
+def _find(places: list[Dataset], sequence: str, keyword: str) -> Any:
+    """An attribute that stands either in a functional group's sequence or by itself."""
+    for place in places:
+        value = (place.get(sequence) or [place])[0].get(keyword)
+        if value is not None and value != "":
+            return value
+    return None
+
+
+def _stepped_positions(dataset: Dataset, places: list[Dataset], normal: np.ndarray, count: int) -> np.ndarray:
+    """Frames step along row × column direction, by a spacing that may be negative (PS3.3 C.8.4.15)."""
+    origin = _find(places, "PlanePositionSequence", "ImagePositionPatient")
+    step = _find(places, "PixelMeasuresSequence", "SpacingBetweenSlices")
+    step = step or _find(places, "PixelMeasuresSequence", "SliceThickness")
+    if (count == 1 and origin is None) or (count > 1 and not step):
+        raise InputError("its header doesn't say where its slices lie")
+    numbers = np.atleast_1d(dataset.get("SliceVector") or [])
+    indices = numbers - 1 if count > 1 and len(numbers) == count else np.arange(count)
+    return np.array(origin or (0, 0, 0), float) + np.outer(indices * float(step or 0), normal)
+
+
+def _scale(places: list[Dataset]) -> tuple[float, float] | None:
+    """Slope and intercept. A real-world mapping starts from stored values, so it replaces a rescale."""
+    for sequence, name in (
+        ("RealWorldValueMappingSequence", "RealWorldValue"),
+        ("PixelValueTransformationSequence", "Rescale"),
+    ):
+        slope, intercept = (_find(places, sequence, name + part) for part in ("Slope", "Intercept"))
+        if slope or intercept:
+            return float(slope or 1), float(intercept or 0)
+    return None
+
+
+def _rescaled(pixels: np.ndarray, scales: list[tuple[float, float]]) -> np.ndarray:
+    if set(scales) == {(1, 0)}:
+        return pixels
+    slopes, intercepts = np.array(scales).T[:, :, None, None]
+    return (pixels * slopes + intercepts).astype(np.float32)

@@ -1,0 +1,34 @@
+"""Tells a file's format by its first bytes."""
+
+from ..errors import InputError
+
+HEAD_BYTES = 352
+
+_STARTS = {
+    "image": (b"\x89PNG", b"\xff\xd8\xff", b"II*\0", b"MM\0*", b"II+\0", b"MM\0+", b"BM", b"GIF8", b"RIFF"),
+    "gzip": (b"\x1f\x8b",),
+    "zip": (b"PK\x03\x04", b"PK\x05\x06"),
+    "dicom": (b"\x08\0\x00\0", b"\x08\0\x05\0", b"\x08\0\x08\0", b"\x02\0\x00\0"),  # without a preamble
+}
+
+
+def format_of(head: bytes) -> str | None:
+    if head[128:132] == b"DICM":  # first, because a preamble may be a TIFF header
+        return "dicom"
+    if head[344:348] == b"n+1\0":
+        return "nifti1"
+    if head[4:8] == b"n+2\0":
+        return "nifti2"
+    return next((name for name, starts in _STARTS.items() if head.startswith(starts)), None)
+
+
+def unknown_format(head: bytes) -> InputError:
+    if not head:
+        return InputError("it is empty")
+    if head.startswith(b"version https://git-lfs"):
+        return InputError("it is a Git LFS pointer, not the data; run `git lfs pull` in its clone")
+    if head[4:8] == b"ftyp":
+        return InputError("it is a HEIC or AVIF photo, or a video; export it as JPEG or PNG")
+    if head.startswith(b"%PDF"):
+        return InputError("it is a PDF; export its page as PNG")
+    return InputError("it is not an image (PNG, JPEG, TIFF, BMP, GIF, WebP), DICOM or NIfTI file")

@@ -1,0 +1,52 @@
+"""Ready images, as upright 8-bit grey."""
+
+from typing import IO
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from ..errors import InputError
+from .limits import MAX_PIXELS, check_limit
+
+_FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "GIF", "WEBP")
+
+
+def read_image(file: IO[bytes]) -> np.ndarray:
+    try:
+        image = Image.open(file, formats=_FORMATS)
+    except Image.DecompressionBombError:
+        raise InputError(f"it is too large: the limit is {MAX_PIXELS:,} pixels") from None
+    check_limit(image.width * image.height, MAX_PIXELS, "pixels")
+    # A phone's photo (MPO) carries a preview as a second frame.
+    if image.format != "MPO" and getattr(image, "is_animated", False):
+        raise InputError("it holds several pictures; save each in a file of its own")
+    image.load()
+    ImageOps.exif_transpose(image, in_place=True)
+    if image.mode.startswith(("I", "F")):
+        return _to_eight_bits(np.asarray(image))
+    if image.has_transparency_data:
+        return _flatten(image.convert("RGBA").convert("LA"))
+    return np.array(image.convert("L"))
+
+
+def _to_eight_bits(values: np.ndarray) -> np.ndarray:
+    """An 8-bit picture in a wider type comes back exactly. Any other is scaled to its maximum."""
+    values = np.nan_to_num(values.astype(np.float32), posinf=0).clip(0)
+    top = values.max()
+    for factor in (1, 257, 256):
+        if top <= 255 * factor and not (values % factor).any():
+            return (values / factor).astype(np.uint8)
+    return np.rint(values * (255 / max(top, 1))).astype(np.uint8)
+
+
+def _flatten(image: Image.Image) -> np.ndarray:
+    """What is transparent becomes black around a scan, and white around ink or paper."""
+    grey, alpha = image.split()
+    opacity = np.asarray(alpha)
+    if opacity.min() == 255:
+        return np.array(grey)
+    visible = np.asarray(grey)[opacity > 0]
+    is_dark_picture = visible.size > opacity.size / 4 and np.median(visible) < 170 and visible.max() > 128
+    is_white_marks = visible.size > 0 and visible.min() > 250
+    background = Image.new("L", image.size, 0 if is_dark_picture or is_white_marks else 255)
+    return np.array(Image.composite(grey, background, alpha))

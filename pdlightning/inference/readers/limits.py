@@ -1,0 +1,13 @@
+"""The largest inputs that are read. Each is checked against a header, before anything is decoded."""
+
+from ..errors import InputError
+
+MAX_PIXELS = 80_000_000  # a phone's photo has 12 to 50 million
+MAX_VOXELS = 400_000_000  # a PPMI fMRI series has 38 million
+MAX_BYTES = 2 * 2**30  # of a file or a series, unpacked
+MAX_FILES = 50_000  # in a series
+
+
+def check_limit(count: int, limit: int, unit: str) -> None:
+    if count > limit:
+        raise InputError(f"it is too large: {count:,} {unit}, and the limit is {limit:,}")

@@ -1,0 +1,35 @@
+"""NIfTI volumes and time series."""
+
+import math
+from typing import IO
+
+import numpy as np
+
+from ..errors import InputError
+from .limits import MAX_BYTES, MAX_VOXELS, check_limit
+from .scan import Scan, oriented
+
+_MM_PER_UNIT = {"meter": 1000, "micron": 0.001}
+
+
+def read_nifti(file: IO[bytes], version: int) -> Scan:
+    import nibabel
+
+    image = (nibabel.Nifti1Image if version == 1 else nibabel.Nifti2Image).from_stream(file)
+    shape, header = image.shape, image.header
+    check_limit(math.prod(shape), MAX_VOXELS, "voxels")
+    check_limit(math.prod(shape) * image.get_data_dtype().itemsize, MAX_BYTES, "bytes")
+    if len(shape) < 3 or min(shape[:3]) < 2 or math.prod(shape[4:]) > 1:
+        raise InputError(f"it is not a volume or a time series: its shape is {'×'.join(map(str, shape))}")
+    if image.get_data_dtype().kind not in "iuf":
+        raise InputError("it holds colours or complex numbers, not a scan's values")
+    if not header["sform_code"] and not header["qform_code"]:
+        raise InputError("its header gives no orientation (sform and qform are unset); convert it again")
+
+    voxels = np.asarray(image.dataobj).reshape(*shape[:3], -1, order="F").T
+    if voxels.dtype.kind == "f":
+        # SPM writes NaN outside the field of view.
+        voxels = np.nan_to_num(voxels.astype(np.float32), posinf=np.inf, neginf=-np.inf, copy=False)
+    # NIfTI's axes lead right and to the front, where DICOM's lead left and to the back.
+    steps = np.diag([-1, -1, 1]) @ image.affine[:3, 2::-1] * _MM_PER_UNIT.get(header.get_xyzt_units()[0], 1)
+    return oriented(voxels, steps)

@@ -1,0 +1,127 @@
+"""From a file, a series folder or bytes to a scan or an image."""
+
+import gzip
+import hashlib
+import io
+import zipfile
+from collections.abc import Iterable
+from pathlib import Path
+from typing import IO, cast
+
+import numpy as np
+
+from ..errors import InputError
+from .finding import is_dicom, members_of, walk
+from .formats import HEAD_BYTES, format_of, unknown_format
+from .images import read_image
+from .limits import MAX_BYTES, MAX_FILES, check_limit
+from .nifti import read_nifti
+from .scan import Scan
+
+# A file, a folder that holds one DICOM series, or a file's bytes. A zip file stands for a series folder.
+Source = Path | bytes
+
+
+def read(source: Source | str) -> Scan | np.ndarray:
+    """A scan, or an image as upright grey uint8 [h, w]. The content decides, not the name."""
+    try:
+        content = _read_stream(io.BytesIO(source)) if isinstance(source, bytes) else _read_path(Path(source))
+    except (InputError, MemoryError, ImportError):
+        raise
+    except Exception as error:  # Decoders answer a damaged file with errors of every type.
+        if isinstance(error, OSError) and error.strerror:
+            raise InputError(f"it can't be opened: {error.strerror.lower()}") from error
+        detail = " ".join(str(error).split())[:160] or type(error).__name__
+        raise InputError(f"it is damaged or cut short ({detail})") from error
+    values = content.voxels if isinstance(content, Scan) else content
+    low, high = values.min(), values.max()
+    if not np.isfinite([low, high]).all():
+        raise InputError("it holds values that are infinite or not numbers")
+    if low == high:
+        raise InputError("it is blank: all its pixels have the same value")
+    return content
+
+
+def read_scan(source: Source | str) -> Scan:
+    """A DICOM or NIfTI volume or time series, in real-world values and one fixed orientation."""
+    content = read(source)
+    if not isinstance(content, Scan):
+        raise InputError("it is a flat image, not a DICOM or NIfTI scan")
+    return content
+
+
+def sample_hash(content: Scan | np.ndarray) -> str:
+    """The same for the same pixels, whatever the file's format, number type or orientation."""
+    values = content.voxels if isinstance(content, Scan) else content
+    hasher = hashlib.sha256(str(values.shape).encode())
+    if isinstance(content, Scan):
+        for part in values:
+            hasher.update(part.astype("<f4", order="C") + np.float32(0))  # adding 0 turns -0 into 0
+    else:
+        hasher.update(values.tobytes())
+    # With a letter first, a spreadsheet won't take it for a number.
+    return "a" + hasher.hexdigest()[:15]
+
+
+def _read_path(path: Path) -> Scan | np.ndarray:
+    if path.is_dir():
+        return _read_folder(path)
+    check_limit(path.stat().st_size, MAX_BYTES, "bytes")
+    if not path.is_file():
+        raise InputError("it is not a regular file")
+    with path.open("rb") as file:
+        return _read_stream(file)
+
+
+def _read_folder(folder: Path) -> Scan:
+    """The folder's own DICOM files, or else those of the one subfolder that has any."""
+    paths: list[Path] = []
+    for listing in walk(folder):
+        found = [path for name in listing.files if is_dicom(path := listing.folder / name)]
+        if found and paths:
+            raise InputError("it holds several folders of DICOM files; give the folder of one series")
+        paths += found
+        if found and listing.folder == folder:
+            break
+    _check_series_size([path.stat().st_size for path in paths])
+    return _read_dicom(io.BytesIO(path.read_bytes()) for path in paths)
+
+
+def _read_zip(file: IO[bytes]) -> Scan:
+    with zipfile.ZipFile(file) as archive:
+        members = members_of(archive)
+        _check_series_size([member.file_size for member in members])
+        contents = (archive.read(member) for member in members)
+        return _read_dicom(io.BytesIO(content) for content in contents if format_of(content) == "dicom")
+
+
+def _check_series_size(sizes: list[int]) -> None:
+    check_limit(len(sizes), MAX_FILES, "files")
+    check_limit(sum(sizes), MAX_BYTES, "bytes")
+
+
+def _read_dicom(files: Iterable[IO[bytes]]) -> Scan:
+    from .dicom import read_dataset, read_series
+
+    return read_series(map(read_dataset, files))
+
+
+def _read_stream(file: IO[bytes], is_unpacked: bool = False) -> Scan | np.ndarray:
+    head = file.read(HEAD_BYTES)
+    file.seek(0)
+    match format_of(head):
+        case "nifti1":
+            return read_nifti(file, version=1)
+        case "nifti2":
+            return read_nifti(file, version=2)
+        case _ if is_unpacked:
+            raise InputError("it is compressed with gzip and is not NIfTI; unpack it")
+        case "gzip":
+            return _read_stream(cast(IO[bytes], gzip.GzipFile(fileobj=file)), is_unpacked=True)
+        case "image":
+            return read_image(file)
+        case "dicom":
+            return _read_dicom([file])
+        case "zip":
+            return _read_zip(file)
+    raise unknown_format(head)

@@ -1,0 +1,33 @@
+"""A volume in one fixed orientation, whatever order its file used."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ..errors import InputError
+
+
+@dataclass(frozen=True, eq=False)
+class Scan:
+    """Real-world values. z rises toward the head, y toward the back, x toward the patient's left."""
+
+    voxels: np.ndarray = field(repr=False)  # [z, y, x], or [t, z, y, x] for a time series
+    spacing: tuple[float, float, float]  # z, y, x, in mm
+    modality: str = ""  # "NM", "PT", "MR"…; a NIfTI file doesn't say
+    patient_id: str = field(default="", repr=False)
+
+
+def oriented(voxels: np.ndarray, steps: np.ndarray, modality: str = "", patient_id: str = "") -> Scan:
+    """`voxels` is [t, i, j, k]. The columns of `steps` say where i, j and k lead: (left, back, head) mm."""
+    from nibabel.orientations import io_orientation
+
+    if not np.isfinite(steps).all() or np.linalg.matrix_rank(steps) < 3:
+        raise InputError("its header gives no usable orientation or voxel size")
+    affine = np.eye(4)
+    affine[:3, :3] = steps[::-1]
+    nearest_axis, sign = io_orientation(affine).T
+    order = np.argsort(nearest_axis)
+    voxels = np.flip(voxels, tuple(1 + np.flatnonzero(sign < 0))).transpose(0, *(1 + order))
+    voxels = np.ascontiguousarray(voxels[0] if len(voxels) == 1 else voxels, voxels.dtype.newbyteorder("="))
+    z, y, x = (round(float(size), 4) for size in np.linalg.norm(steps, axis=0)[order])
+    return Scan(voxels, (z, y, x), modality, patient_id)
