@@ -1,0 +1,77 @@
+"""The store in a folder: SQLite and artifacts, safe to create from many processes and to move."""
+
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+from filelock import FileLock
+from mlflow import MlflowClient
+
+from pdlightning.storage import replacing
+
+_ROOT_TAG = "pdlightning.store_root"
+# MLflow keeps these as absolute paths.
+_LOCATIONS = (
+    ("experiments", "artifact_location"),
+    ("runs", "artifact_uri"),
+    ("logged_models", "artifact_location"),
+    ("model_versions", "source"),
+    ("model_versions", "storage_location"),
+)
+
+
+def uri_of(database: Path) -> str:
+    return f"sqlite:///{database.as_posix()}"
+
+
+def lock_of(database: Path) -> FileLock:
+    return FileLock(database.with_name(f".{database.name}.lock"))
+
+
+def prepare(database: Path) -> None:
+    """Creates the database if it is missing, and mends its paths if the folder has moved."""
+    if database.exists() and _recorded_root(database) == database.parent:
+        return
+    database.parent.mkdir(parents=True, exist_ok=True)
+    with lock_of(database):
+        if not database.exists():
+            # Built aside: MLflow can't open a database whose creation was cut short.
+            with replacing(database) as partial:
+                MlflowClient(uri_of(partial)).search_experiments()
+                _execute(
+                    partial,
+                    ("UPDATE experiments SET artifact_location = ?", (artifact_root(database, "0"),)),
+                )
+        _move_to_own_folder(database)
+
+
+def artifact_root(database: Path, folder_name: str) -> str:
+    return (database.parent / "artifacts" / folder_name).as_uri()
+
+
+def _recorded_root(database: Path) -> Path | None:
+    with closing(sqlite3.connect(database, timeout=60)) as connection:
+        row = connection.execute("SELECT value FROM experiment_tags WHERE key = ?", (_ROOT_TAG,)).fetchone()
+    return Path(row[0]) if row else None
+
+
+def _move_to_own_folder(database: Path) -> None:
+    old, new = _recorded_root(database), database.parent
+    prefixes = [(f"{old.as_uri()}/", f"{new.as_uri()}/"), (f"{old}/", f"{new}/")] if old else []
+    updates = [
+        (
+            f"UPDATE {table} SET {column} = ? || substr({column}, ?) WHERE substr({column}, 1, ?) = ?",
+            (new_prefix, len(old_prefix) + 1, len(old_prefix), old_prefix),
+        )
+        for table, column in _LOCATIONS
+        for old_prefix, new_prefix in prefixes
+    ]
+    record = "INSERT OR REPLACE INTO experiment_tags (key, value, experiment_id) VALUES (?, ?, 0)"
+    _execute(database, *updates, (record, (_ROOT_TAG, str(new))))
+
+
+def _execute(database: Path, *statements: tuple[str, tuple[object, ...]]) -> None:
+    """All in one transaction."""
+    with closing(sqlite3.connect(database, timeout=60)) as connection, connection:
+        for statement, values in statements:
+            connection.execute(statement, values)

@@ -1,0 +1,214 @@
+"""Finds the store, and reads runs from it."""
+
+import json
+import os
+import re
+import tempfile
+from collections.abc import Iterator
+from contextlib import nullcontext
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path, PurePosixPath
+from typing import Any, Self
+
+import pandas as pd
+from mlflow.entities import Run
+from mlflow.utils.file_utils import local_file_uri_to_path
+
+from pdlightning.config.loading import read_yaml
+from pdlightning.inference.errors import UserError
+from pdlightning.inference.spreadsheet import from_csv
+from pdlightning.storage import digest
+from pdlightning.tracking import embedded, liveness
+from pdlightning.tracking.connection import Client, StoreError, probe, without_password
+
+PARENT = "mlflow.parentRunId"
+RESUME_KEY = "pdlightning.resume_key"
+FORMAT_TAG = "pdlightning.format"
+FORMAT = 1  # of a run's tags and artifacts
+CHECKPOINT = "checkpoints/last.ckpt"
+
+
+class NoStore(UserError):
+    pass
+
+
+@dataclass(frozen=True)
+class RunRecord:
+    id: str
+    name: str
+    status: str  # MLflow's, or DIED
+    params: dict[str, str]
+    tags: dict[str, str]
+    metrics: dict[str, float]
+    experiment: str
+    experiment_id: str
+    started: float
+    artifact_uri: str
+
+    @classmethod
+    def of(cls, run: Run, experiment: str) -> Self:
+        info, data = run.info, run.data
+        died = info.status == "RUNNING" and liveness.has_died(data.tags)
+        return cls(
+            info.run_id,
+            info.run_name,
+            "DIED" if died else info.status,
+            data.params,
+            data.tags,
+            data.metrics,
+            experiment,
+            info.experiment_id,
+            info.start_time / 1000,
+            info.artifact_uri,
+        )
+
+    @property
+    def classes(self) -> list[str]:
+        return json.loads(self.tags.get("classes", "[]"))
+
+    @property
+    def parent(self) -> str | None:
+        return self.tags.get(PARENT)
+
+
+class Store:
+    def __init__(self, uri: str, database: Path | None = None) -> None:
+        self.uri, self.database = uri, database
+        self.client = Client(uri)
+        self.work_folder = (database.parent if database else Path("mlruns").absolute()) / "work"
+
+    @property
+    def embedded(self) -> bool:
+        return self.database is not None
+
+    @property
+    def label(self) -> str:
+        return str(self.database.parent) if self.database else without_password(self.uri)
+
+    def check_reachable(self) -> None:
+        if self.uri.startswith(("http://", "https://")):
+            probe(self.uri)
+
+    def experiment_id(self, name: str) -> str:
+        """Creates the experiment if it is new."""
+        with embedded.lock_of(self.database) if self.database else nullcontext():
+            if self.client.get_experiment_by_name(name) is None:
+                location = embedded.artifact_root(self.database, digest(name)) if self.database else None
+                try:
+                    return self.client.create_experiment(
+                        name, location, {"mlflow.experimentKind": "custom_model_development"}
+                    )
+                except StoreError as error:
+                    if error.code != "RESOURCE_ALREADY_EXISTS":
+                        raise
+        experiment = self.client.get_experiment_by_name(name)
+        if experiment.lifecycle_stage != "active":
+            raise UserError(f"The experiment {name!r} was deleted. Restore it, or set tracking.experiment.")
+        return experiment.experiment_id
+
+    def run(self, id_or_prefix: str) -> RunRecord:
+        prefix = id_or_prefix.strip().lower()
+        if not re.fullmatch(r"[0-9a-f]{1,32}", prefix):
+            raise UserError(f"{id_or_prefix!r} is not a run id. `pdlightning runs` lists them.")
+        found = self._by_id(prefix) if len(prefix) == 32 else self.search(f"run_id LIKE '{prefix}%'", 2)
+        if not found:
+            raise UserError(f"No run {prefix} in {self.label}. `pdlightning runs` lists them.")
+        if len(found) > 1:
+            raise UserError(f"More than one run starts with {prefix}. Give more of its id.")
+        if int(found[0].tags.get(FORMAT_TAG, FORMAT)) > FORMAT:
+            raise UserError(f"Run {prefix} was made by a newer pdlightning. Upgrade it.")
+        return found[0]
+
+    def children(self, run_id: str) -> list[RunRecord]:
+        """Oldest first."""
+        return self.search(f"tags.`{PARENT}` = '{run_id}'")[::-1]
+
+    def with_key(self, resume_key: str) -> RunRecord | None:
+        return next(iter(self.search(f"tags.`{RESUME_KEY}` = '{digest(resume_key)}'", 1)), None)
+
+    def search(
+        self, query: str = "", limit: int | None = None, experiment: str | None = None
+    ) -> list[RunRecord]:
+        """Newest first."""
+        names = {found.experiment_id: found.name for found in pages(self.client.search_experiments)}
+        ids = [key for key, name in names.items() if experiment in (None, name)]
+        if experiment and not ids:
+            raise UserError(f"No experiment {experiment!r}. The store has {sorted(names.values())}.")
+        runs = pages(self.client.search_runs, ids, query, limit=limit) if ids else ()
+        return [RunRecord.of(run, names[run.info.experiment_id]) for run in runs]
+
+    def history(self, run_id: str, key: str) -> dict[int, float]:
+        return dict(
+            sorted((point.step, point.value) for point in self.client.get_metric_history(run_id, key))
+        )
+
+    def download(self, run_id: str, artifact_path: str, folder: Path | None = None) -> Path | None:
+        """A file or folder of the run, not to be changed. Without `folder` it lasts as long as the store."""
+        if self.embedded:
+            path = local_path(self.client.get_run(run_id).info.artifact_uri) / artifact_path
+            return path if path.exists() else None
+        parent = PurePosixPath(artifact_path).parent
+        listed = self.client.list_artifacts(run_id, str(parent) if parent.name else None)
+        if artifact_path.rstrip("/") not in {entry.path for entry in listed}:
+            return None
+        target = str(folder or tempfile.mkdtemp(dir=self._downloads.name))
+        return Path(self.client.download_artifacts(run_id, artifact_path, target))
+
+    def table(self, run_id: str, artifact_path: str) -> pd.DataFrame | None:
+        file = self.download(run_id, artifact_path)
+        return from_csv(file) if file else None
+
+    def config(self, run_id: str) -> dict[str, Any]:
+        """Empty for a run that has none."""
+        file = self.download(run_id, "config.yaml")
+        return read_yaml(file) if file else {}
+
+    @cached_property
+    def _downloads(self) -> tempfile.TemporaryDirectory[str]:
+        return tempfile.TemporaryDirectory(prefix="pdlightning-")
+
+    def _by_id(self, run_id: str) -> list[RunRecord]:
+        try:
+            run = self.client.get_run(run_id)
+        except StoreError as error:
+            if error.code == "RESOURCE_DOES_NOT_EXIST":
+                return []
+            raise
+        return [RunRecord.of(run, self.client.get_experiment(run.info.experiment_id).name)]
+
+
+def open_store(create: bool = True) -> Store:
+    """The store that MLFLOW_TRACKING_URI names, or else `mlruns/` in the working folder."""
+    uri = os.environ.get("MLFLOW_TRACKING_URI", "").strip() or "mlruns"
+    if uri.startswith("sqlite:///"):
+        database = Path(uri.removeprefix("sqlite:///")).resolve()
+    elif re.fullmatch(r"[\w.-]+:\d+/?", uri):
+        raise UserError(f"MLFLOW_TRACKING_URI is {uri}, without a scheme. Write http://{uri}.")
+    elif uri.startswith("file:") or "://" not in uri:
+        database = local_path(uri).resolve() / "mlflow.db"
+    else:
+        store = Store(uri)
+        store.check_reachable()
+        return store
+    if not create and not database.exists():
+        raise NoStore(
+            f"No store in {database.parent}. Go to the folder you trained in, or set MLFLOW_TRACKING_URI."
+        )
+    embedded.prepare(database)
+    return Store(embedded.uri_of(database), database)
+
+
+def local_path(uri: str) -> Path:
+    return Path(local_file_uri_to_path(uri) if uri.startswith("file:") else uri)
+
+
+def pages(search: Any, *arguments: Any, limit: int | None = None) -> Iterator[Any]:
+    """Everything that one of MLflow's paged searches finds, up to the limit."""
+    token, left = None, limit
+    while left is None or left > 0:
+        page = search(*arguments, max_results=min(left or 1000, 1000), page_token=token)
+        yield from page
+        token, left = page.token, None if left is None else left - len(page)
+        if not token:
+            return

@@ -1,0 +1,29 @@
+"""Starts MLflow's UI on the embedded store."""
+
+import os
+import socket
+import sys
+
+from pdlightning.console import notice
+from pdlightning.inference.errors import UserError
+from pdlightning.tracking.store import open_store
+
+
+def serve_ui(port: int) -> str:
+    """Becomes the server. If the store is a server already, returns its address."""
+    store = open_store(create=False)
+    if store.database is None:
+        return store.label
+    with socket.socket() as listener:
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        try:
+            listener.bind(("127.0.0.1", port))
+        except OSError:
+            raise UserError(f"Port {port} is taken. Choose another with --port.") from None
+    notice(f"Opening {store.label} at http://127.0.0.1:{port} (Ctrl-C stops it)")
+    artifacts = (store.database.parent / "artifacts").as_uri()
+    command = [sys.executable, "-m", "mlflow", "server", "--backend-store-uri", store.uri]
+    command += ["--artifacts-destination", artifacts, "--host", "127.0.0.1", "--port", str(port)]
+    # The default is 16 processes and 2.5 GB.
+    command += ["--workers", "1", "--uvicorn-opts", "--log-level warning"]
+    os.execve(sys.executable, command, os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"})
