@@ -1,9 +1,10 @@
 """Which samples an experiment uses, and how they are split."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, Field, PositiveInt
+from pydantic import AfterValidator, Field, PositiveInt, field_validator
 
 from pdlightning.config.section import Section
 
@@ -16,11 +17,31 @@ class Data(Section):
     labels: LocalPath | None = None
     task: Literal["auto", "all", "pd-vs-nonpd", "pd-vs-control", "pd-vs-swedd", "staging"] = "auto"
     kind: Literal["spiral", "wave"] | None = None
-    subject_pattern: str | None = None
+    subject_pattern: str | None = None  # a regular expression on the path below the root; group 1 is the ID
     # How a volume becomes an image: as in the paper's Small or Large set.
     rendering: Literal["small", "large"] = "large"
     slices: Annotated[tuple[PositiveInt, ...], Field(min_length=1)] | None = None
     stack: bool = False
+
+    @field_validator("slices", mode="before")
+    @classmethod
+    def _one_slice(cls, given: object) -> object:
+        return (
+            given.replace(",", " ").split()
+            if isinstance(given, str)
+            else [given]
+            if isinstance(given, int)
+            else given
+        )
+
+    @field_validator("subject_pattern")
+    @classmethod
+    def _check_pattern(cls, pattern: str | None) -> str | None:
+        try:
+            re.compile(pattern or "")
+        except re.error as error:
+            raise ValueError(f"it is not a regular expression ({error})") from None
+        return pattern
 
 
 class Split(Section):

@@ -1,1 +1,46 @@
 """Synthetic scans and drawings, in the real file formats."""
+
+import math
+from collections.abc import Callable
+from importlib import import_module
+from pathlib import Path
+
+from pdlightning.inference.errors import UserError
+from pdlightning.phantoms.folder import filling
+
+# Each phantom carries this text in its header, so that it is still known after being copied or renamed.
+MARK = "pdlightning phantom"
+MAX_SUBJECTS = 50_000
+MAX_EFFECT = 10
+
+_HEADER_BYTES = 4096
+_WRITERS = {
+    "small": ("datspect", "write_small"),
+    "large": ("datspect", "write_large"),
+    "ppmi": ("datspect", "write_ppmi"),
+    "drawings": ("drawings", "write_drawings"),
+    "fmri": ("fmri", "write_fmri"),
+}
+
+
+def synth(
+    kind: str, out: Path, subjects: int | None = None, seed: int = 0, effect: float = 1.0, **options: object
+) -> None:
+    """Writes a dataset of phantoms. `effect` scales the signs of disease, and 0 plants none."""
+    if kind not in _WRITERS:
+        raise UserError(f"There are no phantoms of kind {kind!r}. Choose from {', '.join(_WRITERS)}.")
+    if subjects is not None and not 2 <= subjects <= MAX_SUBJECTS:
+        raise UserError(f"--subjects is {subjects}; give a number from 2 to {MAX_SUBJECTS:,}.")
+    if not (math.isfinite(effect) and 0 <= effect <= MAX_EFFECT):
+        raise UserError(f"--effect is {effect}; give a number from 0 (no signal) to {MAX_EFFECT}.")
+    if seed < 0:
+        raise UserError(f"--seed is {seed}; give 0 or more.")
+    module, name = _WRITERS[kind]
+    write: Callable[..., None] = getattr(import_module(f"{__name__}.{module}"), name)
+    with filling(Path(out)) as empty:
+        write(empty, subjects, seed, effect, **options)
+
+
+def is_phantom(file: Path) -> bool:
+    with file.open("rb") as opened:
+        return MARK.encode() in opened.read(_HEADER_BYTES)

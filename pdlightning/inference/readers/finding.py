@@ -14,7 +14,16 @@ SYSTEM_FILE = "it is a hidden or system file"
 DOCUMENT = "it is a sheet, a note or another document"
 ARCHIVE = "it is an archive; unpack it if its files are wanted"
 
-_SYSTEM_NAMES = {"thumbs.db", "ehthumbs.db", "desktop.ini", "__macosx", "dicomdir", "$recycle.bin", "icon\r"}
+_SYSTEM_NAMES = {
+    "thumbs.db",
+    "ehthumbs.db",
+    "desktop.ini",
+    "__macosx",
+    "dicomdir",
+    "$recycle.bin",
+    "icon\r",
+    "mlruns",
+}
 _DOCUMENT_NAMES = {"readme", "license", "licence", "changes"}
 _DOCUMENTS = (
     *(".csv", ".tsv", ".tsv.gz", ".xlsx", ".xls", ".ods", ".json", ".xml", ".yaml", ".yml"),
@@ -66,7 +75,7 @@ def why_ignored(name: str) -> str | None:
     name = name.lower()
     if name.startswith((".", "~$")) or name in _SYSTEM_NAMES:
         return SYSTEM_FILE
-    if name.endswith(_DOCUMENTS) or name in _DOCUMENT_NAMES:
+    if name.endswith(_DOCUMENTS) or name.partition(".")[0] in _DOCUMENT_NAMES:
         return DOCUMENT
     return ARCHIVE if name.endswith(_ARCHIVES) else None
 

@@ -1,0 +1,159 @@
+"""Collapses copies, works out who is who, and records all that could spoil a result."""
+
+import re
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import pandas as pd
+
+from pdlightning.data.entries import Entry, id_key
+from pdlightning.data.layouts import POOLED_SUBJECT
+from pdlightning.data.survey import Survey
+
+CONFLICT = "the same image also has another label"
+
+_PLACEHOLDER = re.compile(r"|0|anon|anonymous|anonymi[sz]ed|unknown|none|removed|x+")
+_MOST_IDS_OF_A_PERSON = 3
+
+
+@dataclass
+class Audit:
+    """It names files and people, so it is shown where the data is and never stored with a run."""
+
+    root: Path = Path()
+    survey: Survey = field(default_factory=Survey)
+    duplicates: list[list[str]] = field(default_factory=list)  # files with the same pixels
+    conflicts: list[list[str]] = field(default_factory=list)  # those of them whose labels differ
+    leaked_subjects: int = 0  # on two sides of the split that came with the data
+    subjects_in_two_classes: int = 0
+    unverified: int = 0  # samples whose subject nothing names
+
+    def skipped_by_reason(self) -> dict[str, list[Path]]:
+        """The commonest reason first. Details in brackets differ from file to file, and don't count."""
+        reasons = defaultdict(list)
+        for path, reason in sorted(self.survey.skipped.items()):
+            reasons[re.sub(r"(?<=cut short) \(.*", "", reason)].append(path)
+        return dict(sorted(reasons.items(), key=lambda item: -len(item[1])))
+
+    def notices(self) -> list[str]:
+        lines = [
+            f"Left out {counted(len(paths), 'file')}, {'such as ' * (len(paths) > 1)}"
+            f"{printable(paths[0].relative_to(self.root))}: {printable(reason)}."
+            for reason, paths in self.skipped_by_reason().items()
+        ]
+        if (sheet := self.survey.sheet) and (rows := self.survey.unmatched_rows):
+            lines.append(
+                f"Left out {counted(len(rows), 'row')} of {sheet.file.name} that no file matches, "
+                f"from row {rows[0].number} on."
+            )
+        if copies := sum(len(paths) - 1 for paths in self.duplicates) - sum(
+            len(p) - 1 for p in self.conflicts
+        ):
+            lines.append(
+                f"Left out {counted(copies, 'file')} with the same pixels as another: copies count once."
+            )
+        if self.subjects_in_two_classes:
+            lines.append(
+                f"Found {counted(self.subjects_in_two_classes, 'subject')} in more than one class. "
+                "Each sample keeps its label, and a subject stays on one side of a split."
+            )
+        if self.unverified:
+            lines.append(
+                f"Subjects unverified: nothing names the subject of {counted(self.unverified, 'sample')}, so "
+                "each counts as a person, and someone with two could stand on both sides of a split. "
+                "Give data.subject_pattern, or a sheet with a subject column."
+            )
+        return lines
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def printable(text: object) -> str:
+    """File and class names must not steer the terminal."""
+    return "".join(character if character.isprintable() else "?" for character in str(text))
+
+
+def audited(survey: Survey, root: Path) -> tuple[pd.DataFrame, Audit]:
+    """A row per sample, sorted by sample."""
+    audit = Audit(root, survey)
+    copies = defaultdict(list)
+    for entry in sorted(
+        survey.entries, key=lambda entry: (entry.facts.sample, len(entry.parts), entry.parts)
+    ):
+        copies[entry.facts.sample].append(entry)
+    person_of, named = _people(survey.entries)
+
+    pseudonyms: dict[Hashable, str] = {}
+    rows = []
+    for sample, entries in copies.items():
+        paths = [str(entry.path) for entry in entries]
+        if len(entries) > 1:
+            audit.duplicates.append(paths)
+        if len({entry.label for entry in entries}) > 1:
+            audit.conflicts.append(paths)
+            survey.skipped |= {entry.path: CONFLICT for entry in entries}
+            continue
+        first = entries[0]
+        subject = pseudonyms.setdefault(person_of[sample], sample)  # the least of the person's hashes
+        given = "+".join(sorted(_parts(entry.part for entry in entries)))
+        pooled = any(entry.subject == POOLED_SUBJECT for entry in entries)
+        kind = max(entry.kind for entry in entries)
+        rows.append((sample, subject, first.label, paths[0], kind, tuple(first.facts.shape), given, pooled))
+        audit.unverified += sample not in named
+
+    columns = ["sample", "subject", "label", "path", "kind", "shape", "given", "pooled"]
+    table = pd.DataFrame(rows, columns=columns).astype({"pooled": bool})
+    audit.leaked_subjects = leaked_subjects(table)
+    audit.subjects_in_two_classes = int((table.groupby("subject")["label"].nunique() > 1).sum())
+    return table, audit
+
+
+def leaked_subjects(table: pd.DataFrame) -> int:
+    """How many subjects stand on two sides of the split that came with the data."""
+    sides = defaultdict(set)
+    for subject, given in zip(table["subject"].tolist(), table["given"].tolist(), strict=True):
+        sides[subject] |= _parts([given])
+    return sum(len(parts) > 1 for parts in sides.values())
+
+
+def _parts(givens: Iterable[str]) -> set[str]:
+    return {part for given in givens for part in given.split("+") if part}
+
+
+def _people(entries: Sequence[Entry]) -> tuple[dict[str, Hashable], set[str]]:
+    """Each sample's person, and the samples that any ID names.
+
+    A shared ID, PatientID or image makes two entries one person's.
+    """
+    parents: dict[Hashable, Hashable] = {}
+
+    def leader(node: Hashable) -> Hashable:
+        while (parent := parents.setdefault(node, node)) != node:
+            parents[node] = node = parents[parent]
+        return node
+
+    patient_ids = _telling_patient_ids(entries)
+    named = set()
+    for entry in entries:
+        keys = [("subject", id_key(entry.subject))] if entry.subject else []
+        if entry.facts.patient_id in patient_ids:
+            keys.append(("patient", id_key(entry.facts.patient_id)))
+        for key in keys:
+            parents[leader(key)] = leader(entry.facts.sample)
+            named.add(entry.facts.sample)
+    return {entry.facts.sample: leader(entry.facts.sample) for entry in entries}, named
+
+
+def _telling_patient_ids(entries: Sequence[Entry]) -> set[str]:
+    """Anonymised exports give many people one PatientID, or none."""
+    subjects = defaultdict(set)
+    for entry in entries:
+        if entry.facts.patient_id and not _PLACEHOLDER.fullmatch(id_key(entry.facts.patient_id)):
+            subjects[entry.facts.patient_id].add(entry.subject)
+    if len(subjects) < 2:
+        return set()
+    return {patient_id for patient_id, found in subjects.items() if len(found) <= _MOST_IDS_OF_A_PERSON}

@@ -1,0 +1,96 @@
+"""A cohort: one row for each distinct, labelled sample of a dataset."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Self
+
+import pandas as pd
+
+from pdlightning import storage
+from pdlightning.config.data import Data
+from pdlightning.console import notice
+from pdlightning.data.audit import CONFLICT, Audit, audited, counted, printable
+from pdlightning.data.classes import automatic_task, in_order, task_labels
+from pdlightning.data.survey import survey
+from pdlightning.inference.errors import UserError
+
+
+@dataclass(frozen=True, eq=False)
+class Cohort:
+    # sample, subject (a pseudonym), label, path, kind, shape; given: its side in the split that came with
+    # the data ("test+train" for copies on both); pooled: its subject's code stands for several people.
+    table: pd.DataFrame
+    classes: list[str]  # of two, the second is the positive one
+    task: str = "all"
+    phantom: bool = False
+    subjects_verified: bool = True
+    layout: str = "folders"
+    audit: Audit = field(default_factory=Audit, repr=False)
+
+    @cached_property
+    def digest(self) -> str:
+        """Of the samples, labels and subjects: moving or renaming files doesn't change it."""
+        return storage.digest(self.table[["sample", "label", "subject"]].to_numpy().tolist())
+
+    def with_rows(self, table: pd.DataFrame) -> Self:
+        return replace(self, table=table.reset_index(drop=True))
+
+
+def load_cohort(data: Data, *, time_series: bool | None = None, quiet: bool = False) -> Cohort:
+    """The whole dataset. Where it holds both DaT-SPECT and fMRI, `time_series` says which is wanted."""
+    found = survey(data, time_series)
+    table, audit = audited(found, data.root)
+    if table.empty:
+        raise UserError(f"{data.root} holds no usable sample. {audit.conflicts[0][0]}: {CONFLICT}.")
+    if not quiet:
+        for line in audit.notices():
+            notice(line)
+    return Cohort(
+        table,
+        in_order(table["label"].unique()),
+        phantom=any(entry.facts.phantom for entry in found.entries),
+        subjects_verified=not audit.unverified,
+        layout=found.layout,
+        audit=audit,
+    )
+
+
+def resolved_task(cohort: Cohort, data: Data) -> str:
+    if data.task != "auto":
+        return data.task
+    return automatic_task(cohort.classes, is_time_series=len(cohort.table["shape"].iloc[0]) == 4)
+
+
+def select(cohort: Cohort, data: Data) -> Cohort:
+    """The samples of the task and the kind, under the task's labels."""
+    task = resolved_task(cohort, data)
+    labels = task_labels(cohort.classes, task)
+    if data.task == "auto" and len(set(labels.values())) < len(labels):
+        merged = " and ".join(name for name, label in labels.items() if label == "Non-PD")
+        notice(f"The task is {task}: {merged} count as Non-PD. Set data.task for another.")
+
+    table = _of_kind(cohort.table, data)
+    inside = table["label"].isin(labels)
+    if not inside.all():
+        counts = table["label"][~inside].value_counts().sort_index()
+        listed = printable(", ".join(f"{name} {count}" for name, count in counts.items()))
+        notice(
+            f"Left out {counted(counts.sum(), 'sample')} outside the task {task} ({listed}). "
+            "data.task=all keeps every class."
+        )
+    table = table[inside].assign(label=table["label"][inside].map(labels))
+    return replace(cohort.with_rows(table), classes=in_order(labels.values()), task=task)
+
+
+def _of_kind(table: pd.DataFrame, data: Data) -> pd.DataFrame:
+    if data.kind is None:
+        return table
+    if (table["kind"] == "").all():
+        notice(f"No folder or file name tells spirals from waves, so every sample counts as a {data.kind}.")
+        return table.assign(kind=data.kind)
+    wanted = table["kind"] == data.kind
+    if not wanted.any():
+        raise UserError(f"{data.root} holds no {data.kind} drawings. Change data.kind or data.root.")
+    if not wanted.all():
+        notice(f"Left out {counted((~wanted).sum(), 'sample')} of another kind than {data.kind}.")
+    return table[wanted]

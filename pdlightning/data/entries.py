@@ -1,0 +1,32 @@
+"""One input of a dataset, on its way to becoming a sample."""
+
+import re
+import unicodedata
+from dataclasses import dataclass
+from pathlib import Path
+
+from pdlightning.data.index import Facts
+
+
+@dataclass(slots=True)
+class Entry:
+    path: Path
+    parts: tuple[str, ...]  # of its file's path below the root; for a series, of its first file
+    facts: Facts
+    label: str = ""
+    subject: str = ""  # the ID that a sheet or the path gives; it never leaves this machine
+    kind: str = ""
+    part: str = ""  # train, val or test, in a split that came with the data
+    problem: str = ""  # why it is left out
+
+
+def id_key(text: str) -> str:
+    """An ID without what spreadsheets add or drop: "sub-007", "007" and "7.0" are the same."""
+    key = unicodedata.normalize("NFC", text).strip().lstrip("'").casefold().removeprefix("sub-")
+    number = re.fullmatch(r"0*(\d+)([.,]0)?", key)
+    return number[1] if number else key
+
+
+def stem(name: str) -> str:
+    """A file's name without a known extension. Other dots stay: they are common in IDs."""
+    return re.sub(r"\.(nii\.gz|nii|dcm|ima|png|jpe?g|tiff?|bmp|gif|webp|zip)$", "", name, flags=re.I)

@@ -1,0 +1,135 @@
+"""What folder and file names say: class, subject, kind of drawing, and side of a split."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from functools import lru_cache
+from itertools import takewhile
+from pathlib import Path
+
+from pdlightning.data.classes import is_known, meaning, plain
+from pdlightning.data.entries import Entry, stem
+
+# In Kaggle's drawings, this code appears to stand for several people.
+POOLED_SUBJECT = "V55H"
+
+_PART = re.compile(
+    r"(?:(?P<train>train(?:ing)?)|(?P<val>val(?:id|idation)?|dev)|(?P<test>test(?:ing)?))(?:set|data)?"
+)
+_KIND = re.compile(r"(spiral|wave)s?")
+_DRAWING = re.compile(r"V(\d+)([HP])([EO])\d", re.I)
+_NUMBERED = re.compile(r"([1-9]\d{3,})(?:[-_ ].*)?")
+_BIDS_SUBJECT = re.compile(r"(?:^|/)(sub-[^\W_]+)")
+_PPMI_FOLDERS = re.compile(r"([^/]+)/[^/]+/\d{4}-\d\d-\d\d_[\d_.]+/[IS]\d+/[^/]+$")
+_PPMI_NAME = re.compile(r"PPMI_([^\W_]+)_")
+_IMAGE_ID = re.compile(r"[/_]I(\d+)(?=[/.]|$)")
+
+
+@lru_cache(maxsize=4096)
+def part_named(name: str) -> str:
+    found = _PART.fullmatch(plain(name))
+    return str(found.lastgroup) if found else ""
+
+
+@lru_cache(maxsize=4096)
+def kind_named(name: str) -> str:
+    """The kind in "spirals" or "HealthySpiral", but not in "wavelets"."""
+    found = _KIND.search(plain(name))
+    return found[1] if found and (found[0] == plain(name) or is_known(name)) else ""
+
+
+def ppmi_subject(entry: Entry) -> str:
+    found = _PPMI_FOLDERS.search("/".join(entry.parts)) or _PPMI_NAME.match(entry.parts[-1])
+    return found[1] if found else ""
+
+
+def ppmi_image_id(entry: Entry) -> str:
+    found = _IMAGE_ID.findall("/" + "/".join(entry.parts))
+    return found[-1] if found else ""
+
+
+def read_names(entry: Entry, root: Path, subject_pattern: str | None) -> None:
+    """Fills in all that the path says but the class, which takes the whole folder to tell."""
+    path, folders = "/".join(entry.parts), entry.parts[:-1]
+    entry.part = next(filter(None, map(part_named, folders)), "")
+    entry.kind = next(filter(None, map(kind_named, reversed((root.name, *folders)))), "")
+    if drawing := _DRAWING.match(entry.parts[-1]):
+        entry.subject = f"V{int(drawing[1]):02}{drawing[2].upper()}"
+        entry.kind = "spiral" if drawing[3] in "Ee" else "wave"
+    elif bids := _BIDS_SUBJECT.search(path):
+        entry.subject = bids[1]
+    else:
+        entry.subject = ppmi_subject(entry)
+
+    if subject_pattern is not None:
+        found = re.search(subject_pattern, path)
+        entry.subject = (found and found.groupdict().get("subject", found[min(found.re.groups, 1)])) or ""
+        if not entry.subject:
+            entry.problem = "data.subject_pattern doesn't match its path"
+
+
+def label_by_folders(entries: Sequence[Entry]) -> None:
+    """The class is the folder with a known class name, or else the first folder that tells files apart."""
+    folders = {entry.parts[:-1]: _class_candidates(entry.parts[:-1]) for entry in entries}
+    known_at = {
+        folder: max(depths)
+        for folder, names in folders.items()
+        if (depths := [depth for depth, name in enumerate(names) if is_known(name)])
+    }
+    if known_at:
+        usual_depth = min(Counter(known_at.values()).items(), key=lambda item: (-item[1], item[0]))[0]
+    else:
+        levels = zip(*(names[:-1] for names in folders.values() if names), strict=False)
+        usual_depth = len(list(takewhile(lambda level: len(set(level)) == 1, levels)))
+    for entry in entries:
+        names = folders[entry.parts[:-1]]
+        depth = known_at.get(entry.parts[:-1], usual_depth)
+        if depth < len(names):
+            entry.label = names[depth].strip()
+        else:
+            entry.problem = "it lies in no class folder"
+
+
+def _class_candidates(folders: tuple[str, ...]) -> list[str]:
+    return [name for name in folders if not part_named(name) and not _KIND.fullmatch(plain(name))]
+
+
+def name_folder_layout(entries: Sequence[Entry]) -> str:
+    """For labelled entries. In the Large layout a file's number is its subject, which is filled in."""
+    meanings = {meaning(entry.label) for entry in entries}
+    if _most([bool(_DRAWING.match(entry.parts[-1])) for entry in entries]):
+        return "drawings"
+    if any(len(entry.facts.shape) != 2 for entry in entries):
+        return "ppmi" if is_ppmi_tree(entries) else "folders"
+    if meanings == {"PD", "Non-PD"}:
+        return "small"
+    if not meanings & {"PD", "Control", "SWEDD"} or any(entry.kind for entry in entries):
+        return "folders"
+
+    numbers = [_NUMBERED.fullmatch(stem(entry.parts[-1])) for entry in entries]
+    labels = defaultdict(set)
+    for entry, number in zip(entries, numbers, strict=True):
+        labels[number and number[1]].add(entry.label)
+    # Numbers that start again in each class count files, not people.
+    if not _most(list(map(bool, numbers))) or not _most([len(found) == 1 for found in labels.values()]):
+        return "folders"
+    for entry, number in zip(entries, numbers, strict=True):
+        entry.subject = entry.subject or (number[1] if number else "")
+    return "large"
+
+
+def is_ppmi_tree(entries: Sequence[Entry]) -> bool:
+    return _most([bool(ppmi_subject(entry)) for entry in entries])
+
+
+def why_outside_bids(parts: tuple[str, ...]) -> str:
+    """Spares decoding the rest of a BIDS folder, which is often most of it."""
+    if not parts[0].startswith("sub-"):
+        return "it lies outside the subjects' folders of a BIDS dataset"
+    if {"anat", "dwi", "fmap", "perf"} & set(parts) or stem(parts[-1]).endswith("_sbref"):
+        return "it is an anatomical, diffusion or reference scan"
+    return ""
+
+
+def _most(truths: list[bool]) -> bool:
+    return 2 * sum(truths) > len(truths)

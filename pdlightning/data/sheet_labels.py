@@ -1,0 +1,115 @@
+"""Joins the rows of a label sheet to the files of a dataset."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from pdlightning.data.classes import meaning
+from pdlightning.data.entries import Entry, id_key, stem
+from pdlightning.data.layouts import ppmi_image_id
+from pdlightning.data.sheets import Row, Sheet
+from pdlightning.inference.errors import UserError
+
+Key = tuple[str, ...]
+
+NO_ROW = "the label sheet has no row for it"
+
+
+def label_by_sheet(entries: Sequence[Entry], sheet: Sheet, root: Path) -> list[Row]:
+    """Fills in the entries, and returns the rows that match none."""
+    index: dict[Key, list[Row]] = defaultdict(list)
+    for row in sheet.rows:
+        for key in _row_keys(row):
+            index[key].append(row)
+
+    matches: dict[Key, list[Entry]] = defaultdict(list)
+    for entry in entries:
+        found = next((key for key in _entry_keys(entry, sheet, root) if key in index), None)
+        if found:
+            matches[found].append(entry)
+        else:
+            entry.problem = entry.problem or NO_ROW
+    if not matches:
+        first = sheet.rows[0]
+        raise UserError(
+            f"No row of {sheet.file} matches a file in {root}. Row {first.number} names "
+            f"{first.path or first.image or first.subject!r}, and the first file is "
+            f"{'/'.join(entries[0].parts)}. Check data.root and data.labels; for a sheet of subjects, "
+            "data.subject_pattern can say where a path holds the ID."
+        )
+
+    for key, matched in matches.items():
+        for entry in matched:
+            _fill(entry, index[key], is_shared=len(matched) > 1)
+        if key[0] == "file":
+            _refuse_namesakes(matched, key)
+    used = {row.number for key in matches for row in index[key]}
+    return [row for row in sheet.rows if row.number not in used]
+
+
+def _fill(entry: Entry, rows: list[Row], is_shared: bool) -> None:
+    labelled = [row for row in rows if row.label]
+    if not labelled:
+        entry.problem = entry.problem or "its row in the label sheet has no label"
+        return
+    row = labelled[0]
+    if len({meaning(row.label).casefold() for row in labelled}) > 1:
+        entry.problem = entry.problem or "the label sheet gives it different labels"
+    entry.label = row.label
+    # Files under one row are one subject's, even where no column says so.
+    entry.subject = row.subject or entry.subject or (row.path if is_shared else "")
+    entry.kind = row.kind or entry.kind
+    entry.part = "+".join(sorted({row.part for row in labelled} - {""})) or entry.part
+
+
+def _refuse_namesakes(entries: list[Entry], key: Key) -> None:
+    """A row that says 1.png can't label both a/1.png and b/1.png, unless they are copies."""
+    if len({entry.facts.sample for entry in entries if entry.facts.sample}) > 1:
+        for entry in entries:
+            if len(entry.parts) != len(key) - 1:
+                entry.problem = "its row in the label sheet fits other files too; give whole paths there"
+
+
+def _row_keys(row: Row) -> Iterator[Key]:
+    for name in filter(None, (row.path, row.image)):
+        parts = [part for part in re.split(r"[\\/]+", name) if part not in ("", ".", "..")]
+        for spelling in dict.fromkeys(_spellings(parts)):
+            yield "file", *spelling
+            yield "folder", *spelling
+            # A path from another machine still ends in the path below the root.
+            yield from (("end", *spelling[start:]) for start in range(1, len(spelling)))
+    if row.image:
+        yield "image", id_key(row.image.lstrip("Ii"))
+    if row.subject:
+        yield "subject", id_key(row.subject)
+
+
+def _entry_keys(entry: Entry, sheet: Sheet, root: Path) -> Iterator[Key]:
+    """The most specific first."""
+    headings = sheet.headings
+    image = ppmi_image_id(entry) if "image" in headings else ""
+    if image:
+        yield "image", id_key(image)
+    if "path" in headings or "image" in headings:
+        whole = _spellings((*root.parts[1:], *entry.parts))
+        for start in range(len(whole[0])):
+            yield from (("file", *spelling[start:]) for spelling in whole)
+        yield from (("end", *spelling) for spelling in _spellings(entry.parts))
+        for end in range(len(entry.parts) - 1, 0, -1):
+            folder = _spellings((*root.parts[1:], *entry.parts[:end]))
+            for start in range(len(folder[0])):
+                yield from (("folder", *spelling[start:]) for spelling in folder)
+            yield from (("end", *spelling) for spelling in _spellings(entry.parts[:end]))
+    # A sheet that lists scans one by one leaves out those that it doesn't list.
+    if not image and ("path" not in headings or headings["path"].casefold() in ("id", "uid")):
+        name = stem(entry.parts[-1])
+        names = [entry.subject] if entry.subject else [*entry.parts[:-1], name, re.split(r"[-_ .]", name)[0]]
+        yield from (("subject", id_key(name)) for name in (*names, entry.facts.patient_id) if name)
+
+
+def _spellings(parts: Iterable[str]) -> list[Key]:
+    """A path as it is, and without the extension and leading zeros that a sheet may lack."""
+    exact = tuple(unicodedata.normalize("NFC", part).casefold() for part in parts)
+    return [exact, (*exact[:-1], id_key(stem(exact[-1])))] if exact else []

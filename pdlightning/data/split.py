@@ -1,0 +1,50 @@
+"""Stratified splits by subject. They depend on the samples and the seed, not on paths or row order."""
+
+import hashlib
+from collections import Counter, defaultdict
+
+import numpy as np
+import pandas as pd
+
+from pdlightning.data.classes import meaning
+
+Seed = int | str
+
+
+def subject_folds(table: pd.DataFrame, folds: int, seed: Seed) -> np.ndarray:
+    """A fold number for each row. Folds differ by at most one subject, in each class and in all."""
+    dealt = [subject for stratum in _strata(table, seed) for subject in stratum]
+    fold_of = {subject: place % folds for place, subject in enumerate(dealt)}
+    return np.array([fold_of[subject] for subject in table["subject"].tolist()], dtype=int)
+
+
+def held_out(table: pd.DataFrame, share: float, seed: Seed, leave: int = 1) -> np.ndarray:
+    """True for the rows of `share` of each class's subjects: at least one, where `leave` then remain."""
+    chosen = set()
+    for stratum in _strata(table, seed):
+        count = min(max(1, int(share * len(stratum) + 0.5)), max(0, len(stratum) - leave))
+        chosen.update(stratum[:count])
+    return np.array([subject in chosen for subject in table["subject"].tolist()], dtype=bool)
+
+
+def main_labels(table: pd.DataFrame) -> dict[str, str]:
+    """Each subject's commonest label. A person can change class between visits."""
+    counts = Counter(zip(table["subject"].tolist(), table["label"].tolist(), strict=True))
+    return dict(sorted(counts, key=lambda pair: (counts[pair], meaning(pair[1]))))
+
+
+def shuffled(subjects: list[str], seed: Seed) -> list[str]:
+    """By a hash, since random generators may change between versions of a library."""
+    return sorted(subjects, key=lambda subject: hashlib.sha256(f"{seed} {subject}".encode()).digest())
+
+
+def _strata(table: pd.DataFrame, seed: Seed) -> list[list[str]]:
+    kinds: dict[str, str] = {}
+    if "kind" in table:
+        pairs = set(zip(table["subject"].tolist(), table["kind"].tolist(), strict=True))
+        # Where nobody has drawn both kinds, each kind needs its own share of every part.
+        kinds = dict(pairs) if len(dict(pairs)) == len(pairs) else {}
+    strata = defaultdict(list)
+    for subject, label in main_labels(table).items():
+        strata[meaning(label), kinds.get(subject, "")].append(subject)
+    return [shuffled(strata[key], seed) for key in sorted(strata)]

@@ -1,0 +1,72 @@
+"""DaT-SPECT phantoms, laid out as the Small set, the Large set and a PPMI download."""
+
+from pathlib import Path
+
+import numpy as np
+
+from pdlightning.inference.preprocess import render
+from pdlightning.inference.readers import Scan
+from pdlightning.parallel import in_threads
+from pdlightning.phantoms.striatum import anatomy_of, projections_of, scan_of
+from pdlightning.phantoms.writing import Person, Series, people, save_image, write_collection_sheet
+
+_SHARES = {"PD": 0.5, "Control": 0.3, "SWEDD": 0.2}
+_DEFAULT_SUBJECTS = 120
+
+
+def write_small(out: Path, subjects: int | None, seed: int, effect: float) -> None:
+    """One PNG a person, under train/ and test/. No name gives the subject away."""
+    everybody = people(subjects or _DEFAULT_SUBJECTS, _SHARES, seed)
+    classes = {person: "PD" if person.group == "PD" else "Non-PD" for person in everybody}
+    tested = {
+        person for name in ("PD", "Non-PD") for person in [p for p in everybody if classes[p] == name][2::5]
+    }
+
+    def write(person: Person) -> None:
+        folder = out / ("test" if person in tested else "train") / classes[person]
+        image = render(_scans(person, effect, visits=1)[0], (41,), large=False)[0]
+        save_image(image, folder / f"scan_{person.number + 1:04}.png")
+
+    list(in_threads(write, everybody, "Writing phantoms"))
+
+
+def write_large(out: Path, subjects: int | None, seed: int, effect: float) -> None:
+    def write(person: Person) -> None:
+        for visit, scan in enumerate(_scans(person, effect, visits=2 if person.number % 10 == 4 else 1)):
+            name = f"{person.id}-{visit}.jpg" if visit else f"{person.id}.jpg"
+            save_image(
+                render(scan, (42, 43, 44), large=True)[0], out / "Dataset" / person.group / name, "RGB"
+            )
+
+    list(in_threads(write, people(subjects or _DEFAULT_SUBJECTS, _SHARES, seed), "Writing phantoms"))
+
+
+def write_ppmi(out: Path, subjects: int | None, seed: int, effect: float) -> None:
+    """As in a real download, some scans are Enhanced PET objects and some files are raw projections."""
+    from pdlightning.phantoms.spect_dicom import as_enhanced_pet, as_nm, as_projections
+
+    def write(person: Person) -> list[Series]:
+        written = []
+        first_id = 700001 + 4 * person.number
+        for visit, scan in enumerate(_scans(person, effect, visits=(1, 2, 1, 1, 3, 1, 2)[person.number % 7])):
+            series = Series(person, visit, first_id + visit, "SPECT", "Reconstructed DaTSCAN")
+            encode = as_enhanced_pet if person.number % 14 == 1 else as_nm
+            encode(series, scan.voxels).save_as(series.path(out), enforce_file_format=True)
+            written.append(series)
+            if visit == 0 and person.number % 40 == 3:
+                raw = Series(person, visit, first_id + 3, "SPECT", "DaTSCAN")
+                dataset = as_projections(raw, projections_of(scan.voxels))
+                dataset.save_as(raw.path(out, stage="br_raw"), enforce_file_format=True)
+                written.append(raw)
+        return written
+
+    everybody = people(subjects or _DEFAULT_SUBJECTS, _SHARES, seed)
+    write_collection_sheet(
+        out, [one for some in in_threads(write, everybody, "Writing phantoms") for one in some]
+    )
+
+
+def _scans(person: Person, effect: float, visits: int) -> list[Scan]:
+    anatomy = anatomy_of(person, effect)
+    volumes: list[np.ndarray] = [scan_of(anatomy, visit, person.random(1, visit)) for visit in range(visits)]
+    return [Scan(volume, (2, 2, 2), "NM") for volume in volumes]

@@ -1,0 +1,122 @@
+"""A model of a DaT-SPECT scan of the head, registered to the template as PPMI's are.
+
+Positions are MNI millimetres: x to the side, y to the front, z up.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pdlightning.phantoms.writing import Person
+
+# Counts are drawn on a scanner's 4 mm grid, and then resampled to the template's 2 mm.
+_Z = np.arange(-72, 109, 4, dtype=np.float32)
+_Y = np.arange(90, -127, -4, dtype=np.float32)
+_X = np.arange(-90, 91, 4, dtype=np.float32)
+
+# One side's striatum as a chain of blobs: x, y, z, width, uptake, and how early disease reaches it.
+_STRIATUM = np.array(
+    [
+        (11, 15, 8, 5.0, 2.3, 0.45),  # head of the caudate
+        (13, 9, 14, 4.6, 1.7, 0.5),
+        (21, 10, 7, 4.8, 1.8, 0.8),  # anterior putamen
+        (25, 3, 9, 4.8, 1.9, 1.15),
+        (28, -5, 10, 4.6, 1.9, 1.45),
+        (29, -13, 10, 4.2, 1.7, 1.7),  # posterior putamen
+    ]
+)
+_SALIVARY_GLAND = (52, -8, -54, 8.0)
+# The mean and spread of the loss that disease adds to everybody's own.
+_LOSS = {"PD": (0.5, 0.13), "SWEDD": (0.05, 0.03), "Control": (0.0, 0.0)}
+_OWN_LOSS_SPREAD = 0.11
+_LOSS_PER_VISIT = 0.08  # as a share of what disease has taken already
+
+
+@dataclass(frozen=True)
+class Anatomy:
+    head: np.ndarray  # half axes: x, y, z
+    blobs: np.ndarray  # [side, blob, (x, y, z, width, uptake)], before any loss
+    own_loss: float
+    disease: float
+    side_shares: np.ndarray  # of the loss: one side is hit harder
+    gland: float
+
+
+def anatomy_of(person: Person, effect: float) -> Anatomy:
+    """Only `disease` depends on the group."""
+    random = person.random(0)
+    blobs = np.stack([_STRIATUM[:, :5] * (side, 1, 1, 1, 1) for side in (-1, 1)])
+    blobs[..., :3] = blobs[..., :3] * random.normal(1, 0.035, 3) + random.normal(0, 0.5, (2, 6, 3))
+    blobs[..., 4] *= random.lognormal(0, 0.1) * random.lognormal(0, 0.04, (2, 6))
+    mean, spread = _LOSS[person.group]
+    return Anatomy(
+        head=np.array([70, 88, 72]) * random.normal(1, 0.025, 3),
+        blobs=blobs,
+        own_loss=random.normal(0, _OWN_LOSS_SPREAD),
+        disease=effect * max(0, mean + spread * random.normal()),
+        side_shares=random.permutation([1, random.uniform(0.5, 0.85)]),
+        gland=random.uniform(2, 9),
+    )
+
+
+def scan_of(anatomy: Anatomy, visit: int, random: np.random.Generator) -> np.ndarray:
+    """int16 [91, 109, 91], indexed like `Scan.voxels`."""
+    from scipy.ndimage import gaussian_filter
+
+    turn, shift = np.radians(random.normal(0, 2.5)), random.normal(0, 1.2, 3)
+    rotation = np.array([[np.cos(turn), -np.sin(turn), 0], [np.sin(turn), np.cos(turn), 0], [0, 0, 1]])
+
+    loss = anatomy.own_loss + anatomy.disease * (1 + _LOSS_PER_VISIT * visit)
+    blobs = anatomy.blobs.copy()
+    blobs[..., 4] *= (1 - loss * np.outer(anatomy.side_shares, _STRIATUM[:, 5])).clip(0.04, 1.25)
+    glands = [(side * _SALIVARY_GLAND[0], *_SALIVARY_GLAND[1:], anatomy.gland) for side in (-1, 1)]
+    blobs = np.concatenate([blobs.reshape(-1, 5), glands])
+    blobs[:, :3] = blobs[:, :3] @ rotation.T + shift
+
+    activity = _head(anatomy.head, rotation, shift) + 2 * _blobs(blobs)
+    dose = random.uniform(14, 26)
+    counts = random.poisson(activity * dose).astype(np.float32)
+    gain = 60 * random.lognormal(0, 0.3) / dose
+    return _doubled(gaussian_filter(counts, random.uniform(0.8, 1.05)) * np.float32(gain)).astype(np.int16)
+
+
+def projections_of(volume: np.ndarray, views: int = 60) -> np.ndarray:
+    """What the camera records before reconstruction: int16 [views, 46, 55]."""
+    from scipy.ndimage import rotate
+
+    coarse = volume[::-2, ::2, ::2].astype(np.float32)
+    angles = np.linspace(0, 360, views, endpoint=False)
+    sums = [rotate(coarse, angle, (1, 2), reshape=False, order=0).mean(axis=2) for angle in angles]
+    return np.array(sums).astype(np.int16)
+
+
+def _head(half_axes: np.ndarray, rotation: np.ndarray, shift: np.ndarray) -> np.ndarray:
+    """Unspecific uptake: 1 in the brain, less in the ventricles, the scalp and the neck."""
+    x, y = _X[None, :] - shift[0], _Y[:, None] - shift[1]
+    x, y = rotation[0, 0] * x + rotation[1, 0] * y, rotation[0, 1] * x + rotation[1, 1] * y
+    z = (_Z - shift[2])[:, None, None]
+    across = (x / half_axes[0]) ** 2 + ((y + 17) / half_axes[1]) ** 2
+    radius = np.sqrt(across + ((z - 8) / half_axes[2]) ** 2)
+    ventricles = np.exp(-((x / 10) ** 2 + ((y + 14) / 26) ** 2)) * np.exp(-(((z - 20) / 10) ** 2))
+    neck = 0.4 * (z < 8) * (across < 0.75)
+    return np.maximum(0.35 * (radius < 1.1) + 0.65 * (radius < 0.97), neck) - 0.45 * ventricles * (radius < 1)
+
+
+def _blobs(blobs: np.ndarray) -> np.ndarray:
+    x, y, z, width, uptake = blobs.T[:, :, None]
+    along_z, along_y, along_x = (
+        np.exp(-0.5 * ((axis - centre) / width) ** 2) for axis, centre in ((_Z, z), (_Y, y), (_X, x))
+    )
+    return np.einsum("bzy,bx->zyx", (uptake * along_z)[:, :, None] * along_y[:, None, :], along_x)
+
+
+def _doubled(volume: np.ndarray) -> np.ndarray:
+    """Linear interpolation to twice the resolution."""
+    for axis in (2, 1, 0):
+        shape = list(volume.shape)
+        shape[axis] = 2 * shape[axis] - 1
+        finer = np.empty(shape, volume.dtype)
+        source, target = np.moveaxis(volume, axis, 0), np.moveaxis(finer, axis, 0)
+        target[::2], target[1::2] = source, (source[:-1] + source[1:]) / 2
+        volume = finer
+    return volume
