@@ -1,0 +1,1 @@
+"""Census features of fMRI slices, and the classifiers that work on them."""

@@ -1,0 +1,46 @@
+"""What the classical methods share: their cores, and their storage as skops files."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from joblib import cpu_count
+
+from .errors import UserError
+
+REQUIREMENTS = frozenset({"joblib", "scikit-learn", "scipy", "skops"})
+
+# A skops file loads only these types, and those that skops itself trusts: containers, arrays and
+# scikit-learn's estimators. None may be ours: a registered model carries this package under another name.
+_TRUSTED = (
+    "sklearn.tree._tree.Tree",
+    "xgboost.core.Booster",
+    "xgboost.sklearn.XGBClassifier",
+)
+_FILE = "model.skops"
+
+
+def usable_cores() -> int:
+    """All of them, unless OMP_NUM_THREADS gives this process a smaller share."""
+    share = os.environ.get("OMP_NUM_THREADS", "")
+    return max(1, min(int(share), cpu_count())) if share.isdigit() else cpu_count()
+
+
+def write_fitted(fitted: Any, folder: Path) -> None:
+    """`fitted` is scikit-learn objects and arrays, alone or in lists and dictionaries."""
+    from skops.io import dump
+
+    dump(fitted, folder / _FILE)
+
+
+def read_fitted(folder: Path) -> Any:
+    from skops.io import load
+    from skops.io.exceptions import UntrustedTypesFoundException
+
+    try:
+        return load(folder / _FILE, trusted=list(_TRUSTED))
+    except UntrustedTypesFoundException as error:
+        raise UserError(
+            f"{_FILE} holds types that pdlightning never writes, so it was not loaded. "
+            f"Train the model again. ({str(error).splitlines()[0]})"
+        ) from None

@@ -1,0 +1,116 @@
+"""One census run, from the plan to its Outcome."""
+
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+import pandas as pd
+
+from pdlightning.config.census import Census
+from pdlightning.config.experiment import Experiment
+from pdlightning.console import notice
+from pdlightning.data.cohort import Cohort
+from pdlightning.data.plan import Plan
+from pdlightning.evaluation.figures.slices import relevance_figure
+from pdlightning.evaluation.predictions import labels_of
+from pdlightning.inference.census.features import Recipe
+from pdlightning.inference.census.geometry import read_series
+from pdlightning.inference.census_predictor import CensusPredictor
+from pdlightning.inference.errors import UserError
+from pdlightning.methods.census import tables
+from pdlightning.methods.census.cache import load_features
+from pdlightning.methods.census.figures import transform_figure
+from pdlightning.methods.census.rounds import Round, make_rounds
+from pdlightning.methods.census.search import Choice, Search
+from pdlightning.methods.outcome import Outcome
+
+_OF_THE_SEARCH = ["count", "scheme", "headline"]
+
+
+def fit(experiment: Experiment, plan: Plan) -> Outcome:
+    settings, cohort, as_published = experiment.census, plan.cohort, experiment.split.as_published
+    schemes = _schemes(settings, cohort.classes)
+    recipe = Recipe(settings.transform, settings.frames, settings.first_frames)
+    features = load_features(cohort.table, recipe)
+    search = Search(features, labels_of(cohort.table, cohort.classes), settings, experiment.seed)
+    rounds, final = make_rounds(plan, experiment.split, schemes, settings.inner_folds)
+    selections = search.select([one.evidence for one in (*rounds, final)])
+
+    scheme, selection = schemes[0], selections[final.evidence]
+    predictors = {
+        key: CensusPredictor(
+            recipe,
+            features.geometry,
+            choice.slices,
+            search.trial([choice.model], choice.slices, final.outer[scheme]).fit(),
+            cohort.classes,
+        )
+        for key, choice in selection.choices.items()
+        if key[1] == scheme
+    }
+    best = selection.best(scheme)
+    outcome = Outcome(
+        predictor=predictors[best],
+        test=None,
+        val=_validation(cohort, rounds, selections, scheme),
+        procedure=_procedure(selection.choices[best], experiment, len(rounds)),
+        split=tables.split_table(cohort, rounds, scheme) if as_published else None,
+    )
+    outcome.tables["census/choices"] = tables.choices_table(rounds, selections, scheme)
+    outcome.tables["census/relevance"] = relevance = tables.relevance_table(rounds, selections)
+    outcome.figures["slice_relevance"] = partial(relevance_figure, relevance)
+    if experiment.outputs.test:
+        predictions, outcome.tables["census/models"] = tables.score_tests(
+            search, cohort, rounds, selections, scheme
+        )
+        outcome.tables["census/predictions"] = predictions
+        outcome.test = (
+            predictions[predictions["headline"]].drop(columns=_OF_THE_SEARCH).reset_index(drop=True)
+        )
+
+    voxels = read_series(Path(cohort.table["path"].iloc[final.outer[scheme].fitted[0]])).voxels
+    outcome.tables["census/timing"] = tables.timing_table(predictors, voxels)
+    number = int(selection.shortlist.ranking["slice"].iloc[0])
+    frame = recipe.frames_of(voxels, number - 1)[0].copy()
+    outcome.figures["census_transform"] = partial(transform_figure, frame, number, recipe.transform)
+    return outcome
+
+
+def _schemes(settings: Census, classes: Sequence[str]) -> tuple[str, ...]:
+    if settings.classifier:
+        if len(settings.classifier) == 2 and len(classes) != 3:
+            raise UserError(
+                f"census.classifier names two stages, which need three classes; "
+                f"the data has {list(classes)}. Name one preset."
+            )
+        return ("two-stage",) if len(settings.classifier) == 2 else ("multiclass",)
+    if len(classes) != 3 and "two-stage" in settings.schemes:
+        notice(f"Two stages need three classes, and the data has {len(classes)}: one classifier decides.")
+        return ("multiclass",)
+    return settings.schemes
+
+
+def _validation(
+    cohort: Cohort, rounds: Sequence[Round], selections: tables.Selections, scheme: str
+) -> pd.DataFrame:
+    """What the choice was made by: inner folds' answers for the validation rows, or the paper's tests."""
+    parts = []
+    for one in rounds:
+        selection = selections[one.evidence]
+        answers = selection.choices[selection.best(scheme)].answers[one.val]
+        parts.append(tables.predictions_for(cohort, one, one.evidence.scored(scheme)[one.val], answers))
+    return pd.concat(parts, ignore_index=True)
+
+
+def _procedure(choice: Choice, experiment: Experiment, folds: int) -> str:
+    what = f"{' then '.join(choice.model)} on slices {[index + 1 for index in choice.slices]}"
+    if experiment.split.as_published:
+        how = "chosen as published, by the test scores that the run reports"
+    else:
+        how = "with every choice made by inner cross-validation over subjects"
+    fitted = (
+        f"refitted on all subjects after the run's {folds} splits"
+        if folds > 1
+        else "fitted on the training side"
+    )
+    return f"{what}, {how}, and {fitted}."

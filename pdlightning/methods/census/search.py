@@ -1,0 +1,100 @@
+"""Chooses slices and classifiers from each round's evidence, and scores them on its test set."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+from itertools import product
+from typing import get_args
+
+import numpy as np
+
+from pdlightning.config.census import MULTICLASS_ONLY, Census, Preset
+from pdlightning.console import progress
+from pdlightning.inference.census.hierarchy import Model
+from pdlightning.methods.census.rounds import Evidence, Round
+from pdlightning.methods.census.slices import Count, Shortlist, Slices, SliceSearch
+from pdlightning.methods.census.trials import Partition, Trial, answers_of
+from pdlightning.methods.cores import on_all_cores
+
+Configuration = tuple[Count, str]  # a slice count and a scheme
+
+
+@dataclass(frozen=True)
+class Choice:
+    slices: Slices
+    model: Model
+    score: float
+    answers: np.ndarray  # the model's own, for the evidence's scored rows
+
+
+@dataclass(frozen=True)
+class Selection:
+    shortlist: Shortlist
+    choices: dict[Configuration, Choice]
+
+    def best(self, scheme: str) -> Configuration:
+        """Of equal scores, that with more slices: it rests on more than a lucky few."""
+        rivals = {key: choice for key, choice in self.choices.items() if key[1] == scheme}
+        return max(rivals, key=lambda key: (rivals[key].score, len(rivals[key].slices)))
+
+
+@cache
+def models_of(scheme: str, settings: Census) -> list[Model]:
+    """The 625 pairs, or the 26 single presets."""
+    wanted = {*(settings.presets or get_args(Preset)), *(settings.classifier or ())}
+    presets = [name for name in get_args(Preset) if name in wanted]
+    if scheme == "multiclass":
+        return [(name,) for name in presets]
+    return list(product([name for name in presets if name != MULTICLASS_ONLY], repeat=2))
+
+
+class Search(SliceSearch):
+    def select(self, evidences: Sequence[Evidence]) -> dict[Evidence, Selection]:
+        distinct = list(dict.fromkeys(evidences))  # as published, all rounds share one
+        shortlists = list(progress(on_all_cores(self.shortlist, distinct), "Choosing slices", len(distinct)))
+        counts = [count for count in shortlists[0].subsets if all(count in one.subsets for one in shortlists)]
+        selections = {
+            one: Selection(shortlist, {}) for one, shortlist in zip(distinct, shortlists, strict=True)
+        }
+        cases = [
+            (evidence, count, scheme, selections[evidence].shortlist.subsets[count])
+            for evidence in distinct
+            for count, scheme in product(counts, evidence.partitions)
+        ]
+        trials = [
+            (self._candidates(scheme), slices, partition)
+            for evidence, _, scheme, slices in cases
+            for partition in evidence.partitions[scheme]
+        ]
+        results = self._run(trials, "Choosing classifiers")
+        for evidence, count, scheme, slices in cases:
+            answers = np.hstack([next(results) for _ in evidence.partitions[scheme]])
+            scores = evidence.scores(scheme, self.labels, answers)
+            best = int(scores.argmax())
+            choice = Choice(slices, self._candidates(scheme)[best], float(scores[best]), answers[best].copy())
+            selections[evidence].choices[count, scheme] = choice
+        next(results, None)  # lets the workers and the progress bar finish
+        return selections
+
+    def test(
+        self, rounds: Sequence[Round], selections: dict[Evidence, Selection]
+    ) -> Iterator[tuple[Round, Configuration, np.ndarray]]:
+        """Every model's answers, [models, scored rows], for each round and configuration."""
+        cases, trials = [], []
+        for one in rounds:
+            for (count, scheme), choice in selections[one.evidence].choices.items():
+                cases.append((one, (count, scheme)))
+                trials.append((models_of(scheme, self.settings), choice.slices, one.outer[scheme]))
+        for case, answers in zip(cases, self._run(trials, "Scoring"), strict=True):
+            yield *case, answers
+
+    def trial(self, models: Sequence[Model], slices: Slices, partition: Partition) -> Trial:
+        return Trial(models, self.features.of_slices(slices), self.labels, partition, self.seed)
+
+    def _candidates(self, scheme: str) -> list[Model]:
+        return [self.settings.classifier] if self.settings.classifier else models_of(scheme, self.settings)
+
+    def _run(
+        self, trials: list[tuple[list[Model], Slices, Partition]], description: str
+    ) -> Iterator[np.ndarray]:
+        return progress(answers_of(self.trial(*trial) for trial in trials), description, len(trials))

@@ -1,0 +1,99 @@
+"""The slices worth a full search: for each count, the best subset of those that mRMR keeps."""
+
+from dataclasses import dataclass
+from itertools import combinations
+from math import comb
+
+import numpy as np
+import pandas as pd
+
+from pdlightning.config.census import Census
+from pdlightning.inference.errors import UserError
+from pdlightning.methods.census.cache import Features
+from pdlightning.methods.census.mrmr import rank_slices
+from pdlightning.methods.census.rounds import Evidence
+from pdlightning.methods.census.trials import Trial
+from pdlightning.methods.cores import one_thread
+
+Count = int | str  # a number of slices, or "kept" for all that are kept
+Slices = tuple[int, ...]  # indices from 0, in anatomical order
+
+_COUNTS: tuple[Count, ...] = (1, 2, 4, 8, 16, "kept")
+_NEAR_EMPTY = 0.05  # of the tissue in the fullest slice
+# Subsets are compared with this one quick preset. Trying all the pairs on each would take hours.
+_SCREEN = "linear-discriminant"
+
+
+@dataclass(frozen=True)
+class Shortlist:
+    ranking: pd.DataFrame  # slice (from 1), rank, relevance, score, kept
+    subsets: dict[Count, Slices]
+
+
+@dataclass(frozen=True)
+class SliceSearch:
+    features: Features
+    labels: np.ndarray
+    settings: Census
+    seed: int
+
+    def shortlist(self, evidence: Evidence) -> Shortlist:
+        with one_thread():
+            ranking = self._rank(evidence.ranked)
+            ranked, kept = list(ranking["slice"] - 1), list(ranking["slice"][ranking["kept"]] - 1)
+            subsets = {}
+            for count in self._counts(len(ranked)):
+                size = count if isinstance(count, int) else len(kept)
+                pool = kept if size <= len(kept) else ranked[:size]
+                subsets[count] = self._best(
+                    subsets_of(pool, size, self.settings.subsets, self.seed), evidence
+                )
+        return Shortlist(ranking, subsets)
+
+    def _rank(self, copied_rows: np.ndarray) -> pd.DataFrame:
+        rows, copies = np.unique(copied_rows, return_counts=True)
+        slices = self._eligible(rows)
+        ranking = rank_slices(self.features.values[np.ix_(rows, slices)], self.labels[rows], copies)
+        ranking.insert(0, "slice", slices[ranking.pop("position")] + 1)
+        ranking.insert(1, "rank", ranking.index + 1)
+        keep = "all" if self.settings.slices else self.settings.keep
+        if keep == "above-mean":
+            return ranking.assign(kept=(ranking["score"] > ranking["score"].mean()) | (ranking["rank"] == 1))
+        return ranking.assign(kept=ranking["rank"] <= (keep if isinstance(keep, int) else len(ranking)))
+
+    def _eligible(self, rows: np.ndarray) -> np.ndarray:
+        fill = self.features.fill[rows].mean(axis=0)
+        if self.settings.slices:
+            if max(self.settings.slices) > len(fill):
+                raise UserError(f"census.slices names slice {max(self.settings.slices)}, of {len(fill)}.")
+            return np.sort(self.settings.slices) - 1
+        return np.flatnonzero(fill >= (0 if self.settings.keep == "all" else _NEAR_EMPTY) * fill.max())
+
+    def _counts(self, available: int) -> list[Count]:
+        asked = self.settings.counts or (("kept",) if self.settings.slices else _COUNTS)
+        counts = [count for count in asked if isinstance(count, str) or count <= available]
+        if self.settings.counts and len(counts) < len(asked):
+            raise UserError(f"census.counts is {list(asked)}, and only {available} slices can be used.")
+        return counts
+
+    def _best(self, subsets: list[Slices], evidence: Evidence) -> Slices:
+        scheme, partitions = next(iter(evidence.partitions.items()))
+        models = [(_SCREEN,) * (2 if scheme == "two-stage" else 1)]
+
+        def score(slices: Slices) -> float:
+            features = self.features.of_slices(slices)
+            trials = (Trial(models, features, self.labels, partition, self.seed) for partition in partitions)
+            return evidence.scores(scheme, self.labels, np.hstack([trial.answers() for trial in trials]))[0]
+
+        return max(subsets, key=score) if len(subsets) > 1 else subsets[0]
+
+
+def subsets_of(ranked: list[int], size: int, most: int, seed: int) -> list[Slices]:
+    """All of them where they are few, else a seeded sample. The best-ranked slices come first."""
+    if comb(len(ranked), size) <= most:
+        return [tuple(sorted(subset)) for subset in combinations(ranked, size)]
+    generator = np.random.default_rng([seed, size])
+    subsets = {tuple(sorted(ranked[:size])): None}
+    while len(subsets) < most:
+        subsets[tuple(sorted(generator.permutation(ranked)[:size].tolist()))] = None
+    return list(subsets)
