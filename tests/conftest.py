@@ -7,6 +7,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from pdlightning.cli.main import main
+from pdlightning.phantoms import synth
+from tests.servers import mlflow_server
 
 # Two test workers share two cores, and exact resume needs the same thread count in every process.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
@@ -48,6 +50,37 @@ def real_data():
 @pytest.fixture(scope="session")
 def experiments():
     return REPOSITORY / "experiments"
+
+
+@pytest.fixture(scope="session")
+def scans(tmp_path_factory, _own_cache):
+    """Ready images of 37 phantom subjects in two classes. Don't change them."""
+    root = tmp_path_factory.mktemp("scans") / "small"
+    synth("small", root, subjects=37)
+    return root
+
+
+@pytest.fixture(scope="session")
+def volumes(tmp_path_factory, _own_cache):
+    """A PPMI tree of DICOM phantoms. Don't change it."""
+    root = tmp_path_factory.mktemp("volumes") / "ppmi"
+    synth("ppmi", root, subjects=20)
+    return root
+
+
+@pytest.fixture(scope="session")
+def shared_server(tmp_path_factory):
+    with mlflow_server(tmp_path_factory.mktemp("server")) as running:
+        yield running
+
+
+@pytest.fixture
+def server(shared_server, monkeypatch):
+    """Makes a real MLflow server the store."""
+    if shared_server.process is None:
+        shared_server.start()
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", shared_server.uri)
+    return shared_server
 
 
 @dataclass

@@ -1,3 +1,120 @@
+"""Commands that register and use models."""
+
+import shlex
+import sys
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
 import typer
 
+from pdlightning.cli.output import AsJson, RunId, Settings, marks, print_json, print_result, print_table
+from pdlightning.console import notice
+from pdlightning.inference.errors import UserError
+
 app = typer.Typer()
+
+_MODEL_HELP = "NAME@ALIAS, NAME/VERSION, a model URI or a run."
+ModelName = Annotated[str, typer.Argument(metavar="MODEL", help=_MODEL_HELP)]
+
+
+@app.command()
+def register(
+    run_id: RunId,
+    name: Annotated[str, typer.Argument(help="The name to register it under.")],
+    settings: Settings = None,
+    alias: Annotated[str | None, typer.Option(help="Such as champion.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Check a run's model, and register it."""
+    from pdlightning.training import registering
+
+    version = registering.register(run_id, name, alias, settings)
+    if as_json:
+        print_json(asdict(version))
+        return
+    reference = f"{name}@{alias}" if alias else f"{name}/{version.version}"
+    print(f"Registered {name} version {version.version}. Checked: it {version.checked}.")
+    print(f"Next: pdlightning predict {shlex.quote(reference)} FILE")
+
+
+@app.command()
+def models(
+    model: Annotated[str | None, typer.Argument(help=f"Show this one's card: {_MODEL_HELP}")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """List the registered models, or show one's card."""
+    from pdlightning.tracking.models import find_model, list_models
+    from pdlightning.tracking.store import NoStore, open_store
+
+    if model:
+        found = find_model(model)
+        if as_json:
+            print_json({"model": found.name, "run_id": found.run_id, "card": found.card})
+        else:
+            print(found.card, end="")
+        return
+    try:
+        rows = list_models(open_store(create=False))
+    except NoStore as error:
+        notice(str(error))
+        rows = []
+    if as_json:
+        print_json(rows)
+    elif rows:
+        shown = ["task", "test/accuracy", "test/auroc"]
+        print_table(
+            ["model", "version", "aliases", "run", *shown, "marks"],
+            (
+                [row["name"], row["version"], " ".join(row["aliases"]), (row["run_id"] or "")[:8]]
+                + [*map(row["tags"].get, shown), " ".join(marks(row["tags"]))]
+                for row in rows
+            ),
+        )
+
+
+@app.command()
+def predict(
+    model: ModelName,
+    paths: Annotated[list[Path], typer.Argument(metavar="PATH...", help="Files and folders.")],
+    output: Annotated[Path | None, typer.Option("-o", "--output", help="Write the CSV here.")] = None,
+    explain: Annotated[Path | None, typer.Option(metavar="DIR", help="Save Grad-CAM overlays here.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Answer for each file, as CSV. Exits 2 if a file has an error."""
+    from pdlightning.inference.spreadsheet import to_csv
+    from pdlightning.storage import replacing
+    from pdlightning.tracking.models import load_model
+    from pdlightning.training.predicting import inputs_in, predict_files
+
+    loaded = load_model(model)
+    inputs = inputs_in(loaded, paths)
+    if output and (output.is_dir() or output.resolve() in {path.resolve() for path in inputs}):
+        raise UserError(f"-o {output} is a folder or one of the inputs. Name a file such as predictions.csv.")
+    table = predict_files(loaded, inputs, explain)
+    if output:
+        with replacing(output) as partial:
+            partial.write_bytes(to_csv(table).encode(errors="backslashreplace"))
+        notice(f"Wrote {len(table)} rows to {output}.")
+    if as_json:
+        print_json(table.to_dict("records"))
+    elif not output:
+        sys.stdout.write(to_csv(table))
+    if len(failed := table[table["error"] != ""]):
+        first = f"{failed['path'].iloc[0]}: {failed['error'].iloc[0]}"
+        raise UserError(
+            f"{len(failed)} of {len(table)} inputs got no answer; see the column `error`. {first}."
+        )
+
+
+@app.command()
+def evaluate(
+    model: ModelName,
+    path: Annotated[Path, typer.Argument(help="Another labelled cohort.")],
+    settings: Settings = None,
+    as_json: AsJson = False,
+) -> None:
+    """Score a model on another labelled cohort, as a run."""
+    from pdlightning.training import external
+
+    print_result(external.evaluate(model, path, settings), as_json)

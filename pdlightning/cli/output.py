@@ -4,9 +4,12 @@ import json
 import math
 import sys
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+
+if TYPE_CHECKING:
+    from pdlightning.training.conclude import Result
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON value.")]
 Settings = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Settings to override.")]
@@ -21,6 +24,43 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
     lines = [list(header), *([_cell(value) for value in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     sys.stdout.writelines("  ".join(map(str.ljust, line, widths)).rstrip() + "\n" for line in lines)
+
+
+def print_result(result: "Result", as_json: bool) -> None:
+    """The closing summary of a run, with the next command."""
+    from pdlightning.training.card import cautions
+    from pdlightning.training.ranks import launcher_place
+
+    if (place := launcher_place()) and place.rank:
+        return
+    if as_json:
+        summary = result.summary and result.summary.to_dict()
+        print_json(
+            {
+                "run_id": result.run_id,
+                "metrics": result.metrics,
+                "marks": marks(result.tags),
+                "summary": summary,
+            }
+        )
+        return
+    print(f"Run {result.run_id} ({_cell(result.name)}) has finished.")
+    print(
+        "Test set: " + "\n".join(result.summary.lines()) if result.summary else "The test set was not scored."
+    )
+    for caution in cautions({**result.tags, "one_class": ""}):  # the summary has said that one
+        print(caution)
+    short = result.run_id[:8]
+    if result.tags.get("kind") == "evaluation":
+        print(f"Next: pdlightning report {short} -o report.html")
+    else:
+        print(f"Next: pdlightning register {short} NAME --alias champion   (or: pdlightning ui)")
+
+
+def marks(tags: Mapping[str, str]) -> list[str]:
+    names = ("phantom", "as_published", "subjects_unverified", "one_class", "diverged", "pruned")
+    control = ["control"] if tags.get("control") == "shuffled-labels" else []
+    return [name for name in names if tags.get(name) == "true"] + control
 
 
 def _cell(value: object) -> str:

@@ -15,7 +15,7 @@ from pdlightning.tracking.store import Store
 
 _ROUND_SECONDS = 3
 _UPLOAD_PAUSE_FACTOR = 4  # a slow link spends at most a fifth of its time on checkpoints
-_PATIENCE_SECONDS = 8  # at the end of a run, with a store that fails
+PATIENCE_SECONDS = 8  # at the end of a run, with a store that fails
 
 
 class Courier:
@@ -40,7 +40,7 @@ class Courier:
     def hurry(self) -> None:
         self._hurry.set()
 
-    def drain(self, patience: float = _PATIENCE_SECONDS) -> bool:
+    def drain(self, patient: bool = True) -> bool:
         """Waits for as long as the store answers. True once it has every message."""
         healthy = probed = time.monotonic()
         reachable = True
@@ -52,7 +52,7 @@ class Courier:
                 reachable, probed = self._is_reachable(), time.monotonic()
             if reachable and not self._failure:
                 healthy = time.monotonic()
-            elif time.monotonic() - healthy > patience:
+            elif time.monotonic() - healthy > PATIENCE_SECONDS * patient:
                 return False
         return not self.taken_over
 

@@ -69,6 +69,8 @@ def find_model(reference: str) -> StoredModel:
 
 
 def model_of_run(store: Store, run: RunRecord) -> StoredModel:
+    if MODEL_ID not in run.tags and "model_run" in run.tags:
+        run = store.run(run.tags["model_run"])  # a study's headline, or a sweep's winner
     if MODEL_ID not in run.tags:
         remedy = (
             "Name one of its child runs" if run.status == "FINISHED" else f"It is {run.status}: resume it"

@@ -3,6 +3,7 @@
 import hashlib
 import shutil
 import tempfile
+import warnings
 from importlib.metadata import version
 from pathlib import Path
 
@@ -23,7 +24,8 @@ def write_model(model: Model, card: str, folder: Path) -> str:
     code = Path(inference.__file__).parent
     # MLflow can't replace a package that is already imported, so each version gets its own name.
     package = f"pdlightning_inference_{folder_digest(code, '*.py')[:12]}"
-    with tempfile.TemporaryDirectory() as staging:
+    # MLflow asks for an input example, which would be a patient's scan.
+    with tempfile.TemporaryDirectory() as staging, warnings.catch_warnings(action="ignore"):
         bundle = shutil.copytree(code, Path(staging, package), ignore=shutil.ignore_patterns("__pycache__"))
         # Filled in afterwards, which spares a copy of the weights.
         placeholder = Path(staging, "model")

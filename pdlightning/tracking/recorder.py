@@ -48,6 +48,7 @@ class Recorder:
     def __init__(self, store: Store, run: RunRecord, params: Mapping[str, Any] | None = None) -> None:
         self.store, self.run, self.run_id = store, run, run.id
         self.tags = dict(run.tags)
+        self.is_new = not run.params  # nothing has been logged to it, so there is nothing to fetch
         self.upload_seconds = 60.0
         self.outbox = Outbox(store.work_folder, run.id)
         # The embedded store is on disk already, so its checkpoint is written in place.
@@ -171,7 +172,7 @@ class Recorder:
 
     def flush(self) -> None:
         """Waits until the store has what was logged, unless it is failing."""
-        self._courier.drain(patience=0)
+        self._courier.drain(patient=False)
 
     def _log_file(self, artifact_path: str, write: Callable[[Path], object]) -> None:
         file = self.outbox.new_parcel() / artifact_path

@@ -1,0 +1,12 @@
+# A small network on any labelled folder, in about a minute on two cores:
+#   pdlightning train experiments/quickstart.yaml data.root=FOLDER
+model:
+  backbone: resnet10t
+  size: 96
+protocol:
+  base: optimized
+  geometry: crop-border  # the paper's centre crop would cut off a drawing's edge
+  epochs: 30
+  restart_epochs: 30
+outputs:
+  umap: false

@@ -1,0 +1,126 @@
+"""Carries out a run that has been opened: its method, or for a network each of its folds."""
+
+from dataclasses import replace
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+import pandas as pd
+
+from pdlightning.config.loading import load_experiment
+from pdlightning.console import notice
+from pdlightning.inference.fusion import FusionPredictor
+from pdlightning.methods.outcome import Outcome
+from pdlightning.tracking.models import load_run_predictor
+from pdlightning.tracking.recorder import settle
+from pdlightning.training.conclude import Result, conclude
+from pdlightning.training.description import describe, has_child_folds, new_run
+from pdlightning.training.opening import Opened, open_again
+from pdlightning.training.signals import Pruned
+
+if TYPE_CHECKING:
+    from pdlightning.training.trainer import OnEpoch
+
+
+def execute(opened: Opened, on_epoch: "OnEpoch | None" = None) -> tuple[Result, Outcome]:
+    experiment, plan, recorder = opened.experiment, opened.plan, opened.recorder
+    recorder.upload_seconds = experiment.tracking.upload_seconds
+    with recorder:
+        _log_resume(opened)
+        describe(recorder, experiment, plan)
+        folds = _open_folds(opened) if has_child_folds(experiment, plan) else None
+        if recorder.run.status != "SCHEDULED":
+            recorder.flush()  # so that a run whose id has been shown can be resumed from anywhere
+        notice(f"Run {recorder.run_id}: {recorder.run.name}")
+        try:
+            outcome = _join_folds(folds) if folds else _fit(opened, on_epoch)
+        except Pruned as error:
+            pruned = error
+            recorder.set_tags({"pruned": True})
+            recorder.discard_checkpoint()
+        else:
+            examples = plan.cohort.table if len(plan.folds) > 1 or outcome.split is not None else None
+            result = conclude(
+                recorder, outcome, plan.cohort.classes, outputs=experiment.outputs, examples=examples
+            )
+            if not experiment.tracking.keep_checkpoint:
+                recorder.discard_checkpoint()
+            return result, outcome
+    raise pruned
+
+
+def _fit(opened: Opened, on_epoch: "OnEpoch | None") -> Outcome:
+    method = opened.experiment.model.method
+    if method != "cnn":
+        return import_module(f"pdlightning.methods.{method}").fit(opened.experiment, opened.plan)
+    from pdlightning.training.network import fit_network
+
+    return fit_network(opened.experiment, opened.plan, opened.recorder, on_epoch)
+
+
+def _log_resume(opened: Opened) -> None:
+    recorder = opened.recorder
+    if not recorder.is_new:
+        count = int(recorder.tags.get("resumes", 0)) + 1
+        recorder.set_tags({"resumes": count})
+        recorder.log_params({f"resume.{count}.{key}": value for key, value in opened.changes.items()})
+
+
+def _open_folds(parent: Opened) -> list[Opened | Outcome]:
+    """All that the folds need from the store happens here, so that a later outage can't stop them."""
+    store, parent_id = parent.recorder.store, parent.recorder.run_id
+    folds: list[Opened | Outcome] = []
+    for index, fold in enumerate(parent.plan.folds):
+        changes = {"split.only": index, "outputs.umap": parent.experiment.outputs.umap and index == 0}
+        name = (
+            f"repeat {fold.repeat} fold {fold.fold}"
+            if parent.experiment.split.repeats > 1
+            else f"fold {index}"
+        )
+        settings = parent.experiment.settings()
+        settings["tracking"] |= {"name": name, "tags": {}}
+        experiment, plan = load_experiment(settings, changes), replace(parent.plan, folds=[fold])
+        key = f"{parent_id} fold {index}"
+        if earlier := store.with_key(key):
+            # Whoever holds the parent holds its folds.
+            child = open_again(store, settle(store, earlier.id), experiment, force=True, plan=plan)
+            folds.append(child if isinstance(child, Opened) else _stored_outcome(parent, child.run_id))
+        else:
+            folds.append(
+                Opened(experiment, plan, new_run(store, experiment, plan, parent_id, key, scheduled=True))
+            )
+    return folds
+
+
+def _stored_outcome(parent: Opened, run_id: str) -> Outcome:
+    store = parent.recorder.store
+    test, val = (store.table(run_id, f"predictions/{part}.csv") for part in ("test", "val"))
+    return Outcome(load_run_predictor(store, run_id), test, val, "")
+
+
+def _join_folds(folds: list[Opened | Outcome]) -> Outcome:
+    outcomes = []
+    while folds:
+        fold = folds.pop(0)
+        outcome = execute(fold)[1] if isinstance(fold, Opened) else fold
+        assert outcome.val is not None
+        # One repeat's networks are enough for the model, and the rest would only fill memory.
+        is_member = outcome.val["repeat"].iloc[0] == 0
+        outcomes.append(replace(outcome, figures={}, predictor=outcome.predictor if is_member else None))
+    members = [outcome.predictor for outcome in outcomes if outcome.predictor]
+
+    def stacked(tables: list[pd.DataFrame | None]) -> pd.DataFrame | None:
+        if any(table is None for table in tables):
+            return None
+        joined = pd.concat(tables, ignore_index=True)
+        return joined.loc[:, ~joined.columns.str.startswith("calibrated_")]
+
+    model = (
+        f"the soft vote of the first repeat's {len(members)} folds" if len(members) > 1 else "the first one's"
+    )
+    return Outcome(
+        FusionPredictor(members, "soft") if len(members) > 1 else members[0],
+        stacked([outcome.test for outcome in outcomes]),
+        stacked([outcome.val for outcome in outcomes]),
+        f"A network was trained on each of {len(outcomes)} splits, and the metrics are those of their own "
+        f"test subjects. The model is {model}.",
+    )

@@ -1,0 +1,96 @@
+"""Turns SIGTERM, Ctrl-C and SLURM's warning into an exception, so that a run can save and say so."""
+
+import os
+import signal
+import subprocess
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from pdlightning.console import notice
+
+_received: int | None = None
+_holding = False
+
+
+class Stopped(SystemExit):
+    """Exits as a process killed by that signal would."""
+
+    def __init__(self, signal_number: int) -> None:
+        super().__init__(128 + signal_number)
+        self.signal_number = signal_number
+
+
+class Pruned(Exception):
+    """Raised by a sweep to end a trial that isn't worth finishing."""
+
+
+@contextmanager
+def stoppable() -> Iterator[None]:
+    global _received
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    previous = {number: signal.getsignal(number) for number in _watched()}
+    install()
+    try:
+        yield
+    except Stopped as stop:
+        if _under_slurm() and stop.signal_number == signal.SIGUSR1:
+            _requeue()
+        raise
+    finally:
+        _received = None
+        for number, handler in previous.items():
+            signal.signal(number, handler or signal.SIG_DFL)
+
+
+def install() -> None:
+    """Call it again after Lightning has put in its own handlers, which exit with status 0."""
+    if threading.current_thread() is threading.main_thread():
+        for number in _watched():
+            signal.signal(number, _on_signal)
+
+
+def check() -> None:
+    """Raises again what a library's `except` may have swallowed."""
+    if _received is not None:
+        raise Stopped(_received)
+
+
+@contextmanager
+def held() -> Iterator[None]:
+    """A signal waits until the block is done."""
+    global _holding
+    _holding = True
+    try:
+        yield
+    finally:
+        _holding = False
+    check()
+
+
+def _on_signal(number: int, frame: object) -> None:
+    global _received
+    first = _received is None
+    _received = _received or number
+    # Schedulers repeat their signal, and must not cut the save short. A second Ctrl-C may.
+    if (first and not _holding) or (not first and number == signal.SIGINT):
+        raise Stopped(number)
+
+
+def _watched() -> list[int]:
+    return [signal.SIGINT, signal.SIGTERM, *([signal.SIGUSR1] if _under_slurm() else [])]
+
+
+def _under_slurm() -> bool:
+    return "SLURM_JOB_ID" in os.environ
+
+
+def _requeue() -> None:
+    job = os.environ["SLURM_JOB_ID"]
+    notice(f"Requeueing SLURM job {job}.")
+    try:
+        subprocess.run(["scontrol", "requeue", job], check=True)
+    except (OSError, subprocess.CalledProcessError) as error:
+        notice(f"The requeue failed: {error}")
