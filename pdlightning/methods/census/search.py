@@ -33,9 +33,10 @@ class Selection:
     choices: dict[Configuration, Choice]
 
     def best(self, scheme: str) -> Configuration:
-        """Of equal scores, that with more slices: it rests on more than a lucky few."""
+        """Of equal scores, that whose number of slices is nearest to the number that mRMR keeps."""
+        kept = self.shortlist.ranking["kept"].sum()
         rivals = {key: choice for key, choice in self.choices.items() if key[1] == scheme}
-        return max(rivals, key=lambda key: (rivals[key].score, len(rivals[key].slices)))
+        return max(rivals, key=lambda key: (rivals[key].score, -abs(len(rivals[key].slices) - kept)))
 
 
 @cache
