@@ -4,6 +4,7 @@ Nothing after this step sees the paper, the light, the margins or the resolution
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from PIL import Image
@@ -31,15 +32,20 @@ class Drawing:
     ink: np.ndarray  # float32 [h, w]: 0 on paper, about 1 along a typical stroke
     strokes: list[np.ndarray]  # centre lines as [n, (y, x)], a pixel apart, the longest first
 
-    @property
+    @cached_property
     def points(self) -> np.ndarray:
         return np.concatenate(self.strokes)
 
-    @property
+    @cached_property
+    def pixels(self) -> tuple[np.ndarray, ...]:
+        """The points, as an index into `ink`."""
+        return tuple(np.clip(self.points.round().astype(int), 0, np.subtract(self.ink.shape, 1)).T)
+
+    @cached_property
     def normals(self) -> np.ndarray:
         return np.concatenate([normals_of(stroke, 4) for stroke in self.strokes])
 
-    @property
+    @cached_property
     def kind(self) -> str:
         """A spiral's line keeps circling the middle of the drawing. A wave's doesn't."""
         return "spiral" if np.mean(self.circling() ** 2) > 0.7 else "wave"
@@ -164,9 +170,9 @@ def _marks(darkness: np.ndarray) -> tuple[np.ndarray, float]:
     # Weighted by darkness, so that many faint specks count for less than one line.
     strength = float(np.quantile(smooth[clear], 0.7, weights=smooth[clear], method="inverted_cdf"))
     # A line's edge is at half of its own darkness, so a light stroke is as wide as a heavy one.
-    floor = max(2.5 * grain, 0.15 * strength)
+    floor = max(2.5 * grain, 0.12 * strength)
     parts, _ = ndimage.label(smooth > np.maximum(0.5 * ndimage.maximum_filter(smooth, 5), floor), _NEIGHBOURS)
-    sure = np.bincount(parts[clear & (smooth > 0.3 * strength)], minlength=parts.max() + 1) >= 4
+    sure = np.bincount(parts[clear & (smooth > 0.2 * strength)], minlength=parts.max() + 1) >= 4
     sure[0] = False
     return sure[parts], strength
 

@@ -75,7 +75,7 @@ def _spacing(drawing: Drawing) -> list[float]:
     points, normals = drawing.points[::3], drawing.normals[::3]
     offsets = np.arange(4, SIZE // 2, 2)
     line = np.zeros(drawing.ink.shape, dtype=np.float32)
-    line[*np.clip(drawing.points.round().astype(int), 0, np.subtract(line.shape, 1)).T] = 1
+    line[drawing.pixels] = 1
     line = ndimage.maximum_filter(line, 3)
     hits = np.concatenate([profiles(line, points, side * normals, offsets) > 0.5 for side in (1, -1)])
     gaps = np.log(offsets[hits.argmax(axis=1)[hits.any(axis=1)]] + 4) if hits.any() else np.zeros(1)

@@ -55,7 +55,8 @@ def _links(pixels: np.ndarray, shape: tuple[int, ...]) -> sparse.csr_array:
 
 def _long_paths(links: sparse.csr_array) -> list[np.ndarray]:
     """Takes the longest route out of the largest piece, again and again, so that spurs are left over."""
-    left, paths = np.arange(links.shape[0]), []
+    left = np.arange(links.shape[0])
+    paths: list[np.ndarray] = []
     while len(left) and len(paths) < _MOST_STROKES:
         rest = links[left][:, left]
         pieces = csgraph.connected_components(rest, directed=False)[1]

@@ -36,7 +36,7 @@ def phone_photo(scan: Image.Image, seed: int, side: int = 4000, staged: bool = F
 def _on_table(drawing: Image.Image, random: np.random.Generator) -> Image.Image:
     width, height = drawing.size
     margin = max(width, height) // 6
-    sheet = Image.new("L", (width + 2 * margin, height + 2 * margin), int(np.median(drawing)))
+    sheet = Image.new("L", (width + 2 * margin, height + 2 * margin), int(np.median(np.asarray(drawing))))
     sheet.paste(drawing, (margin, margin))
     table = int(random.integers(30, 140))
     sheet = sheet.rotate(random.uniform(-8, 8), Image.Resampling.BILINEAR, expand=True, fillcolor=table)
