@@ -1,3 +1,118 @@
+"""`study` and `sweep`: many runs from one file."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
 import typer
 
+from pdlightning.cli.output import AsJson, Settings, print_json, print_table
+from pdlightning.console import notice
+
+if TYPE_CHECKING:
+    from pdlightning.studies.rows import Layout
+    from pdlightning.studies.study import StudyResult
+    from pdlightning.studies.sweep import SweepResult
+
 app = typer.Typer()
+
+Force = Annotated[bool, typer.Option("--force", help="Take it over although it seems to run elsewhere.")]
+_SHOWN = ("accuracy", "balanced_accuracy", "auroc")
+_MARKS = {"as_published": "as published", "phantom": "phantoms", "one_class": "answers one class"}
+
+
+@app.command()
+def study(
+    file: Annotated[Path, typer.Argument(metavar="STUDY", help="A study file.")],
+    settings: Settings = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="List the runs, and start none.")] = False,
+    force: Force = False,
+    as_json: AsJson = False,
+) -> None:
+    """Run a grid of experiments. Run it again to continue."""
+    from pdlightning.config.study import load_study
+    from pdlightning.studies.local_workers import start_importing
+    from pdlightning.studies.rows import lay_out
+    from pdlightning.studies.tasks import modules_for
+
+    definition = load_study(file, settings, needs_data=not dry_run)
+    layout = lay_out(definition)
+    if dry_run:
+        return _print_layout(layout, as_json)
+    start_importing(modules_for(layout.experiments))
+    from pdlightning.studies.study import run_study
+
+    result = run_study(definition, layout, force)
+    _print_study(result, as_json)
+    if result.failed:
+        notice(
+            f"{len(result.failed)} of {len(layout.children)} runs failed. The same command tries them again."
+        )
+        for name, cause in result.failed.items():
+            notice(f"  {name}: {cause}")
+        raise typer.Exit(1)
+
+
+@app.command()
+def sweep(
+    file: Annotated[Path, typer.Argument(metavar="SWEEP", help="A sweep file.")],
+    settings: Settings = None,
+    force: Force = False,
+    as_json: AsJson = False,
+) -> None:
+    """Search for the best settings, and test only the winner. Run it again to continue."""
+    from pdlightning.config.sweep import load_sweep
+    from pdlightning.studies.local_workers import start_importing
+    from pdlightning.studies.search import corners
+    from pdlightning.studies.tasks import modules_for
+
+    definition = load_sweep(file, settings)
+    experiments = corners(definition)
+    start_importing([*modules_for(experiments), "pdlightning.studies.sweep"])
+    from pdlightning.studies.sweep import run_sweep
+
+    _print_sweep(run_sweep(definition, experiments, force), as_json)
+
+
+def _print_layout(layout: "Layout", as_json: bool) -> None:
+    if as_json:
+        cells = [
+            {"cell": child.label, "seed": child.seed, "role": child.role, "values": child.row.values}
+            for child in layout.children
+        ]
+        return print_json({"cells": cells})
+    print_table(
+        ["cell", "seed", "role"], [(child.label, child.seed, child.role) for child in layout.children]
+    )
+    notice(f"{len(layout.children)} runs.")
+
+
+def _print_study(result: "StudyResult", as_json: bool) -> None:
+    from pdlightning.studies.parent import final_metrics
+
+    means = {label: final_metrics(runs) for label, runs in result.rows.items()}
+    if as_json:
+        rows = [
+            {"cell": label, "runs": [run.id for run in runs], "metrics": means[label]}
+            for label, runs in result.rows.items()
+        ]
+        return print_json(vars(result) | {"rows": rows})
+    lines = []
+    for label, runs in result.rows.items():
+        marks = [mark for tag, mark in _MARKS.items() if any(run.tags.get(tag) == "true" for run in runs)]
+        lines.append(
+            [label, len(runs), *(means[label].get(f"test/{name}") for name in _SHOWN), ", ".join(marks)]
+        )
+    print_table(["cell", "runs", *(f"test/{name}" for name in _SHOWN), "notes"], lines)
+    print(f"\nMeans over each row's runs. For intervals and tests: pdlightning report {result.run_id}")
+
+
+def _print_sweep(result: "SweepResult", as_json: bool) -> None:
+    if as_json:
+        return print_json(vars(result) | {"trials": result.trials.to_dict("records")})
+    rows = result.trials.assign(run=result.trials.run.str[:8]).itertuples(index=False)
+    print_table(
+        list(result.trials),
+        [[f"{cell:.4g}" if isinstance(cell, float) else cell for cell in row] for row in rows],
+    )
+    print(f"\nWinner: run {result.winner}", *result.summary, sep="\n")
+    print(f"For its report: pdlightning report {result.winner}")

@@ -1,0 +1,131 @@
+"""What studies and sweeps share: the checks before they start, their workers, and their parent run."""
+
+import json
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from statistics import fmean
+from typing import Any
+
+import yaml
+from filelock import FileLock
+
+from pdlightning.config.experiment import Experiment
+from pdlightning.config.loading import flatten
+from pdlightning.config.study import ManyRuns
+from pdlightning.console import notice
+from pdlightning.data.plan import make_plan
+from pdlightning.inference.errors import UserError
+from pdlightning.storage import cache_folder, digest
+from pdlightning.studies.jobs import Job, Workers
+from pdlightning.studies.local_workers import LocalWorkers
+from pdlightning.studies.placement import place
+from pdlightning.studies.tasks import survey
+from pdlightning.tracking.recorder import Recorder, reopen_run, start_run
+from pdlightning.tracking.store import RunRecord, Store
+from pdlightning.training import changes
+
+
+@dataclass(frozen=True)
+class DataCheck:
+    key: str  # changes with the samples, their labels or their split
+    tags: dict[str, str]
+
+
+def identity(experiment: Experiment) -> str:
+    """What decides a run's result. A resume may add epochs, but a cell with more is another cell."""
+    return digest(changes.identity(experiment), experiment.protocol.epochs)
+
+
+def check_data(experiments: Sequence[Experiment]) -> DataCheck:
+    """Reads and splits the data once for each way in which the runs use it."""
+    if any(experiment.trainer.num_nodes > 1 for experiment in experiments):
+        raise UserError(
+            "trainer.num_nodes must be 1 here. To spread the runs over machines, set ray=ADDRESS."
+        )
+    uses = {(one.data, one.split, one.model.method, one.control): one for one in experiments}
+    plans = [make_plan(experiment) for experiment in uses.values()]
+    tags = {
+        "phantom": any(plan.cohort.phantom for plan in plans),
+        "as_published": any(experiment.split.as_published for experiment in experiments),
+    }
+    key = digest(sorted({(plan.cohort.digest, plan.digest) for plan in plans}))
+    return DataCheck(key, {name: json.dumps(bool(value)) for name, value in tags.items()})
+
+
+@contextmanager
+def start_workers(
+    settings: ManyRuns, experiments: Sequence[Experiment], runs: int, store: Store
+) -> Iterator[Workers]:
+    """Checks what only a worker can, because that takes torch, and then gives the workers."""
+    asked = None if settings.workers == "auto" else settings.workers
+    if settings.ray and store.embedded:
+        raise UserError("Ray's workers can't reach ./mlruns. Set MLFLOW_TRACKING_URI to the team server.")
+    with LocalWorkers([{}]) as scout:
+        (found,) = scout.run([Job("checks", partial(survey, experiments))])
+    if found.error:
+        raise UserError(found.error)
+    if settings.ray:
+        from pdlightning.studies.ray_workers import RayWorkers
+
+        with RayWorkers(settings.ray, experiments, asked) as cluster:
+            yield cluster
+    else:
+        with LocalWorkers(place(found.value, experiments, runs, asked)) as local:
+            yield local
+
+
+@contextmanager
+def parent_run(
+    store: Store, kind: str, key: str, settings: ManyRuns, experiments: Sequence[Experiment], force: bool
+) -> Iterator[Recorder]:
+    first, each = experiments[0], [flatten(experiment.settings()) for experiment in experiments]
+    shared = {name: value for name, value in each[0].items() if all(one.get(name) == value for one in each)}
+    name, tags = first.tracking.name or settings.name, first.tracking.tags | {"kind": kind}
+    # The same command, started twice at once, must not make two parents.
+    with FileLock(cache_folder("locks") / "parent-run"):
+        if found := store.with_key(key):
+            recorder = reopen_run(store, found.id, force=force)
+        else:
+            recorder = start_run(
+                store, first.tracking.experiment, name, params=shared, tags=tags, resume_key=key
+            )
+    notice(f"{'Continuing' if found else 'Starting'} the {kind} {settings.name}, run {recorder.run_id}.")
+    try:
+        with recorder:
+            written = settings.model_dump(mode="json", exclude_defaults=True)
+            recorder.log_text(f"{kind}.yaml", yaml.safe_dump(written, sort_keys=False, allow_unicode=True))
+            yield recorder
+    except (SystemExit, KeyboardInterrupt):
+        notice(f"The {kind} was stopped. Run the same command again to continue it.")
+        raise
+
+
+def filed_as(name: str, tags: Mapping[str, str]) -> dict[str, Any]:
+    """The overrides that name and tag a child."""
+    return {"tracking.name": name, "tracking.tags": dict(tags)}
+
+
+def claim(settings: ManyRuns, parent_id: str, name: str, force: bool) -> dict[str, Any]:
+    """The arguments with which `train` makes this child, or finds it again."""
+    # On a cluster, a dead worker's heartbeat is still fresh when the next one takes over.
+    return {
+        "resume_key": child_key(parent_id, name),
+        "parent": parent_id,
+        "force": force or bool(settings.ray),
+    }
+
+
+def child_key(parent_id: str, name: str) -> str:
+    return f"{parent_id}/{name}"
+
+
+def final_metrics(runs: Iterable[RunRecord]) -> dict[str, float]:
+    """The mean of the runs' results. One run's interval says nothing about a mean, so several have none."""
+    each = [run.metrics for run in runs]
+    names = [name for name in each[0] if name.startswith(("test/", "best_val/"))]
+    if len(each) > 1:
+        names = [name for name in names if not name.endswith(("_low", "_high"))]
+    return {name: fmean(metrics.get(name, math.nan) for metrics in each) for name in sorted(names)}

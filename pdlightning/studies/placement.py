@@ -1,0 +1,77 @@
+"""How many workers this machine gets, and the cores and GPUs of each."""
+
+import math
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import joblib
+import psutil
+
+from pdlightning.config.experiment import Experiment
+from pdlightning.inference.errors import UserError
+
+_GB = 2**30
+_MEMORY_PER_WORKER = 4 * _GB
+_GPU_MEMORY_PER_WORKER = 12 * _GB
+# A batch of 16 leaves a GPU waiting for Python, so a few workers can share one.
+_MOST_WORKERS_PER_GPU = 3
+
+
+@dataclass(frozen=True)
+class Machine:
+    cores: int
+    memory: int
+    gpus: dict[str, int]  # memory, by the name that CUDA_VISIBLE_DEVICES takes
+
+
+def this_machine() -> Machine:
+    import torch
+
+    count = torch.cuda.device_count()
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    names = visible.split(",") if visible else [str(index) for index in range(count)]
+    gpus = {names[index]: torch.cuda.get_device_properties(index).total_memory for index in range(count)}
+    return Machine(joblib.cpu_count(), psutil.virtual_memory().total, gpus)
+
+
+def may_use_gpus(experiments: Sequence[Experiment]) -> bool:
+    return any(one.model.method == "cnn" and one.trainer.accelerator != "cpu" for one in experiments)
+
+
+def devices_per_run(experiments: Sequence[Experiment], available: int) -> int:
+    asked = [one.trainer.devices for one in experiments if one.model.method == "cnn"]
+    return max([1, *(available if devices == "auto" else int(devices) for devices in asked)])
+
+
+def place(
+    machine: Machine, experiments: Sequence[Experiment], runs: int, workers: int | None
+) -> list[dict[str, str]]:
+    """The environment variables of each worker."""
+    gpus = list(machine.gpus) if may_use_gpus(experiments) else []
+    devices = devices_per_run(experiments, len(gpus))
+    if 0 < len(gpus) < devices:
+        raise UserError(f"trainer.devices is {devices}, but this machine has {len(gpus)} GPUs. Lower it.")
+    groups = [gpus[start : start + devices] for start in range(0, len(gpus) - devices + 1, devices)]
+
+    if workers is None:
+        workers = min(machine.cores, machine.memory // _MEMORY_PER_WORKER) // devices
+        if groups:
+            keeps_gpu_busy = devices > 1 or any(one.trainer.cuda_graph for one in experiments)
+            fit = min(machine.gpus.values()) // _GPU_MEMORY_PER_WORKER
+            sharing = 1 if keeps_gpu_busy else min(fit, _MOST_WORKERS_PER_GPU)
+            workers = max(len(groups), min(workers, len(groups) * sharing))
+    workers = max(1, min(workers, runs))
+
+    threads = str(max(1, machine.cores // (workers * devices)))
+    shared = {name: os.environ.get(name) or threads for name in ("OMP_NUM_THREADS", "NUMBA_NUM_THREADS")}
+    if not groups:
+        return [shared] * workers
+    return [shared | {"CUDA_VISIBLE_DEVICES": ",".join(groups[n % len(groups)])} for n in range(workers)]
+
+
+def gpu_share(gpus: int, devices: int, workers: int) -> float:
+    """What a run asks of a cluster: more workers than GPUs share them, but a DDP run takes whole ones."""
+    if not gpus:
+        return 0
+    return devices if devices > 1 else max(1, 100 // math.ceil(workers / gpus)) / 100

@@ -1,0 +1,147 @@
+"""A sweep's Optuna study: where it is kept, how trials are drawn, and when they are pruned."""
+
+import json
+import math
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import optuna
+from sqlalchemy import URL, make_url
+from sqlalchemy.exc import ArgumentError, DBAPIError
+
+from pdlightning.config.experiment import Experiment
+from pdlightning.config.loading import apply_overrides, flatten, validate
+from pdlightning.config.sweep import Dimension, Sweep
+from pdlightning.inference.errors import UserError
+from pdlightning.storage import digest
+
+optuna.logging.set_verbosity(optuna.logging.ERROR)
+
+_DEFAULT_STORAGE = "sqlite:///mlruns/sweeps.db"
+
+
+def experiment_at(sweep: Sweep, values: Mapping[str, Any]) -> Experiment:
+    return validate(Experiment, apply_overrides(sweep.base, values), sweep.name)
+
+
+def corners(sweep: Sweep) -> list[Experiment]:
+    """The experiment at each choice and at each end of a range, one key at a time; all checked."""
+    ends = {
+        key: dimension.choices or [dimension.low, dimension.high] for key, dimension in sweep.space.items()
+    }
+    first = {key: values[0] for key, values in ends.items()}
+    experiments = [experiment_at(sweep, first | {key: value}) for key in ends for value in ends[key]]
+    _check_split(experiments[0])
+    for key in ends.keys() - set().union(*(flatten(experiment.settings()) for experiment in experiments)):
+        raise UserError(f"space.{key} has no effect on the method {experiments[0].model.method}. Remove it.")
+    return experiments
+
+
+def _check_split(experiment: Experiment) -> None:
+    split = experiment.split
+    if split.as_published:
+        raise UserError("As published, the test set would choose the winner. Set split.as_published=false.")
+    if split.folds or split.repeats > 1:
+        raise UserError(
+            "With folds or repeats, test subjects would help to choose the winner. "
+            "Set split.folds=null split.repeats=1, and cross-validate in a study."
+        )
+
+
+def open_storage(sweep: Sweep) -> optuna.storages.RDBStorage:
+    url = storage_url(sweep)
+    is_sqlite = url.get_backend_name() == "sqlite"
+    if is_sqlite:
+        Path(str(url.database)).parent.mkdir(parents=True, exist_ok=True)
+    wait = {"timeout": 60} if is_sqlite else {"connect_timeout": 5}
+    try:
+        return optuna.storages.RDBStorage(
+            url.render_as_string(hide_password=False), {"connect_args": wait, "pool_pre_ping": True}
+        )
+    except ImportError:
+        raise UserError("storage is PostgreSQL, whose driver is missing. Install psycopg2-binary.") from None
+    except DBAPIError as error:
+        where = url.database if is_sqlite else f"PostgreSQL at {url.host}"
+        raise UserError(
+            f"storage: {where} can't be used: {str(error.orig).strip().splitlines()[0]}."
+        ) from None
+
+
+def storage_url(sweep: Sweep) -> URL:
+    forms = (
+        "storage must be sqlite:///FILE or postgresql://USER@HOST/DATABASE, with the password in PGPASSWORD."
+    )
+    try:
+        url = make_url(sweep.storage or _DEFAULT_STORAGE)
+    except (ArgumentError, ValueError):
+        raise UserError(forms) from None
+    if url.get_backend_name() in ("postgresql", "postgres") and "@" not in (url.host or ""):
+        return url.set(drivername="postgresql+psycopg2")
+    if url.get_backend_name() != "sqlite" or url.database in (None, "", ":memory:"):
+        raise UserError(forms)
+    if sweep.ray and sweep.pruning:
+        raise UserError(
+            "Ray's workers can't share an SQLite file. Set storage=postgresql://… or pruning=false."
+        )
+    return url.set(database=str(Path(url.database).expanduser().absolute()))
+
+
+class Search:
+    """Named after the parent run, so that one storage serves many sweeps and many stores."""
+
+    def __init__(self, sweep: Sweep, storage: optuna.storages.RDBStorage, parent_id: str) -> None:
+        self.sweep, self._storage = sweep, storage
+        pruner = optuna.pruners.MedianPruner(sweep.startup_trials, sweep.warmup_epochs)
+        self.study = optuna.create_study(
+            storage=storage,
+            pruner=pruner,
+            study_name=parent_id,
+            direction=sweep.direction,
+            load_if_exists=True,
+        )
+
+    def trial(self, number: int) -> optuna.Trial:
+        """A trial that was asked for earlier, perhaps by another process."""
+        study_id = self._storage.get_study_id_from_name(self.study.study_name)
+        return optuna.Trial(
+            self.study, self._storage.get_trial_id_from_study_id_trial_number(study_id, number)
+        )
+
+    def draw(self, number: int, example: Experiment, known: Mapping[str, Any] | None) -> dict[str, Any]:
+        """The values of a trial: those drawn before if there are any, else `known`, else new ones."""
+        # Seeded by trial: a sampler seeded once would repeat its first draws after each restart.
+        self.study.sampler = optuna.samplers.TPESampler(
+            seed=int(digest(example.seed, number)[:8], 16),
+            n_startup_trials=self.sweep.startup_trials,
+            constant_liar=True,
+        )
+        if number == len(self.study.get_trials(deepcopy=False)):
+            if known:
+                self.study.enqueue_trial({key: _name(self.sweep.space[key], known[key]) for key in known})
+            self.study.ask()
+        trial, typed = self.trial(number), flatten(example.settings())
+        return {key: _suggest(trial, key, one, typed.get(key)) for key, one in self.sweep.space.items()}
+
+    def should_prune(self, number: int, epoch: int, value: float) -> bool:
+        trial = self.trial(number)
+        with warnings.catch_warnings(action="ignore"):  # a resumed trial reports some epochs again
+            trial.report(value, epoch)
+        return trial.should_prune()
+
+
+def _name(dimension: Dimension, value: Any) -> Any:
+    """Optuna stores only plain choices."""
+    return json.dumps(value) if dimension.choices and not isinstance(value, str) else value
+
+
+def _suggest(trial: optuna.Trial, key: str, dimension: Dimension, example: Any) -> Any:
+    if dimension.choices:
+        choices = {_name(dimension, choice): choice for choice in dimension.choices}
+        return choices[trial.suggest_categorical(key, list(choices))]
+    assert dimension.low is not None and dimension.high is not None
+    if isinstance(example, int):
+        step = math.ceil(dimension.step or 1)
+        return trial.suggest_int(key, int(dimension.low), int(dimension.high), step=step, log=dimension.log)
+    return trial.suggest_float(key, dimension.low, dimension.high, step=dimension.step, log=dimension.log)

@@ -1,0 +1,165 @@
+"""Runs a study: one parent run, and a child for each row and seed."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass
+from functools import partial
+
+from pdlightning.config.loading import load_experiment
+from pdlightning.config.study import Study
+from pdlightning.console import notice, progress
+from pdlightning.storage import digest
+from pdlightning.studies import parent
+from pdlightning.studies.jobs import Job, Workers
+from pdlightning.studies.rows import Child, Layout
+from pdlightning.studies.tasks import fuse_children, train_child
+from pdlightning.tracking.recorder import Recorder
+from pdlightning.tracking.store import RunRecord, open_store
+from pdlightning.training.signals import stoppable
+
+_SPLITTING_KEYS = ("split.", "data.root", "data.labels", "data.subject_pattern")
+
+
+@dataclass(frozen=True)
+class StudyResult:
+    run_id: str
+    runs: list[str]
+    metrics: dict[str, float]  # of the headline row
+    rows: dict[str, list[RunRecord]]  # the finished runs, by label
+    failed: dict[str, str]  # the cause, by run name
+
+
+class _Incomplete(Exception):
+    """Ends the parent run as FAILED."""
+
+
+def run_study(study: Study, layout: Layout, force: bool = False) -> StudyResult:
+    for key in layout.varied_keys:
+        if key.startswith(_SPLITTING_KEYS):
+            notice(f"The cells differ in {key}, so they don't share their splits and can't be paired.")
+    with stoppable():
+        return _Runner(study, layout, force).run()
+
+
+class _Runner:
+    def __init__(self, study: Study, layout: Layout, force: bool) -> None:
+        self.study, self.layout, self.force = study, layout, force
+        self.data = parent.check_data(layout.experiments)
+        self.store = open_store()
+        self.key = f"study-{self._identity()}"
+        self.failed: dict[str, str] = {}
+
+    def _identity(self) -> str:
+        """More seeds or permutations extend a study. Other cells or other data make a new one."""
+        rows = {
+            row.label: parent.identity(row.experiment) if row.experiment else row.fusion
+            for row in self.layout.rows
+        }
+        return digest(self.study.name, rows, self.layout.children[0].seed, self.data.key)
+
+    def run(self) -> StudyResult:
+        children, experiments = self.layout.children, self.layout.experiments
+        earlier = self.store.with_key(self.key)
+        finished = self._finished(earlier.id) if earlier else {}
+        waiting = [child for child in children if child not in finished]
+        trained = sum(child.row.experiment is not None for child in children)
+        pool = (
+            parent.start_workers(self.study, experiments, trained, self.store) if waiting else nullcontext()
+        )
+        run = parent.parent_run(self.store, "study", self.key, self.study, experiments, self.force)
+        # The workers start first, so that a refusal leaves no run behind.
+        with suppress(_Incomplete), pool as workers, run as recorder:
+            self._describe(recorder)
+            notice(f"{len(children) - len(waiting)} of its {len(children)} runs are finished.")
+            if workers:
+                self._work(workers, waiting, recorder.run_id)
+            result = self._conclude(recorder)
+            if self.failed:
+                raise _Incomplete
+        return result
+
+    def _describe(self, recorder: Recorder) -> None:
+        layout = self.layout
+        labels = [row.label for row in layout.rows]
+        tags = {"grid_keys": json.dumps(layout.varied_keys), "rows": json.dumps(labels)}
+        if layout.headline:
+            tags["headline"] = layout.headline.label
+        recorder.set_tags(self.data.tags | tags)
+
+    def _work(self, workers: Workers, waiting: list[Child], parent_id: str) -> None:
+        def all_done() -> Iterator[tuple[str, str | None]]:
+            cells = (self._training(child, parent_id) for child in waiting if child.row.experiment)
+            for jobs in (cells, self._fusions(waiting, parent_id)):
+                yield from ((done.name, done.error) for done in workers.run(jobs))
+
+        for name, error in progress(all_done(), self.study.name, len(waiting)):
+            notice(f"[{name}] {f'Failed: {error}' if error else 'Finished.'}")
+            if error:
+                self.failed[name] = error
+
+    def _training(self, child: Child, parent_id: str) -> Job:
+        assert child.row.experiment
+        changes = {"seed": child.seed} | parent.filed_as(child.name, self._tags(child))
+        if child.shuffled:
+            changes |= {"control": "shuffled-labels", "outputs.figures": False, "outputs.umap": False}
+        experiment = load_experiment(child.row.experiment, changes)
+        claim = parent.claim(self.study, parent_id, child.name, self.force)
+        return Job(child.name, partial(train_child, experiment, **claim))
+
+    def _fusions(self, waiting: Iterable[Child], parent_id: str) -> Iterator[Job]:
+        finished = self._finished(parent_id)
+        for child in waiting:
+            if not (fusion := child.row.fusion):
+                continue
+            runs = [finished[member].id for member in child.members if member in finished]
+            if len(runs) < len(child.members):
+                self.failed[child.name] = "one of its members didn't finish."
+                continue
+            filing = {"parent": parent_id, "name": child.name, "tags": self._tags(child)}
+            call = partial(fuse_children, runs, fusion.rule, top_k=fusion.top_k, **filing)
+            yield Job(child.name, partial(call, resume_key=parent.child_key(parent_id, child.name)))
+
+    def _conclude(self, recorder: Recorder) -> StudyResult:
+        records, rows = self._records(recorder.run_id), defaultdict(list)
+        for child in self.layout.children:
+            if (run := records.get(child)) and _is_done(child, run):
+                rows[child.label].append(run)
+            else:
+                self.failed.setdefault(
+                    child.name, "the store doesn't have its result. Try `pdlightning sync`."
+                )
+
+        metrics = {}
+        headline = [
+            one for one in self.layout.children if one.row is self.layout.headline and not one.shuffled
+        ]
+        if headline and not any(child.name in self.failed for child in headline):
+            runs = rows[headline[0].label]
+            metrics = parent.final_metrics(runs)
+            recorder.set_tags({"model_run": runs[0].id})
+        recorder.log_results(metrics)
+        ids = [run.id for run in records.values()]
+        return StudyResult(recorder.run_id, ids, metrics, dict(rows), self.failed)
+
+    def _tags(self, child: Child) -> dict[str, str]:
+        values = {key: value for key, value in child.row.values.items() if key in self.layout.varied_keys}
+        tags = {"cell": child.label, "role": child.role, "seed": str(child.seed)}
+        tags["cell_values"] = json.dumps(values)
+        return tags | ({"control_of": child.row.label} if child.shuffled else {})
+
+    def _records(self, parent_id: str) -> dict[Child, RunRecord]:
+        runs = {(run.tags.get("cell"), run.tags.get("seed")): run for run in self.store.children(parent_id)}
+        return {
+            child: run for child in self.layout.children if (run := runs.get((child.label, str(child.seed))))
+        }
+
+    def _finished(self, parent_id: str) -> dict[Child, RunRecord]:
+        return {child: run for child, run in self._records(parent_id).items() if _is_done(child, run)}
+
+
+def _is_done(child: Child, run: RunRecord) -> bool:
+    """A run that kept its test set unseen is scored once the study asks for that."""
+    wants_test = child.row.experiment is None or child.row.experiment.outputs.test
+    return run.status == "FINISHED" and ("test/accuracy" in run.metrics or not wants_test)

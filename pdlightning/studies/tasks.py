@@ -1,0 +1,38 @@
+"""What the workers do. The imports are inside, so that the parent never waits for torch."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from pdlightning.config.experiment import Experiment
+from pdlightning.inference.errors import UserError
+from pdlightning.studies.placement import Machine, this_machine
+
+
+def modules_for(experiments: Sequence[Experiment]) -> list[str]:
+    """What is worth importing once for all workers."""
+    methods = {experiment.model.method for experiment in experiments}
+    modules = ["training.run", "tracking.packaging", "studies.fuse", "evaluation.figures"]
+    modules += ["training.network" if method == "cnn" else f"methods.{method}" for method in sorted(methods)]
+    return ["mlflow.store.tracking.sqlalchemy_store", *(f"pdlightning.{module}" for module in modules)]
+
+
+def survey(experiments: Sequence[Experiment]) -> Machine:
+    for model in {experiment.model for experiment in experiments if experiment.model.method == "cnn"}:
+        from pdlightning.inference.networks import backbone_config
+
+        backbone_config(model.backbone)
+        if model.weights and not model.weights.is_file():
+            raise UserError(f"model.weights: {model.weights} is no file.")
+    return this_machine()
+
+
+def train_child(experiment: Experiment, **options: Any) -> None:
+    from pdlightning.training.run import train
+
+    train(experiment, **options)
+
+
+def fuse_children(runs: Sequence[str], rule: str, **options: Any) -> None:
+    from pdlightning.studies.fuse import fuse
+
+    fuse(runs, rule, **options)
