@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from pdlightning.cli.output import AsJson, print_json
+from pdlightning.cli.output import AsJson, Settings, print_json
 from pdlightning.console import notice
 from pdlightning.inference.errors import UserError
 
@@ -37,3 +37,43 @@ def synth(
         f"Next: pdlightning inspect {shlex.quote(str(out))}"
     )
     print_json({"root": out}) if as_json else print(out)
+
+
+@app.command()
+def inspect(
+    path: Annotated[Path, typer.Argument(help="The dataset's folder.")],
+    settings: Settings = None,
+    experiment_file: Annotated[
+        Path | None,
+        typer.Option("--experiment", metavar="FILE", help="Take the settings from this experiment."),
+    ] = None,
+    contact_sheet: Annotated[
+        Path | None, typer.Option(metavar="FILE.png", help="Save samples as the network will see them.")
+    ] = None,
+    mapping: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE.csv", help="Save the file and ID behind each hash and pseudonym."),
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Audit a dataset: classes, subjects, copies, leaks and skipped files."""
+    from pdlightning.config.loading import load_experiment, parse_overrides
+    from pdlightning.data import inspection
+    from pdlightning.data.contact_sheet import save_contact_sheet
+
+    overrides = parse_overrides(settings) | {"data.root": path}
+    experiment = load_experiment(experiment_file or {}, overrides)
+    is_fmri = experiment.model.method == "census"
+    cohort = inspection.inspected_cohort(experiment.data, is_fmri if is_fmri or experiment_file else None)
+    if mapping:
+        inspection.write_mapping(cohort, mapping)
+        notice(f"Saved {mapping}. It holds IDs and paths: keep it with the data.")
+    if contact_sheet:
+        if cohort.layout == "drawings" and not experiment_file:
+            experiment = load_experiment({"protocol.base": "spiral"}, overrides)
+        save_contact_sheet(cohort, experiment, contact_sheet)
+        notice(f"Saved {contact_sheet}.")
+    if as_json:
+        print_json(inspection.findings(cohort))
+    else:
+        print(*inspection.report_lines(cohort), sep="\n")

@@ -2,14 +2,14 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import pandas as pd
 
 from pdlightning.data.entries import Entry, id_key
-from pdlightning.data.layouts import POOLED_SUBJECT
+from pdlightning.data.layouts import POOLED_SUBJECT, contradicts_folder
 from pdlightning.data.survey import Survey
 
 CONFLICT = "the same image also has another label"
@@ -26,7 +26,6 @@ class Audit:
     survey: Survey = field(default_factory=Survey)
     duplicates: list[list[str]] = field(default_factory=list)  # files with the same pixels
     conflicts: list[list[str]] = field(default_factory=list)  # those of them whose labels differ
-    leaked_subjects: int = 0  # on two sides of the split that came with the data
     subjects_in_two_classes: int = 0
     unverified: int = 0  # samples whose subject nothing names
 
@@ -43,29 +42,36 @@ class Audit:
             f"{printable(paths[0].relative_to(self.root))}: {printable(reason)}."
             for reason, paths in self.skipped_by_reason().items()
         ]
-        if (sheet := self.survey.sheet) and (rows := self.survey.unmatched_rows):
-            lines.append(
-                f"Left out {counted(len(rows), 'row')} of {sheet.file.name} that no file matches, "
-                f"from row {rows[0].number} on."
-            )
-        if copies := sum(len(paths) - 1 for paths in self.duplicates) - sum(
-            len(p) - 1 for p in self.conflicts
-        ):
+        in_conflict = {paths[0] for paths in self.conflicts}
+        if copies := sum(len(paths) - 1 for paths in self.duplicates if paths[0] not in in_conflict):
             lines.append(
                 f"Left out {counted(copies, 'file')} with the same pixels as another: copies count once."
             )
+        return lines + list(self.warnings())
+
+    def warnings(self) -> Iterator[str]:
+        if sheet := self.survey.sheet:
+            if rows := self.survey.unmatched_rows:
+                yield (
+                    f"Left out {counted(len(rows), 'row')} of {sheet.file.name} that no file matches, "
+                    f"{'such as ' * (len(rows) > 1)}row {rows[0].number}."
+                )
+            if differing := sum(map(contradicts_folder, self.survey.entries)):
+                yield (
+                    f"{sheet.file.name} gives {counted(differing, 'file')} another class than the folder "
+                    "does. The sheet's labels are used."
+                )
         if self.subjects_in_two_classes:
-            lines.append(
+            yield (
                 f"Found {counted(self.subjects_in_two_classes, 'subject')} in more than one class. "
                 "Each sample keeps its label, and a subject stays on one side of a split."
             )
         if self.unverified:
-            lines.append(
-                f"Subjects unverified: nothing names the subject of {counted(self.unverified, 'sample')}, so "
-                "each counts as a person, and someone with two could stand on both sides of a split. "
+            yield (
+                f"Warning: subjects unverified. No ID was found for {counted(self.unverified, 'sample')}, "
+                "so each counts as a person, and someone with two could stand on both sides of a split. "
                 "Give data.subject_pattern, or a sheet with a subject column."
             )
-        return lines
 
 
 def counted(count: int, noun: str) -> str:
@@ -107,7 +113,6 @@ def audited(survey: Survey, root: Path) -> tuple[pd.DataFrame, Audit]:
 
     columns = ["sample", "subject", "label", "path", "kind", "shape", "given", "pooled"]
     table = pd.DataFrame(rows, columns=columns).astype({"pooled": bool})
-    audit.leaked_subjects = leaked_subjects(table)
     audit.subjects_in_two_classes = int((table.groupby("subject")["label"].nunique() > 1).sum())
     return table, audit
 

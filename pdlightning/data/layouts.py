@@ -90,6 +90,14 @@ def label_by_folders(entries: Sequence[Entry]) -> None:
             entry.problem = "it lies in no class folder"
 
 
+def contradicts_folder(entry: Entry) -> bool:
+    """Whether a label from a sheet differs from the class folder that the file lies in."""
+    folders = {meaning(name) for name in entry.parts[:-1] if is_known(name)}
+    both = folders | {meaning(entry.label)}
+    is_coarser = "Non-PD" in both and "PD" not in both
+    return bool(folders) and is_known(entry.label) and both != folders and not is_coarser
+
+
 def _class_candidates(folders: tuple[str, ...]) -> list[str]:
     return [name for name in folders if not part_named(name) and not _KIND.fullmatch(plain(name))]
 

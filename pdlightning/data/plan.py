@@ -194,22 +194,15 @@ def _with_shuffled_labels(whole: Cohort, data: Data, seed: int) -> Cohort:
 
 
 def _stored_plan(cohort: Cohort, stored: pd.DataFrame, split: Split) -> Plan:
-    earlier = stored.drop_duplicates("sample").set_index("sample")
-    changed = (
-        cohort.table.set_index("sample")["label"].reindex(earlier.index) != earlier["label"].astype(str)
-    ).sum()
-    if changed:
+    before = dict(zip(stored["sample"].tolist(), stored["label"].astype(str).tolist(), strict=True))
+    now = dict(zip(cohort.table["sample"].tolist(), cohort.table["label"].tolist(), strict=True))
+    if before != now:
+        relabelled = sum(now.get(sample, label) != label for sample, label in before.items())
         raise UserError(
-            f"The data has changed: {changed} of this run's {len(earlier)} samples are missing or have "
-            "another label. Point data.root at the data that the run started with, or start a new run."
+            f"The data has changed since the run began, and so has its digest: {len(before.keys() - now)} "
+            f"samples are missing, {len(now.keys() - before)} are new and {relabelled} have another label. "
+            "Point data.root at the data that the run started with, or start a new run."
         )
-    known = cohort.table["sample"].isin(earlier.index)
-    if not known.all():
-        notice(f"Left out {counted((~known).sum(), 'sample')} that the run didn't start with.")
-    # A pseudonym changes when its subject gains a sample, and the run keeps its own.
-    table = cohort.table[known]
-    cohort = cohort.with_rows(table.assign(subject=table["sample"].map(earlier["subject"])))
-
     groups = list(stored.astype({"repeat": int, "fold": int}).groupby(["repeat", "fold"]))
     if split.only is not None and len(groups) > 1:
         groups = groups[split.only : split.only + 1]

@@ -9,12 +9,9 @@ from pathlib import Path
 from pdlightning.data.classes import meaning
 from pdlightning.data.entries import Entry, id_key, stem
 from pdlightning.data.layouts import ppmi_image_id
-from pdlightning.data.sheets import Row, Sheet
-from pdlightning.inference.errors import UserError
+from pdlightning.data.sheets import NotALabelSheet, Row, Sheet
 
 Key = tuple[str, ...]
-
-NO_ROW = "the label sheet has no row for it"
 
 
 def label_by_sheet(entries: Sequence[Entry], sheet: Sheet, root: Path) -> list[Row]:
@@ -27,19 +24,19 @@ def label_by_sheet(entries: Sequence[Entry], sheet: Sheet, root: Path) -> list[R
     matches: dict[Key, list[Entry]] = defaultdict(list)
     for entry in entries:
         found = next((key for key in _entry_keys(entry, sheet, root) if key in index), None)
-        if found:
-            matches[found].append(entry)
-        else:
-            entry.problem = entry.problem or NO_ROW
+        matches[found or ()].append(entry)
+    unlisted = matches.pop((), [])
     if not matches:
         first = sheet.rows[0]
-        raise UserError(
+        raise NotALabelSheet(
             f"No row of {sheet.file} matches a file in {root}. Row {first.number} names "
             f"{first.path or first.image or first.subject!r}, and the first file is "
             f"{'/'.join(entries[0].parts)}. Check data.root and data.labels; for a sheet of subjects, "
             "data.subject_pattern can say where a path holds the ID."
         )
 
+    for entry in unlisted:
+        entry.problem = entry.problem or "the label sheet has no row for it"
     for key, matched in matches.items():
         for entry in matched:
             _fill(entry, index[key], is_shared=len(matched) > 1)

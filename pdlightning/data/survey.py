@@ -1,5 +1,6 @@
 """From a dataset's folder to its entries: read, labelled, or marked with why they are left out."""
 
+import re
 from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -37,19 +38,15 @@ def survey(data: Data, time_series: bool | None = None) -> Survey:
     for listing in listings:
         found.skipped |= {listing.folder / name: reason for name, reason in listing.ignored.items()}
     found.skipped.pop(root / MANIFEST, None)
-    found.sheet, sheet_error = (read_sheet(data.labels), None) if data.labels else _sheet_in(listings[0])
-    if found.sheet:
-        found.skipped.pop(found.sheet.file, None)
+    refusals: dict[Path, NotALabelSheet] = {}
+    found.sheet = read_sheet(data.labels) if data.labels else _sheet_in(listings[0], refusals)
     if (root / "participants.tsv").exists() and any(root.glob("sub-*/")):
         found.layout = "bids"
         _keep_bids_scans(listings, root, found.skipped)
 
     entries = _read_entries(listings, data)
     _check_any_usable(entries, found, root)
-    if found.sheet:
-        found.unmatched_rows = label_by_sheet(entries, found.sheet, root)
-    else:
-        _label_without_sheet(_usable(entries), found.layout, root, sheet_error)
+    _label(entries, found, data, refusals)
     _check_any_usable(entries, found, root)
     _keep_one_form(_usable(entries), time_series)
 
@@ -69,19 +66,54 @@ def _usable(entries: list[Entry]) -> list[Entry]:
     return [entry for entry in entries if not entry.problem]
 
 
-def _sheet_in(top: Listing) -> tuple[Sheet | None, UserError | None]:
-    """The one label sheet in the root, or else what was wrong with a sheet that lies there."""
+def _sheet_in(top: Listing, refusals: dict[Path, NotALabelSheet]) -> Sheet | None:
+    """The one label sheet in the root. `refusals` gets what is wrong with the other sheets there."""
     names = [name for name, why in top.ignored.items() if why == DOCUMENT and name.lower().endswith(SUFFIXES)]
-    sheets, error = [], None
+    sheets = []
     for name in ["participants.tsv"] if "participants.tsv" in names else names:
         try:
             sheets.append(read_sheet(top.folder / name))
         except NotALabelSheet as refusal:
-            error = error or refusal
+            refusals[top.folder / name] = refusal
+    # A run's own tables, and the mapping from `inspect`, name their subjects by pseudonyms.
+    sheets = [sheet for sheet in sheets if not re.fullmatch("a[0-9a-f]{15}", sheet.rows[0].subject)]
     if len(sheets) > 1:
         listed = ", ".join(sheet.file.name for sheet in sheets)
         raise UserError(f"{top.folder} holds several label sheets ({listed}). Choose one with data.labels.")
-    return (sheets[0], None) if sheets else (None, error)
+    return sheets[0] if sheets else None
+
+
+def _label(entries: list[Entry], found: Survey, data: Data, refusals: dict[Path, NotALabelSheet]) -> None:
+    if found.sheet:
+        try:
+            found.unmatched_rows = label_by_sheet(entries, found.sheet, data.root)
+            found.skipped.pop(found.sheet.file, None)
+            return
+        except NotALabelSheet as refusal:
+            if data.labels:
+                raise
+            refusals.clear()
+            refusals[found.sheet.file], found.sheet = refusal, None
+
+    layouts.label_by_folders(_usable(entries))
+    labelled = _usable(entries)
+    is_sure = any(is_known(entry.label) for entry in labelled)
+    if refusals and not is_sure:
+        raise next(iter(refusals.values()))
+    if not is_sure and (found.layout == "bids" or not _could_be_classes(labelled)):
+        raise UserError(
+            f"{data.root} has neither class folders nor a label sheet. Sort the files into a folder per "
+            "class, or name a sheet with data.labels (for PPMI, the collection's CSV)."
+        )
+    found.skipped |= dict.fromkeys(refusals, "it is not used for labels; name it in data.labels to see why")
+
+
+def _could_be_classes(labelled: list[Entry]) -> bool:
+    """Folders of subjects, or one mere container, must not pass for classes."""
+    are_subjects = all(entry.label in (entry.subject, entry.facts.patient_id) for entry in labelled)
+    return len({entry.label for entry in labelled}) > 1 and not (
+        are_subjects or layouts.is_ppmi_tree(labelled)
+    )
 
 
 def _keep_bids_scans(listings: list[Listing], root: Path, skipped: dict[Path, str]) -> None:
@@ -117,26 +149,6 @@ def _check_any_usable(entries: list[Entry], found: Survey, root: Path) -> None:
     example = next(path for path, problem in problems.items() if problem == reason)
     others = f" (and {count - 1} more like it)" if count > 1 else ""
     raise UserError(f"{root} holds no usable image or scan. {example}{others}: {reason}.")
-
-
-def _label_without_sheet(
-    entries: list[Entry], layout: str, root: Path, sheet_error: UserError | None
-) -> None:
-    layouts.label_by_folders(entries)
-    labelled = _usable(entries)
-    if any(is_known(entry.label) for entry in labelled):
-        return
-    # Here the folders are subjects or a mere container, and must not pass for classes.
-    if (
-        layout == "bids"
-        or len({entry.label for entry in labelled}) < 2
-        or all(entry.label in (entry.subject, entry.facts.patient_id) for entry in labelled)
-        or layouts.is_ppmi_tree(labelled)
-    ):
-        raise sheet_error or UserError(
-            f"{root} has neither class folders nor a label sheet. Sort the files into a folder per class, "
-            "or name a sheet with data.labels (for PPMI, the collection's CSV)."
-        )
 
 
 def _keep_one_form(entries: list[Entry], time_series: bool | None) -> None:

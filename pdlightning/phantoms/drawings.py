@@ -52,9 +52,9 @@ def write_drawings(out: Path, subjects: int | None, seed: int, effect: float) ->
 
 def _hand_of(person: Person, effect: float) -> Hand:
     random = person.random(0)
-    disease = random.lognormal(0, 0.55) * effect * (person.group == "parkinson")
+    disease = min(random.lognormal(0, 0.7), 3) * effect * (person.group == "parkinson")
     return Hand(
-        tremor=0.4 * random.lognormal(0, 0.45) + 1.3 * disease,
+        tremor=0.5 * random.lognormal(0, 0.5) + 1.1 * disease,
         tremor_period=random.uniform(14, 26),
         size=random.uniform(0.8, 0.95) / (1 + 0.06 * disease),  # writing shrinks
         turns=random.uniform(3, 4.2),

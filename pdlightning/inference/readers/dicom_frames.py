@@ -44,9 +44,8 @@ def frames_of(dataset: Dataset) -> Frames:
     if not own or any(position is None for position in positions):
         positions = list(_stepped_positions(dataset, first, np.cross(across, down), len(pixels)))
     times = [_find([frame], "FrameContentSequence", "TemporalPositionIndex") or 0 for frame in own]
-    shared_scale = _scale(common) or (1.0, 0.0)
     return Frames(
-        _rescaled(pixels, [_scale([frame]) or shared_scale for frame in own] or [shared_scale]),
+        _rescaled(pixels, [_scale([frame, *common]) for frame in own] or [_scale(common)]),
         np.array(positions, float),
         down * float(spacing[0]),
         across * float(spacing[1]),
@@ -70,9 +69,7 @@ def _mosaic_frames(dataset: Dataset) -> Frames:
     pixels = np.moveaxis(mosaic.get_unscaled_data(), 2, 0)
     down, across, step, origin = mosaic.affine[:3].T
     positions = origin + np.outer(np.arange(len(pixels)), step)
-    return Frames(
-        _rescaled(pixels, [_scale([dataset]) or (1, 0)]), positions, down, across, [0] * len(pixels)
-    )
+    return Frames(_rescaled(pixels, [_scale([dataset])]), positions, down, across, [0] * len(pixels))
 
 
 def _find(places: list[Dataset], sequence: str, keyword: str) -> Any:
@@ -96,16 +93,16 @@ def _stepped_positions(dataset: Dataset, places: list[Dataset], normal: np.ndarr
     return np.array(origin or (0, 0, 0), float) + np.outer(indices * float(step or 0), normal)
 
 
-def _scale(places: list[Dataset]) -> tuple[float, float] | None:
+def _scale(places: list[Dataset]) -> tuple[float, float]:
     """Slope and intercept. A real-world mapping starts from stored values, so it replaces a rescale."""
     for sequence, name in (
         ("RealWorldValueMappingSequence", "RealWorldValue"),
         ("PixelValueTransformationSequence", "Rescale"),
     ):
         slope, intercept = (_find(places, sequence, name + part) for part in ("Slope", "Intercept"))
-        if slope or intercept:
-            return float(slope or 1), float(intercept or 0)
-    return None
+        if (scale := (float(slope or 1), float(intercept or 0))) != (1, 0):
+            return scale
+    return 1, 0
 
 
 def _rescaled(pixels: np.ndarray, scales: list[tuple[float, float]]) -> np.ndarray:

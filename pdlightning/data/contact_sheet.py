@@ -1,0 +1,73 @@
+"""A sheet of samples as a network will see them, a block for each class."""
+
+import math
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from pdlightning.config.experiment import Experiment
+from pdlightning.data.cohort import Cohort
+from pdlightning.data.image_cache import preprocessing_for
+from pdlightning.inference.errors import InputError, UserError
+from pdlightning.inference.preprocess import Preprocessing, preprocess
+from pdlightning.inference.readers import Scan, read
+from pdlightning.parallel import in_threads
+from pdlightning.storage import replacing
+
+_TILE, _GAP, _LINE = 150, 6, 26
+_COLUMNS, _ROWS_PER_CLASS, _MOST_CLASSES = 8, 2, 12
+
+
+def save_contact_sheet(cohort: Cohort, experiment: Experiment, file: Path) -> None:
+    if file.suffix.lower() not in (".png", ".jpg", ".jpeg"):
+        raise UserError(f"--contact-sheet is {file}; give a name that ends in .png or .jpg.")
+    spec = preprocessing_for(experiment, cohort)
+    # The table is in the order of its hashes, so its first rows are a fair draw.
+    table = cohort.table
+    blocks = {name: table[table["label"] == name] for name in cohort.classes[:_MOST_CLASSES]}
+    shown = {name: rows.head(_COLUMNS * _ROWS_PER_CLASS) for name, rows in blocks.items()}
+    paths = [path for rows in shown.values() for path in rows["path"]]
+    tiles = dict(zip(paths, in_threads(lambda path: _tile(path, spec), paths, "Drawing"), strict=True))
+
+    cell_width, cell_height = _TILE + _GAP, _TILE + _LINE
+    heights = [_LINE + cell_height * math.ceil(len(rows) / _COLUMNS) for rows in shown.values()]
+    sheet = Image.new("RGB", (_GAP + _COLUMNS * cell_width, 2 * _LINE + sum(heights)), "white")
+    draw, large, small = ImageDraw.Draw(sheet), ImageFont.load_default(17), ImageFont.load_default(12)
+    draw.text((_GAP, _GAP), _title(cohort, spec), "black", large)
+    top = 2 * _LINE
+    for (name, rows), height in zip(shown.items(), heights, strict=True):
+        draw.text((_GAP, top), f"{name}: {len(rows)} of {len(blocks[name]):,}", "black", large)
+        for place, (sample, path) in enumerate(zip(rows["sample"], rows["path"], strict=True)):
+            x, y = _GAP + place % _COLUMNS * cell_width, top + _LINE + place // _COLUMNS * cell_height
+            sheet.paste(tiles[path], (x, y))
+            draw.rectangle((x, y, x + _TILE - 1, y + _TILE - 1), outline="grey")
+            draw.text((x, y + _TILE + 2), sample, "dimgrey", small)
+        top += height
+    with replacing(file, durable=False) as partial:
+        sheet.save(partial)
+
+
+def _title(cohort: Cohort, spec: Preprocessing) -> str:
+    dimensions = len(cohort.table["shape"].iloc[0])
+    if dimensions == 4:
+        title = "The middle slice of each series, averaged over time"
+    else:
+        title = f"What the network sees before augmentation: {spec.geometry}, {spec.size} pixels"
+    if dimensions == 3:
+        title += f", slices {', '.join(map(str, spec.slices))}" + " as colours" * (spec.channels == 3)
+    return title + " (phantoms)" * cohort.phantom
+
+
+def _tile(path: str, spec: Preprocessing) -> Image.Image:
+    try:
+        content = read(path)
+        if isinstance(content, Scan) and content.voxels.ndim == 4:
+            mean = content.voxels[:, content.voxels.shape[1] // 2].mean(axis=0).clip(0)
+            planes = mean[None] * 255 / (mean.max() or 1)
+        else:
+            planes = preprocess(content, spec)
+    except InputError as error:
+        raise UserError(f"{path}: {error}.") from None
+    picture = np.moveaxis(planes, 0, -1) if len(planes) == 3 else planes.mean(axis=0)
+    return Image.fromarray(picture.astype(np.uint8)).resize((_TILE, _TILE), Image.Resampling.LANCZOS)
