@@ -26,8 +26,10 @@ class Scorer:
         self.labels, self.answers = labels_of(table, classes), answers_of(table, classes)
         self.classes = len(classes)
         self.repeats = list(table.groupby("repeat").indices.values())
-        self.stratum = np.zeros(len(subjects), dtype=np.int64)
-        np.maximum.at(self.stratum, self.subject, self.labels)
+        # A diagnosis can change between visits, and a shuffled label between repeats: the last one counts.
+        order = np.lexsort((self.labels, table["repeat"], self.subject))
+        last = np.searchsorted(self.subject[order], np.arange(len(subjects)), side="right") - 1
+        self.stratum = self.labels[order][last]
 
     def estimate(self) -> dict[str, float]:
         return {name: float(value[0]) for name, value in self._score(np.ones((1, len(self.stratum)))).items()}

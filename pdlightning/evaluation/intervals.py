@@ -22,7 +22,7 @@ def effective_size(rows: pd.DataFrame, hits: np.ndarray) -> float:
     """
     subject = pd.factorize(rows["subject"])[0]
     sizes = np.bincount(subject)
-    fewest, most = _kish(sizes), _kish(np.bincount(pd.factorize(rows["sample"])[0]))
+    fewest, most = kish(rows["subject"]), kish(rows["sample"])
     proportion = hits.mean()
     if len(sizes) < 2 or proportion in (0, 1):
         return fewest
@@ -33,18 +33,26 @@ def effective_size(rows: pd.DataFrame, hits: np.ndarray) -> float:
     return float((evidence + 2) / (evidence * measured + 2 / fewest))
 
 
-def percentile_interval(estimate: float, resampled: np.ndarray) -> Interval | None:
-    """None where the bootstrap degenerates: the draws don't vary, or many are undefined."""
+def bootstrap_interval(estimate: float, resampled: np.ndarray, share: bool = False) -> Interval | None:
+    """None where the bootstrap degenerates: the draws don't vary, or many are undefined.
+
+    The percentiles of a `share`, such as the AUROC, cover too seldom as it nears 1, so its interval
+    is laid out on the logit scale, from the draws' standard error.
+    """
     defined = resampled[np.isfinite(resampled)]
     if not np.isfinite(estimate) or len(defined) < 0.9 * len(resampled):
         return None
     low, high = np.quantile(defined, [0.025, 0.975])
     if high - low < 1e-9:
         return None
+    if share and 0 < estimate < 1:
+        factor = np.exp(min(Z * defined.std() / (estimate * (1 - estimate)), 50))
+        low, high = (estimate / (estimate + (1 - estimate) * each) for each in (factor, 1 / factor))
     # Resampling inflates the ECE, at times until the estimate itself would lie outside.
     return float(min(low, estimate)), float(max(high, estimate))
 
 
-def _kish(sizes: np.ndarray) -> float:
-    """The number of equal groups that weigh as evenly as these."""
+def kish(groups: pd.Series) -> float:
+    """How many equal groups these rows amount to: their count, unless some have more rows than others."""
+    sizes = groups.value_counts().to_numpy()
     return float(sizes.sum() ** 2 / (sizes**2).sum())

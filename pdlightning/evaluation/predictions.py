@@ -45,8 +45,8 @@ def by_subject(table: pd.DataFrame, classes: Sequence[str]) -> pd.DataFrame:
 
     A subject whose diagnosis changed between visits has a row for each diagnosis.
     """
-    grouped = table.groupby(["repeat", "subject", "label"], sort=False, as_index=False)
-    group, rows = grouped.ngroup().to_numpy(), grouped[["fold"]].first()
+    grouped = table.groupby(["repeat", "fold", "subject", "label"], sort=False, as_index=False)
+    group, rows = grouped.ngroup().to_numpy(), grouped.size()
     answers = answers_of(table, classes)
 
     def means(values: np.ndarray) -> np.ndarray:

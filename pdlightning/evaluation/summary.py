@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from pdlightning.evaluation.bootstrap import Scorer
-from pdlightning.evaluation.intervals import Interval, effective_size, percentile_interval, wilson
+from pdlightning.evaluation.intervals import Interval, bootstrap_interval, effective_size, wilson
 from pdlightning.evaluation.metrics import mean_where_defined
 from pdlightning.evaluation.predictions import by_subject
 from pdlightning.inference.errors import UserError
@@ -33,6 +33,7 @@ TITLES = {
     "brier": "Brier score",
     "loss": "Cross-entropy",
 }
+_NO_SHARES = {"kappa", "ece", "brier", "loss"}
 
 
 @dataclass(frozen=True)
@@ -99,6 +100,10 @@ def with_interval(value: float, interval: Interval | None) -> str:
     )
 
 
+def p_text(p: float) -> str:
+    return "undefined" if math.isnan(p) else "< 0.001" if p < 0.001 else f"{p:.3f}"
+
+
 def point_metrics(table: pd.DataFrame, classes: Sequence[str]) -> dict[str, float]:
     return Scorer(table, classes).estimate() | {"subject_accuracy": _accuracy(by_subject(table, classes))}
 
@@ -110,9 +115,8 @@ def summarize(table: pd.DataFrame, classes: Sequence[str]) -> Summary:
     metrics = scorer.estimate() | {"subject_accuracy": _accuracy(people)}
     intervals: dict[str, Interval | None] = dict.fromkeys(metrics)
     if scorer.can_resample():
-        intervals |= {
-            name: percentile_interval(metrics[name], draws) for name, draws in scorer.resample().items()
-        }
+        for name, draws in scorer.resample().items():
+            intervals[name] = bootstrap_interval(metrics[name], draws, share=name not in _NO_SHARES)
     for name, rows in _denominators(table, people, classes).items():
         intervals[name] = wilson(metrics[name], effective_size(rows, _hits(rows))) if len(rows) else None
     shares = np.array(

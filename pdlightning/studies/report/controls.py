@@ -1,0 +1,56 @@
+"""The verdict on shuffled-label controls."""
+
+import numpy as np
+import pandas as pd
+
+from pdlightning.evaluation.controls import against_chance
+from pdlightning.evaluation.paired import holm
+from pdlightning.studies.report.formats import MARKS
+from pdlightning.studies.report.parts import Section, Table
+from pdlightning.studies.results import ONE_CLASS, Row, Run
+
+_LEVEL = 0.05
+_ENOUGH_PERMUTATIONS = 5
+
+
+def sections(run: Run, rows: list[Row]) -> list[Section]:
+    controls = [row for row in rows if row.first.is_control]
+    if not controls:
+        return []
+    tests = [against_chance([each.scored() for each in row.runs], row.classes) for row in controls]
+    corrected = holm(test.p for test in tests)
+    frame = pd.DataFrame(
+        {
+            "Control": row.label,
+            "Permutations": len(row.runs),
+            "Balanced accuracy": float(np.mean(test.balanced_accuracies)),
+            "Lowest": min(test.balanced_accuracies),
+            "Highest": max(test.balanced_accuracies),
+            "Chance": test.chance,
+            "p": test.p,
+            "p (Holm)": p,
+            "Verdict": "suggests a leak" if p < _LEVEL else "no sign of a leak",
+            MARKS: ", ".join(row.marks),
+        }
+        for row, test, p in zip(controls, tests, corrected, strict=True)
+    )
+    table = Table(
+        "Shuffled-label controls",
+        frame,
+        "One-sided t-tests over the permutations, with Holm's correction over the rows.",
+    )
+    leaking = [row.label for row, p in zip(controls, corrected, strict=True) if p < _LEVEL]
+    warning = f"A control beats chance, which suggests a leak: {'; '.join(leaking)}." if leaking else ""
+    return [Section("Controls", _note(controls, bool(leaking)), [table], warning=warning)]
+
+
+def _note(controls: list[Row], leaking: bool) -> str:
+    note = "The whole procedure was run again with labels permuted between subjects: nothing to learn."
+    if leaking:
+        return f"{note} What a control gains over chance, the real result may owe to the procedure too."
+    note += " No control beats chance. That doesn't rule out a confound, such as the scanner."
+    if min(len(row.runs) for row in controls) < _ENOUGH_PERMUTATIONS:
+        note += f" With fewer than {_ENOUGH_PERMUTATIONS} permutations, only a gross leak would show."
+    if all(ONE_CLASS in each.marks for row in controls for each in row.runs):
+        note += " Every control answered one class; a model that is trained too briefly can't show a leak."
+    return note

@@ -1,0 +1,85 @@
+"""The sections on a study: for each task its tables, differences, variance shares and figures."""
+
+from functools import partial
+
+import pandas as pd
+
+from pdlightning.studies.report import figures
+from pdlightning.studies.report.groups import Group, groups_of
+from pdlightning.studies.report.parts import Section, Table
+from pdlightning.studies.report.run import stored_sections
+from pdlightning.studies.report.tables import differences_table, results_table, variance_table
+from pdlightning.studies.results import Row, Run
+
+
+def result_sections(run: Run, rows: list[Row]) -> list[Section]:
+    if run.kind != "study":
+        return []
+    return [*_unfinished(run), *(_results(group, _headline(run, rows)) for group in groups_of(rows))]
+
+
+def figure_sections(run: Run, rows: list[Row]) -> list[Section]:
+    if run.kind != "study":
+        return []
+    sections = []
+    for group in (group for group in groups_of(rows) if group.results):
+        cut = len(group.results) > figures.MOST_PANELS
+        note = f"The first {figures.MOST_PANELS} rows are drawn. Each run has its own figures too." * cut
+        sections.append(Section(f"Figures: {group.title}", note, figures=list(figures.across_rows(group))))
+        for title, pictures in figures.galleries(group).items():
+            sections.append(
+                Section(f"{title}: {group.title}", "From each row's first seed and fold.", figures=pictures)
+            )
+    if headline := _headline(run, rows):
+        sections += stored_sections(headline.first, f" of {headline.label}", beyond_the_usual=True)
+    return sections
+
+
+def _headline(run: Run, rows: list[Row]) -> Row | None:
+    return next((row for row in rows if row.label == run.record.tags.get("headline")), None)
+
+
+def _results(group: Group, headline: Row | None) -> Section:
+    tables: list[Table | None] = [
+        results_table(
+            ", ".join(filter(None, [group.title, protocol])), rows, partial(group.label, without=protocol)
+        )
+        for protocol, rows in group.by_protocol().items()
+    ]
+    if crossing := group.crossing:
+        first, *others = crossing.protocols
+        cells = crossing.cells
+        pairs = [(cells[first, name], cells[other, name]) for other in others for name in crossing.backbones]
+        tables.append(differences_table(f"Differences between protocols: {group.title}", group, pairs))
+        tables.append(variance_table(f"Shares of variance: {group.title}", crossing))
+    elif group.results:
+        reference = headline if headline in group.results else group.results[0]
+        pairs = [(reference, row) for row in group.results if row is not reference]
+        tables.append(differences_table(f"Differences: {group.title}", group, pairs))
+    overview = [figures.overview(group)] if len(group.rows) > 1 else []
+    return Section(f"Results: {group.title}", tables=[table for table in tables if table], figures=overview)
+
+
+def _unfinished(study: Run) -> list[Section]:
+    lines = [
+        {"Run": run.record.id[:8], "Name": run.record.name, "State": _state(run)}
+        for run in study.children
+        if not run.is_scored
+    ]
+    warning = ""
+    if lines:
+        warning = (
+            f"{len(lines)} of this study's {len(study.children)} runs have no test result, and are left out."
+        )
+    elif study.record.status != "FINISHED":
+        warning = f"This study is {study.record.status}, so rows may be missing."
+    tables = [Table("Runs that are left out", pd.DataFrame(lines))] if lines else []
+    return (
+        [Section("Unfinished", "Run the study again to continue it.", tables, warning=warning)]
+        if warning
+        else []
+    )
+
+
+def _state(run: Run) -> str:
+    return "test set not scored" if run.record.status == "FINISHED" else run.record.status

@@ -1,0 +1,121 @@
+"""Tables of results, of paired differences and of variance shares."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import pandas as pd
+
+from pdlightning.evaluation.paired import COMPARED
+from pdlightning.evaluation.summary import TITLES, point_metrics
+from pdlightning.evaluation.variance import variance_shares
+from pdlightning.studies.compare import differences_of
+from pdlightning.studies.report.formats import MARKS
+from pdlightning.studies.report.groups import Crossing, Group
+from pdlightning.studies.report.parts import Estimate, Table
+from pdlightning.studies.report.published import published_for
+from pdlightning.studies.results import Row, Run, shared_marks
+
+_AS_IN_THE_PAPER = ("accuracy", "auroc", "recall_weighted", "precision_weighted", "f1_weighted", "ece")
+_AS_IN_ITS_TABLE_6 = ("accuracy", "precision", "recall", "f1", "specificity", "auroc")
+
+
+def results_table(
+    title: str, rows: Sequence[Row], label: Callable[[Row], str] = lambda row: row.label
+) -> Table:
+    """The papers' columns with our intervals. A paper's row follows the first of ours that it matches."""
+    classical = all(row.param("model.method") == "compression" for row in rows)
+    metrics = [*(_AS_IN_ITS_TABLE_6 if classical else _AS_IN_THE_PAPER), "balanced_accuracy"]
+    if any(row.summary.subjects < row.summary.samples for row in rows):
+        metrics.append("subject_accuracy")
+    marks = shared_marks(rows)
+    lines: list[dict[str, object]] = []
+    quoted: dict[str, int] = {}
+    for row in rows:
+        line = {"Model": label(row), **{TITLES[name]: Estimate.of(row.summary, name) for name in metrics}}
+        lines.append(
+            line | _counts(row) | {MARKS: ", ".join(mark for mark in row.marks if mark not in marks)}
+        )
+        if (paper := published_for(row)) and paper[0] not in quoted:
+            quoted[paper[0]] = len(lines)
+            lines.append(
+                {"Model": paper[0], MARKS: ""} | {TITLES[name]: paper[1].get(name) for name in metrics}
+            )
+    frame = pd.DataFrame(lines, dtype=object)
+    frame = frame.drop(columns=[MARKS] if frame[MARKS].eq("").all() else [])
+    frame = frame.drop(columns=["Seeds", "SD"] if all(len(row.runs) == 1 for row in rows) else [])
+    return Table(title, frame, _results_note(rows, bool(quoted)), tuple(marks), tuple(quoted.values()))
+
+
+def differences_table(title: str, group: Group, pairs: Sequence[tuple[Row, Row]]) -> Table | None:
+    """For each pair, the second row minus the first."""
+    rows = group.results
+    found = differences_of(rows, [(rows.index(first), rows.index(second)) for first, second in pairs])
+    lines: dict[tuple[int, int], dict[str, object]] = {}
+    for each in found:
+        if each.test == "bootstrap":
+            names = {"Model": group.label(rows[each.second]), "Minus": group.label(rows[each.first])}
+            line = lines.setdefault((each.first, each.second), dict(names))
+            line[TITLES[each.metric]] = Estimate(each.difference, each.interval)
+            line[f"p ({_in_a_sentence(each.metric)})"] = each.p_holm
+    if not lines:
+        return None
+    note = (
+        "Differences on the same test samples, with 95% intervals from a paired bootstrap over subjects. "
+        "Each column of p-values has Holm's correction; the intervals have none."
+    )
+    if len(lines) < len(pairs):
+        note += " Rows on other samples are not tested."
+    return Table(title, pd.DataFrame(lines.values(), dtype=object), note, tuple(shared_marks(rows)))
+
+
+def variance_table(title: str, crossing: Crossing) -> Table:
+    """From as many seeds as every cell has finished: unequal cells would blur the shares."""
+    rows = [
+        crossing.cells[protocol, backbone]
+        for protocol in crossing.protocols
+        for backbone in crossing.backbones
+    ]
+    seeds = min(len(row.runs) for row in rows)
+    scores = [_test_metrics(run) for row in rows for run in row.runs[:seeds]]
+    shape = (len(crossing.protocols), len(crossing.backbones), seeds)
+    lines = []
+    for name in (*COMPARED, "ece"):
+        values = np.reshape([each[name] for each in scores], shape)
+        lines.append([TITLES[name], *variance_shares(values), float(values.std(ddof=1))])
+    note = (
+        f"Shares of the sum of squares over {shape[0]} protocols, {shape[1]} architectures and "
+        f"{seeds} seed{'s' * (seeds > 1)}. This describes these runs; it is no test, and it changes with "
+        "the protocols and architectures chosen."
+    )
+    if seeds == 1:
+        note += " With one seed, luck can't be told from the other shares: add seeds to the study."
+    frame = pd.DataFrame(
+        lines, columns=["Metric", "Protocol", "Architecture", "Interaction", "Seed", "SD of all runs"]
+    )
+    return Table(title, frame, note, tuple(shared_marks(rows)))
+
+
+def _test_metrics(run: Run) -> dict[str, float]:
+    return point_metrics(run.scored(), run.record.classes)
+
+
+def _counts(row: Row) -> dict[str, object]:
+    accuracies = pd.Series([run.record.metrics.get("test/accuracy") for run in row.runs], dtype=float)
+    summary = row.summary
+    counts = {"Majority": summary.majority, "Samples": summary.samples, "Subjects": summary.subjects}
+    return counts | {"Seeds": len(row.runs), "SD": float(accuracies.std())}
+
+
+def _results_note(rows: Sequence[Row], quotes: bool) -> str:
+    note = (
+        "Test results with 95% intervals. Majority is the accuracy of always answering the most common class."
+    )
+    if any(len(row.runs) > 1 for row in rows):
+        note += " Values are means over seeds (or permutations); SD is that of their accuracies."
+    if quotes:
+        note += " The paper's figures come from one split of its own, which may not be ours."
+    return note
+
+
+def _in_a_sentence(metric: str) -> str:
+    return TITLES[metric] if TITLES[metric].isupper() else TITLES[metric].lower()

@@ -1,0 +1,36 @@
+"""Finished runs with given predictions, recorded as a method would record them."""
+
+import json
+
+import pandas as pd
+
+from pdlightning.config.experiment import Outputs
+from pdlightning.methods.outcome import Outcome
+from pdlightning.tracking.recorder import start_run
+from pdlightning.tracking.store import open_store
+from pdlightning.training.conclude import conclude
+from tests.predictions import CLASSES
+
+_SPLIT_COLUMNS = ["sample", "subject", "label", "kind", "repeat", "fold"]
+
+
+def stored_run(
+    test, name="run", *, train=None, val=None, classes=CLASSES, tags=None, params=None, parent=None, **outcome
+):
+    parts = {"train": train, "val": val, "test": test}
+    split = pd.concat(
+        rows.reindex(columns=_SPLIT_COLUMNS, fill_value="").assign(part=part)
+        for part, rows in parts.items()
+        if rows is not None
+    )
+    tags = {"kind": "run", "classes": json.dumps(classes)} | (tags or {})
+    with start_run(open_store(), "tests", name, params=params, tags=tags, parent=parent) as recorder:
+        for epoch, accuracy in enumerate(outcome.pop("curve", ())):
+            recorder.log_metrics({"train/accuracy": accuracy, "val/accuracy": accuracy - 0.1}, epoch)
+        result = Outcome(None, test, val, "Given.", split=split, **outcome)
+        return conclude(recorder, result, classes, outputs=Outputs(figures=bool(result.figures))).run_id
+
+
+def stored_parent(name="study", **tags):
+    with start_run(open_store(), "tests", name, tags={"kind": "study"} | tags) as recorder:
+        return recorder.run_id
