@@ -31,7 +31,7 @@ def _section(family: Family, in_a_study: bool) -> Section:
     tables = [
         _by_count(lines, _number_in_paper(family.rows[0])),
         _by_class(lines),
-        _wilcoxon_tests(lines) if as_published else _bootstrap_tests(lines),
+        _wilcoxon_tests(family.ladder) if as_published else _bootstrap_tests(family.ladder),
         _timing(lines),
         _best_models(lines),
     ]
@@ -91,7 +91,7 @@ def _by_class(lines: list[Line]) -> Table:
         for name, scores in line.main.by_class.iterrows()
     ]
     note = "Each class against the others, over all test answers. False alarms are 1 − specificity."
-    return Table("Classes (Table 6)", pd.DataFrame(records), note)
+    return Table("Classes (the paper's Table 6)", pd.DataFrame(records), note)
 
 
 def _bootstrap_tests(lines: list[Line]) -> Table:
@@ -109,7 +109,9 @@ def _bootstrap_tests(lines: list[Line]) -> Table:
         "What the larger count gains on the same test samples, with 95% intervals from a paired bootstrap "
         "over subjects. Each column of p-values has Holm's correction."
     )
-    return Table("Tests between slice counts (Table 7)", pd.DataFrame(records.values(), dtype=object), note)
+    return Table(
+        "Tests between slice counts (the paper's Table 7)", pd.DataFrame(records.values(), dtype=object), note
+    )
 
 
 def _wilcoxon_tests(lines: list[Line]) -> Table:
@@ -130,7 +132,9 @@ def _wilcoxon_tests(lines: list[Line]) -> Table:
         "Wilcoxon's signed-rank test over the hold-outs, with the larger count's accuracy. As in the paper, "
         "overlapping hold-outs are taken as independent, so p-values and intervals are too small."
     )
-    return Table("Tests between slice counts (Table 7)", pd.DataFrame(records, dtype=object), note)
+    return Table(
+        "Tests between slice counts (the paper's Table 7)", pd.DataFrame(records, dtype=object), note
+    )
 
 
 def signed_rank_p(differences: np.ndarray) -> float:
@@ -154,7 +158,7 @@ def _timing(lines: list[Line]) -> Table:
         records.append([line.name, features, classification, features + classification])
     columns = ["Slices", "Features (ms)", "Classification (ms)", "Total (ms)"]
     note = "For one series that is already in memory, on the machine that made the run."
-    return Table("Time (Table 5)", pd.DataFrame(records, columns=columns), note)
+    return Table("Time (the paper's Table 5)", pd.DataFrame(records, columns=columns), note)
 
 
 def _best_models(lines: list[Line]) -> Table:
@@ -176,9 +180,9 @@ def _best_models(lines: list[Line]) -> Table:
 
 def _pictures(family: Family, in_a_study: bool) -> list[Picture]:
     lines, pictures = family.lines, []
-    if len(lines) > 1:
+    if len(family.ladder) > 1:
         curves = defaultdict(list)
-        for line in lines:
+        for line in family.ladder:
             for result in line.results:
                 curves[result.scheme].append((line.size, result.summary))
         pictures.append(Picture.of(count_figure(curves), "Test results against the number of slices."))

@@ -81,6 +81,12 @@ class Family:
         """The most slices first, as in the paper."""
         return sorted((line for row in self.rows for line in _lines(row)), key=lambda line: -line.size)
 
+    @cached_property
+    def ladder(self) -> list[Line]:
+        """The lines to compare with their neighbours. The kept slices stand only above the plain counts."""
+        highest = max((line.size for line in self.lines if line.name.isdigit()), default=0)
+        return [line for line in self.lines if line.name.isdigit() or line.size > highest]
+
 
 def families_of(rows: list[Row]) -> list[Family]:
     groups = defaultdict(list)

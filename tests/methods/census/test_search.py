@@ -1,0 +1,117 @@
+import numpy as np
+import pytest
+
+from pdlightning.config.census import Census
+from pdlightning.evaluation.summary import summarize
+from pdlightning.inference.errors import UserError
+from pdlightning.methods.census.search import models_of
+from pdlightning.methods.census.slices import subsets_of
+from pdlightning.methods.census.tables import score_tests
+from pdlightning.methods.census.trials import Trial
+from tests.census_cohorts import CLASSES, cohort_of, noise, rounds_of, search_of
+
+SMALL = cohort_of((8, 14, 30), (7, 10, 20))
+FEW = {"presets": ["linear-svm", "fine-gaussian-svm", "coarse-tree"], "subsets": 3}
+
+
+def searched(cohort, search, **split):
+    rounds, _ = rounds_of(cohort, **split)
+    selections = search.select([one.evidence for one in rounds])
+    return rounds, selections, *score_tests(search, cohort, rounds, selections, "two-stage")
+
+
+def test_there_are_625_pairs_and_26_single_models():
+    assert [len(set(models_of(scheme, Census()))) for scheme in ("two-stage", "multiclass")] == [625, 26]
+
+
+def test_subsets_are_all_tried_where_few_and_else_a_seeded_sample():
+    assert sorted(subsets_of([9, 2, 5], 2, most=3, seed=0)) == [(2, 5), (2, 9), (5, 9)]
+    ranked = list(range(15, -1, -1))
+    sample = subsets_of(ranked, 8, most=10, seed=0)
+    assert len(set(sample)) == 10
+    assert sample[0] == tuple(range(8, 16))
+    assert sample == subsets_of(ranked, 8, most=10, seed=0) != subsets_of(ranked, 8, most=10, seed=1)
+
+
+@pytest.mark.parametrize(
+    ("settings", "ranked", "kept"),
+    [
+        ({}, [2, 3, 4, 5], [3]),
+        ({"keep": "non-empty"}, [2, 3, 4, 5], [2, 3, 4, 5]),
+        ({"keep": "all"}, [1, 2, 3, 4, 5], [1, 2, 3, 4, 5]),
+        ({"keep": 1}, [2, 3, 4, 5], [3]),
+        ({"slices": [4, 1]}, [1, 4], [1, 4]),
+    ],
+)
+def test_which_slices_are_ranked_and_kept(settings, ranked, kept):
+    cohort = cohort_of()
+    search = search_of(cohort, noise(cohort, 5), fill=[0.01, 0.5, 0.6, 0.5, 0.2], **settings)
+    search.features.values[:, 2] += 3 * search.labels[:, None]
+    shortlist = search.shortlist(rounds_of(cohort)[1].evidence)
+    assert sorted(shortlist.ranking["slice"]) == ranked
+    assert [index + 1 for index in shortlist.subsets["kept"]] == kept
+    assert all(len(slices) == count for count, slices in shortlist.subsets.items() if count != "kept")
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"), [({"slices": [2, 7]}, "slice 7, of 3"), ({"counts": [4]}, "only 3 slices")]
+)
+def test_slices_that_do_not_exist_are_refused(settings, message):
+    with pytest.raises(UserError, match=message):
+        searched(SMALL, search_of(SMALL, noise(SMALL, 3), **settings))
+
+
+def test_no_choice_changes_when_the_test_samples_do():
+    def choices(search):
+        (one,), selections, _, _ = searched(SMALL, search)
+        found = selections[one.evidence].choices
+        return one, {key: (choice.slices, choice.model, choice.score) for key, choice in found.items()}
+
+    one, before = choices(search_of(SMALL, noise(SMALL, 5), **FEW))
+    telling = search_of(SMALL, noise(SMALL, 5), **FEW)
+    tested = one.outer["two-stage"].scored
+    telling.features.values[tested, 3] += 1000 * telling.labels[tested, None]
+    assert choices(telling)[1] == before
+
+
+@pytest.mark.slow
+def test_on_noise_the_default_is_at_chance_and_the_paper_s_procedure_far_above():
+    cohort = cohort_of()
+    search = search_of(cohort, noise(cohort, 4), counts=[4], **FEW)
+    summaries = []
+    for as_published in (False, True):
+        _, _, predictions, _ = searched(cohort, search, repeats=5, as_published=as_published)
+        summaries.append(summarize(predictions[predictions["headline"]], CLASSES))
+    assert summaries[0].at_chance()
+    assert summaries[1].metrics["balanced_accuracy"] > 0.95
+
+
+def test_the_table_of_all_models_agrees_with_the_chosen_one_s_predictions():
+    pair = ["coarse-tree", "linear-svm"]
+    search = search_of(SMALL, noise(SMALL, 2), slices=[1, 2], classifier=pair, **FEW)
+    _, _, predictions, models = searched(SMALL, search, schemes=("two-stage",), repeats=3)
+    row, metrics = (
+        models.set_index(["first", "second"]).loc[tuple(pair)],
+        summarize(predictions, CLASSES).metrics,
+    )
+    assert len(models) == 9
+    assert row["accuracy"] == pytest.approx(metrics["accuracy"])
+    assert row["balanced_accuracy"] == pytest.approx(metrics["balanced_accuracy"])
+
+
+def test_a_second_search_fits_nothing_again(monkeypatch):
+    search = search_of(SMALL, noise(SMALL, 2), slices=[1, 2], **FEW)
+    before = searched(SMALL, search)[2]
+    monkeypatch.delattr(Trial, "fit")
+    assert searched(SMALL, search)[2].equals(before)
+
+
+@pytest.mark.slow
+def test_worker_processes_give_the_answers_of_one_core(monkeypatch, tmp_path):
+    search, found = search_of(SMALL, noise(SMALL, 2), counts=[1]), []
+    for cores in "12":
+        monkeypatch.setenv("OMP_NUM_THREADS", cores)
+        monkeypatch.setenv("PDLIGHTNING_CACHE", str(tmp_path / cores))
+        found.append(searched(SMALL, search)[3])
+    assert found[0].equals(found[1])
+    assert np.isfinite(found[0]["accuracy"]).all()
