@@ -1,5 +1,6 @@
 """DICOM series: which files belong together, and the volume that they make."""
 
+import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -11,7 +12,7 @@ from pydicom import Dataset, dcmread, uid
 
 from ..errors import InputError
 from .dicom_frames import Frames, frames_of, image_type
-from .limits import MAX_VOXELS, check_limit
+from .limits import MAX_BYTES, MAX_VOXELS, check_limit
 from .scan import Scan, oriented
 
 _PLANAR = {"STATIC", "DYNAMIC", "GATED", "WHOLE BODY"}
@@ -20,6 +21,7 @@ _SAME_PLACE_MM = 0.05
 
 
 def read_dataset(file: IO[bytes], header_only: bool = False) -> Dataset:
+    _check_inflated_size(file)
     dataset = dcmread(file, force=True, stop_before_pixels=header_only)
     # A file without a preamble has no meta header either, and uses the default encoding.
     if "TransferSyntaxUID" not in dataset.file_meta:
@@ -27,6 +29,19 @@ def read_dataset(file: IO[bytes], header_only: bool = False) -> Dataset:
         syntax = uid.ImplicitVRLittleEndian if is_implicit else uid.ExplicitVRLittleEndian
         dataset.file_meta.TransferSyntaxUID = syntax
     return dataset
+
+
+def _check_inflated_size(file: IO[bytes]) -> None:
+    """pydicom inflates a deflated file all at once, whatever it grows to."""
+    head = file.read(1024)
+    meta_end = 144 + int.from_bytes(head[140:144], "little")
+    if uid.DeflatedExplicitVRLittleEndian.encode() in head[:meta_end]:
+        file.seek(meta_end)
+        inflater, size = zlib.decompressobj(-zlib.MAX_WBITS), 0
+        while not inflater.eof and (chunk := file.read(16384)):
+            size += len(inflater.decompress(chunk))
+            check_limit(size, MAX_BYTES, "bytes")
+    file.seek(0)
 
 
 def series_of(dataset: Dataset) -> str | None:
@@ -41,7 +56,7 @@ def read_series(datasets: Iterable[Dataset]) -> Scan:
     # A file that was saved twice, as "MR001 (copy)", counts once.
     files = list({_identity(file): file for file in files}.values())
     files.sort(key=_number)
-    voxels, steps = _stack([_decoded(file) for file in files])
+    voxels, steps = _stack([frames_of(file) for file in files])
     _check_complete(files, voxels)
     first = files[0]
     scan = oriented(
@@ -91,12 +106,6 @@ def _one_series(datasets: list[Dataset]) -> list[Dataset]:
     if len(found) > 1:
         raise InputError(f"it holds {len(found)} DICOM series; give each a folder of its own")
     return found[0]
-
-
-def _decoded(dataset: Dataset) -> Frames:
-    if not any(name in dataset for name in ("PixelData", "FloatPixelData", "DoubleFloatPixelData")):
-        raise InputError("its pixels are missing: the file is cut short, or only a header")
-    return frames_of(dataset)
 
 
 def _stack(parts: Sequence[Frames]) -> tuple[np.ndarray, np.ndarray]:

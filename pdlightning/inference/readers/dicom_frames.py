@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from pydicom import Dataset
+from pydicom import Dataset, uid
+from pydicom.pixels import pixel_array
 
 from ..errors import InputError
+from .jpeg_process import decode_jpeg
 
 
 @dataclass(frozen=True)
@@ -20,9 +22,9 @@ class Frames:
 
 
 def frames_of(dataset: Dataset) -> Frames:
+    pixels = _stored_pixels(dataset).reshape(-1, dataset.Rows, dataset.Columns)
     if "MOSAIC" in image_type(dataset):
-        return _mosaic_frames(dataset)
-    pixels = dataset.pixel_array.reshape(-1, dataset.Rows, dataset.Columns)
+        return _mosaic_frames(dataset, pixels[0])
     # Each kind of object keeps its geometry in another place. The most specific one wins.
     common = [
         *dataset.get("SharedFunctionalGroupsSequence", [])[:1],
@@ -58,7 +60,16 @@ def image_type(dataset: Dataset) -> list[str]:
     return [value.strip().upper() for value in ([values] if isinstance(values, str) else values)]
 
 
-def _mosaic_frames(dataset: Dataset) -> Frames:
+def _stored_pixels(dataset: Dataset) -> np.ndarray:
+    if not any(name in dataset for name in ("PixelData", "FloatPixelData", "DoubleFloatPixelData")):
+        raise InputError("its pixels are missing: the file is cut short, or only a header")
+    syntax = dataset.file_meta.TransferSyntaxUID
+    return (
+        decode_jpeg(dataset) if syntax.is_compressed and syntax != uid.RLELossless else pixel_array(dataset)
+    )
+
+
+def _mosaic_frames(dataset: Dataset, tiles: np.ndarray) -> Frames:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # nibabel calls its DICOM readers experimental
         from nibabel.nicom.dicomwrappers import wrapper_from_data
@@ -66,6 +77,7 @@ def _mosaic_frames(dataset: Dataset) -> Frames:
     mosaic = wrapper_from_data(dataset)
     if not mosaic.is_mosaic:
         raise InputError("it is a mosaic whose Siemens (CSA) header was removed; export it with private tags")
+    mosaic.get_pixel_array = lambda: tiles  # or nibabel would decode them again, in this process
     pixels = np.moveaxis(mosaic.get_unscaled_data(), 2, 0)
     down, across, step, origin = mosaic.affine[:3].T
     positions = origin + np.outer(np.arange(len(pixels)), step)
