@@ -18,21 +18,14 @@ def as_mosaic(series: Series, volume: np.ndarray, instance: int) -> Dataset:
     tiles = np.pad(volume, [(0, side**2 - slices), (0, 0), (0, 0)]).reshape(side, side, rows, columns)
     image = tiles.swapaxes(1, 2).reshape(side * rows, side * columns)
     dataset = series.dataset(uid.MRImageStorage, "MR", instance)
-    dataset.update(
-        {
-            "ImageType": ["ORIGINAL", "PRIMARY", "M", "ND", "MOSAIC"],
-            "Manufacturer": "SIEMENS",
-            "ScanningSequence": "EP",
-            "RepetitionTime": 2400,
-            "AcquisitionNumber": instance,
-            "ImageOrientationPatient": [1, 0, 0, 0, 1, 0],
-            # Siemens gives the corner of the whole mosaic, as if that were the first slice.
-            "ImagePositionPatient": [round(-_MM * size / 2, 2) for size in (*image.shape[::-1], slices)],
-            "PixelSpacing": [_MM, _MM],
-            "SliceThickness": _MM,
-            "SpacingBetweenSlices": _MM,
-        }
-    )
+    dataset.ImageType = ["ORIGINAL", "PRIMARY", "M", "ND", "MOSAIC"]
+    dataset.Manufacturer, dataset.ScanningSequence, dataset.RepetitionTime = "SIEMENS", "EP", 2400
+    dataset.AcquisitionNumber = instance
+    dataset.ImageOrientationPatient = [1, 0, 0, 0, 1, 0]
+    # Siemens gives the corner of the whole mosaic, as if that were the first slice.
+    dataset.ImagePositionPatient = [round(-_MM * size / 2, 2) for size in (*image.shape[::-1], slices)]
+    dataset.PixelSpacing = [_MM, _MM]
+    dataset.SliceThickness = dataset.SpacingBetweenSlices = _MM
     header = {
         "AcquisitionMatrixText": ("SH", [f"{rows}*{columns}"]),
         "NumberOfImagesInMosaic": ("US", [str(slices)]),

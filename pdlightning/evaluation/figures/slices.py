@@ -20,14 +20,14 @@ from pdlightning.evaluation.summary import TITLES, Summary
 
 def relevance_figure(relevance: pd.DataFrame) -> Figure:
     figure, (ax,) = new_figure(panel=(7.5, 3.4))
-    kept = relevance["kept"] >= 0.5
+    kept = relevance["kept"] > 0.5  # in most splits
     for rows, colour, name in ((relevance[kept], COLOURS[0], "kept"), (relevance[~kept], "0.75", "left out")):
         if len(rows):
             ax.bar(rows["slice"], rows["score"], color=colour, label=f"mRMR score, {name}")
     ax.plot(
         relevance["slice"], relevance["relevance"], "^", color=COLOURS[1], markersize=4, label="Relevance"
     )
-    ax.axhline(relevance["score"].mean(), **GUIDE | {"color": "0.2"}, label="Mean score")
+    ax.axhline(relevance["score"].mean(), **GUIDE, label="Mean score")
     ax.set(xlabel="Slice, from the feet", ylabel="Mutual information (bits)", title="Slice relevance")
     ax.set_xticks(relevance["slice"][:: 1 + len(relevance) // 26])
     legend(ax, loc="upper left", bbox_to_anchor=(1, 1))
@@ -43,8 +43,9 @@ def count_figure(curves: Mapping[str, Sequence[tuple[float, Summary]]]) -> Figur
             sizes, summaries = zip(*sorted(points, key=lambda point: point[0]), strict=True)
             # Side by side, so that the intervals don't hide each other.
             x = np.array(sizes) * 1.04 ** (index - (len(curves) - 1) / 2)
-            style = line_style(index) | {"marker": MARKERS[index % len(MARKERS)], "markersize": 4}
-            ax.plot(x, [one.metrics[metric] for one in summaries], **style, label=plain(name))
+            style = line_style(index)
+            y, marker = [one.metrics[metric] for one in summaries], MARKERS[index % len(MARKERS)]
+            ax.plot(x, y, **style, marker=marker, markersize=4, label=plain(name))
             intervals = [one.intervals[metric] or (np.nan, np.nan) for one in summaries]
             ax.vlines(x, *zip(*intervals, strict=True), color=style["color"], linewidth=0.9)
         guess = summaries[0].majority if metric == "accuracy" else summaries[0].chance

@@ -4,7 +4,8 @@ scikit-learn sorts every feature again in every node, which made boosting nine t
 """
 
 import numpy as np
-from numba import njit
+
+from .compiling import compiled
 
 # A tree is a float64 table with a row for each node. A node's right child follows its left one.
 _FEATURE, _THRESHOLD, _LEFT, _ANSWER = range(4)
@@ -25,7 +26,7 @@ class Grower:
         )
 
 
-@njit(cache=True)
+@compiled
 def tree_answers(tree: np.ndarray, features: np.ndarray) -> np.ndarray:
     answers = np.empty(len(features), np.int64)
     for row in range(len(features)):
@@ -37,7 +38,7 @@ def tree_answers(tree: np.ndarray, features: np.ndarray) -> np.ndarray:
     return answers
 
 
-@njit(cache=True)
+@compiled
 def _grow(
     columns: np.ndarray,
     order: np.ndarray,
@@ -73,7 +74,7 @@ def _grow(
         spans.append((middle, end))
 
 
-@njit(cache=True)
+@compiled
 def _best_split(
     columns: np.ndarray,
     order: np.ndarray,
@@ -116,7 +117,7 @@ def _best_split(
     return best - squares / total, best_feature, threshold
 
 
-@njit(cache=True)
+@compiled
 def _partition(order: np.ndarray, start: int, end: int, goes_left: np.ndarray) -> int:
     """Moves those rows to the front of the span, keeping their order, and says where the others begin."""
     others, kept = np.empty(end - start, order.dtype), start

@@ -5,9 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
-from numba import njit
 
 from ..classical import usable_cores
+from .compiling import compiled
 from .transform import WINDOWS, Frames
 
 STATISTICS = ("mean", "median", "variance", "first_quartile", "third_quartile", "minimum", "maximum", "mode")
@@ -59,7 +59,7 @@ def _quantile(ordered: np.ndarray, share: float) -> float:
     return low + (high - low) * fraction if fraction < 0.5 else high - (high - low) * (1 - fraction)
 
 
-@njit(nogil=True, cache=True)
+@compiled
 def _variance_and_mode(ordered: np.ndarray, mean: float) -> tuple[float, float]:
     squares, mode, longest = 0.0, ordered[0], 1
     for i in range(len(ordered)):

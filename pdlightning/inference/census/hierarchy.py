@@ -106,6 +106,6 @@ class Hierarchy:
         for stage in plain["stages"]:
             estimators = {name: make_preset(name) for name in stage["estimators"]}
             for name, estimator in estimators.items():
-                vars(estimator).update(stage["estimators"][name])
+                estimator.__dict__.update(stage["estimators"][name])
             stages.append(Stage(Scaler(**stage["scaler"]), estimators))
         return cls(plain["models"], stages)

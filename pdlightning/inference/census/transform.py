@@ -1,7 +1,8 @@
 """The Modified Census Transform, and the classical one."""
 
 import numpy as np
-from numba import njit
+
+from .compiling import compiled
 
 WINDOWS = ((3, 3), (3, 5), (5, 5), (5, 7), (7, 7), (7, 9), (9, 9))  # rows × columns
 _MARGIN = 4  # half of the largest window
@@ -30,9 +31,9 @@ class Frames:
         return codes
 
 
-@njit(nogil=True, cache=True)
+@compiled
 def _encode(
-    padded: np.ndarray, rows: int, columns: int, tolerance: float, darker_digit: float, codes: np.ndarray
+    padded: np.ndarray, rows: int, columns: int, tolerance: float, darker_digit: np.float32, codes: np.ndarray
 ) -> None:
     """Each frame is one flat run of pixels, in which a neighbour is a fixed offset: so loops vectorise."""
     frames, height, width = codes.shape
@@ -59,9 +60,9 @@ def _encode(
                 line[x] = upper[x] + lower[x]
 
 
-@njit(nogil=True, cache=True, inline="always")
+@compiled
 def _append_digit(
-    code: np.ndarray, neighbours: np.ndarray, centres: np.ndarray, tolerance: float, darker_digit: float
+    code: np.ndarray, neighbours: np.ndarray, centres: np.ndarray, tolerance: float, darker_digit: np.float32
 ) -> None:
     for i in range(len(code)):
         brighter = np.float32(neighbours[i] > centres[i] + tolerance)

@@ -56,7 +56,8 @@ def _by_count(lines: list[Line], number: int) -> Table:
     records = []
     for line in lines:
         main = line.main
-        record = {"Slices": line.name, "Which": main.usual("slices") if line.size <= _LONGEST_LIST else None}
+        record: dict[str, object] = {"Slices": line.name}
+        record["Which"] = main.usual("slices") if line.size <= _LONGEST_LIST else None
         record |= _classifiers(main) | {"Accuracy": Estimate.of(main.summary, "accuracy")}
         if len(main.accuracies) > 1:
             record["SD"] = float(main.accuracies.std())

@@ -175,5 +175,6 @@ def test_train_register_and_predict(cli, experiments, root, series):
         list(answers["prediction"])
         == [open_store().table(run_id, "predictions/test.csv")["prediction"][0]] * 2
     )
+    assert not list(Path("mlruns").rglob("*.nb[ci]"))  # Numba's pickles
     figures = {file.stem for file in open_store().download(run_id, "figures").iterdir()}
     assert figures == {"confusion_matrix", "slice_relevance", "census_transform"}

@@ -1,0 +1,16 @@
+"""Numba's settings for this package."""
+
+from collections.abc import Callable
+from typing import TypeVar, cast
+
+from numba import njit
+
+F = TypeVar("F", bound=Callable[..., object])
+
+# A registered model's copy of this package lies in the store, and Numba's cache is a pickle beside the code.
+_IS_INSTALLED = __name__.startswith("pdlightning.")
+
+
+def compiled(function: F) -> F:
+    """Releases the GIL, for plain threads: Numba's own pool isn't safe to call from several at once."""
+    return cast(F, njit(function, nogil=True, cache=_IS_INSTALLED))
