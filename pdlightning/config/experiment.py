@@ -57,7 +57,7 @@ class Tracking(Section):
     name: str | None = Field(None, min_length=1, max_length=200)
     tags: dict[
         Annotated[str, Field(pattern=r"^\w[\w .-]{0,199}$")], Annotated[str, Field(max_length=5000)]
-    ] = {}
+    ] = Field(default_factory=dict)
     upload_seconds: float = Field(60, ge=0)  # the least time between checkpoints sent to a server
     keep_checkpoint: bool = True  # off: a finished run keeps only its model, and can't get more epochs
 

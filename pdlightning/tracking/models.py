@@ -1,11 +1,13 @@
 """Finds, loads and registers models."""
 
+import os
 import re
 import shutil
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 from mlflow.artifacts import download_artifacts
 
@@ -101,14 +103,16 @@ def add_version(store: Store, model: StoredModel, name: str, alias: str | None, 
     except StoreError as error:
         if error.code != "RESOURCE_ALREADY_EXISTS":
             raise
-    version = store.client.create_model_version(
-        name,
-        f"models:/{model.model_id}",
-        model.run_id,
-        tags,
-        description=model.card[:_LONGEST_DESCRIPTION],
-        model_id=model.model_id,
-    ).version
+    # The SQL registry looks the model up in the process's default store, not in the client's.
+    with patch.dict(os.environ, MLFLOW_TRACKING_URI=store.uri):
+        version = store.client.create_model_version(
+            name,
+            f"models:/{model.model_id}",
+            model.run_id,
+            tags,
+            description=model.card[:_LONGEST_DESCRIPTION],
+            model_id=model.model_id,
+        ).version
     if alias:
         store.client.set_registered_model_alias(name, alias, version)
     return int(version)

@@ -5,13 +5,13 @@ import os
 import signal
 import sys
 import threading
-from contextlib import redirect_stderr
+from contextlib import redirect_stderr, suppress
 
 from pdlightning.config.loading import load_experiment
 from pdlightning.data.datamodule import ImageDataModule
 from pdlightning.data.plan import make_plan
 from pdlightning.inference.errors import UserError
-from pdlightning.training.ranks import Place, broadcast, joined
+from pdlightning.training.ranks import LostRank, Place, broadcast, joined
 from pdlightning.training.trainer import Job, run_trainer
 
 
@@ -38,5 +38,5 @@ def _end_with_rank_zero() -> None:
 if __name__ == "__main__":
     threading.Thread(target=_end_with_rank_zero, daemon=True).start()
     own_place = Place(int(sys.argv[1]), int(sys.argv[2]), local_rank=int(sys.argv[1]))
-    with joined(own_place, sys.argv[3]):
+    with suppress(LostRank), joined(own_place, sys.argv[3]):  # rank 0 leaves when it is done
         follow(own_place)

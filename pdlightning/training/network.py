@@ -22,7 +22,7 @@ from pdlightning.tracking.models import load_run_predictor
 from pdlightning.tracking.recorder import Recorder
 from pdlightning.training import signals
 from pdlightning.training.checkpoints import Checkpoint, Checkpoints, read_checkpoint
-from pdlightning.training.ranks import Place, broadcast, launcher_place, ranks_for
+from pdlightning.training.ranks import Place, broadcast, launcher_place, lost_rank_as_error, ranks_for
 from pdlightning.training.selection import Selection
 from pdlightning.training.trainer import Job, OnEpoch, device_count, device_for, run_trainer
 
@@ -92,6 +92,7 @@ def _train(
     keep_last = True
     try:
         with (
+            lost_rank_as_error(),
             ranks_for(device_count(experiment), experiment.trainer.num_nodes) as place,
             progress_bar("Training", epochs, done) as advance,
         ):
@@ -105,10 +106,6 @@ def _train(
         raise UserError(
             "The GPU ran out of memory. Free it, use more devices, or choose a smaller model."
         ) from None
-    except RuntimeError as error:
-        if "gloo" not in str(error):
-            raise
-        raise UserError("Another rank has died or can't be reached.") from None
     finally:
         with signals.held():
             checkpoints.finish(keep_last)

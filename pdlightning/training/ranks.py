@@ -19,6 +19,10 @@ _PATIENCE = timedelta(hours=6)
 _SECONDS_TO_NOTICE_A_DEAD_RANK = 120
 
 
+class LostRank(UserError):
+    pass
+
+
 @dataclass(frozen=True)
 class Place:
     rank: int = 0
@@ -57,9 +61,20 @@ def joined(place: Place, meeting_point: str | None = None) -> Iterator[None]:
     backend = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo"
     distributed.init_process_group(backend, meeting_point, _PATIENCE, place.ranks, place.rank)
     try:
-        yield
+        with lost_rank_as_error():
+            yield
     finally:
         distributed.destroy_process_group()
+
+
+@contextmanager
+def lost_rank_as_error() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        if "gloo" not in str(error):
+            raise
+        raise LostRank("Another rank has died or can't be reached.") from None
 
 
 def broadcast(message: Any = None) -> Any:

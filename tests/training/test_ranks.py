@@ -24,7 +24,7 @@ def assert_one_process_scores_the_same(run_id):
 
 
 def test_two_ranks_make_one_run_and_survive_the_death_of_one(cli, scans):
-    experiment = tiny.experiment(scans, "trainer.devices=2", "protocol.epochs=4", "split.val=0.25")
+    experiment = tiny.experiment(scans, "trainer.devices=2", "protocol.epochs=4", "split.val=0.24")
     unbroken = pdlightning.train(experiment).run_id
     assert [run.id for run in open_store().search()] == [unbroken]
     assert_one_process_scores_the_same(unbroken)
@@ -51,7 +51,7 @@ def train_on_two_nodes(scans, tmp_path, launch):
     line = [
         "train",
         tiny.QUICKSTART,
-        *tiny.settings(scans, "trainer.num_nodes=2", "split.val=0.25"),
+        *tiny.settings(scans, "trainer.num_nodes=2", "split.val=0.24"),
         "--json",
     ]
     with (
