@@ -1,4 +1,4 @@
-from pdlightning.cli.main import main
+from pdlightning.cli.main import run
 
 if __name__ == "__main__":
-    main()
+    run()

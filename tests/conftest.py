@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from tests.servers import mlflow_server
 
 # Two test workers share two cores, and exact resume needs the same thread count in every process.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+gc.set_threshold(100_000)  # as the command does
 
 settings.register_profile(
     "quick",

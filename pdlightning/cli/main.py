@@ -1,6 +1,7 @@
 """The entry point: joins the commands, and turns mistakes into messages."""
 
 import errno
+import gc
 import sys
 from collections.abc import Sequence
 
@@ -22,6 +23,17 @@ for group in (start, data, runs, studies, results, models):
 
 _USERS_TO_MEND = {errno.EACCES, errno.EROFS, errno.EISDIR, errno.ENOTDIR, errno.EEXIST, errno.ENAMETOOLONG}
 _NO_SPACE = {errno.ENOSPC, errno.EDQUOT, errno.EFBIG}
+
+
+def run() -> None:
+    """The console script."""
+    # Importing torch and MLflow makes a great many lasting objects. Searching them for garbage again and
+    # again, and once more on the way out, would add seconds to every command.
+    gc.set_threshold(100_000)
+    try:
+        main()
+    finally:
+        gc.freeze()
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

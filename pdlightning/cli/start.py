@@ -1,3 +1,57 @@
+"""Commands for a first look."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated
+
 import typer
 
+from pdlightning.cli.output import AsJson, Settings, print_json, print_table
+
 app = typer.Typer()
+
+
+@app.command()
+def demo(
+    settings: Settings = None,
+    folder: Annotated[Path, typer.Option(help="For the phantoms and the report.")] = Path("pdlightning-demo"),
+    subjects: Annotated[int, typer.Option(help="How many phantom subjects.")] = 200,
+    as_json: AsJson = False,
+) -> None:
+    """Go the whole way on phantoms: train, register, predict and report."""
+    from pdlightning.studies.demo import ALIAS, MODEL, run_demo
+
+    done = run_demo(folder, subjects, settings)
+    winner, answer = done.winner, done.answer
+    if as_json:
+        runs = {"run_id": winner.run_id, "metrics": winner.metrics, "study": done.study.run_id}
+        shown = {"model": f"{MODEL}@{ALIAS}", "prediction": answer.to_dict(), "report": done.report}
+        return print_json(runs | {"runs": done.study.runs} | shown)
+    names = ["best_val/accuracy", "test/accuracy", "test/auroc", "test/ece"]
+    rows = [
+        [label, runs[0].id[:8], *map(runs[0].metrics.get, names)] for label, runs in done.study.rows.items()
+    ]
+    print_table(["protocol", "run", *names], rows)
+    print(f"\n{MODEL}@{ALIAS} is run {winner.run_id[:8]} ({winner.name}).")
+    if winner.summary:
+        print("Test set: " + "\n".join(winner.summary.lines()))
+    print("These are synthetic phantoms. The figures say nothing about patients.")
+    print(f"\npdlightning predict {MODEL}@{ALIAS} {shlex.quote(answer['path'])}")
+    print(
+        f"  answers {answer['prediction']}, with p(PD) = {answer['p_PD']:.3f}. The label is {done.true_label}."
+    )
+    print(f"\nThe report: {done.report}\nThe runs, in the MLflow UI: pdlightning ui")
+
+
+@app.command()
+def init(folder: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path(), as_json: AsJson = False) -> None:
+    """Write the shipped experiment files to DIR/experiments."""
+    from pdlightning.config.shipped import write_shipped
+
+    written = write_shipped(folder)
+    if as_json:
+        return print_json(written)
+    print(f"Wrote {len(written)} files to {folder / 'experiments'}.")
+    print(
+        f"Next: pdlightning train {shlex.quote(str(folder / 'experiments/quickstart.yaml'))} data.root=FOLDER"
+    )

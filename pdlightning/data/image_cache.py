@@ -1,7 +1,5 @@
 """Preprocesses each sample once, into a file that every run and process maps into memory."""
 
-import os
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -11,11 +9,11 @@ import pandas as pd
 from filelock import FileLock
 
 from pdlightning.config.experiment import Experiment
-from pdlightning.console import progress
 from pdlightning.inference import preprocess as preprocessing
 from pdlightning.inference.errors import InputError, UserError
 from pdlightning.inference.preprocess import Preprocessing, preprocess
 from pdlightning.inference.readers import read
+from pdlightning.parallel import in_threads
 from pdlightning.storage import cache_folder, digest, replacing
 
 if TYPE_CHECKING:
@@ -62,9 +60,9 @@ def _write(file: Path, paths: list[str], spec: Preprocessing) -> None:
 
     shape = (len(paths), spec.channels, spec.size, spec.size)
     # Written as a stream: a full disk is then an error, where a memory map would crash.
-    with file.open("wb") as out, ThreadPoolExecutor(min(16, os.cpu_count() or 1)) as pool:
+    with file.open("wb") as out:
         np.lib.format.write_array_header_1_0(out, {"descr": "|u1", "fortran_order": False, "shape": shape})
-        for image in progress(pool.map(prepare, paths), "Preprocessing", len(paths)):
+        for image in in_threads(prepare, paths, "Preprocessing"):
             out.write(image.tobytes())
 
 

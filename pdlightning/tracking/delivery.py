@@ -3,6 +3,7 @@
 import json
 import threading
 from contextlib import suppress
+from functools import partial
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -84,7 +85,11 @@ class Delivery:
 
     def _send_dataset(self, message: Message, parcel: Path) -> None:
         dataset = Dataset(message["name"], message["digest"], "local", "{}", profile=message["profile"])
-        self.client.log_inputs(self.run_id, [DatasetInput(dataset, [])])
+        send = partial(self.client.log_inputs, self.run_id, [DatasetInput(dataset, [])])
+        try:
+            send()
+        except StoreError:  # of two runs that bring a new dataset at once, MLflow refuses one
+            send()
 
     def _send_model(self, message: Message, parcel: Path) -> None:
         run = self.client.get_run(self.run_id)

@@ -37,6 +37,11 @@ def has_died(tags: Mapping[str, str]) -> bool:
         return True
 
 
+def was_requeued() -> bool:
+    """SLURM has then ended the job's earlier attempt, however fresh its heartbeat is."""
+    return int(os.environ.get("SLURM_RESTART_COUNT", 0)) > 0
+
+
 def describe(tags: Mapping[str, str]) -> str:
     machine, pid, *_ = tags.get(OWNER, "? ? ? ?").rsplit(" ", 3)
     silence = time.time() - float(tags.get(HEARTBEAT, 0))

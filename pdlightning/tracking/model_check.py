@@ -1,5 +1,6 @@
 """Run as a script, it loads a model as an analyst would: in a fresh process, without this project."""
 
+import gc
 import json
 import subprocess
 import sys
@@ -20,6 +21,7 @@ def predict_alone(model_folder: Path, paths: list[str]) -> list[dict[str, object
 
 
 if __name__ == "__main__":
+    gc.disable()  # collecting would add seconds to this short process
     sys.modules.update(dict.fromkeys(("pdlightning", "lightning", "torchmetrics")))  # type: ignore[arg-type]
     import pandas as pd
     from mlflow.pyfunc import load_model
@@ -27,3 +29,4 @@ if __name__ == "__main__":
     model, files = load_model(sys.argv[1]), sys.argv[3:]
     rows = model.predict(pd.DataFrame({"file": files})).to_dict("records") if files else []
     Path(sys.argv[2]).write_text(json.dumps(rows), encoding="utf-8")
+    gc.freeze()

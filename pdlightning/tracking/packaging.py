@@ -6,6 +6,7 @@ import tempfile
 import warnings
 from importlib.metadata import version
 from pathlib import Path
+from unittest.mock import patch
 
 from mlflow import pyfunc
 from mlflow.models import ModelSignature
@@ -24,8 +25,12 @@ def write_model(model: Model, card: str, folder: Path) -> str:
     code = Path(inference.__file__).parent
     # MLflow can't replace a package that is already imported, so each version gets its own name.
     package = f"pdlightning_inference_{folder_digest(code, '*.py')[:12]}"
-    # MLflow asks for an input example, which would be a patient's scan.
-    with tempfile.TemporaryDirectory() as staging, warnings.catch_warnings(action="ignore"):
+    with (
+        tempfile.TemporaryDirectory() as staging,
+        warnings.catch_warnings(action="ignore"),  # MLflow asks for an input example: a patient's scan
+        # It would spend a second or two on checking that the versions just read are installed.
+        patch("mlflow.utils.environment.warn_dependency_requirement_mismatches", create=True),
+    ):
         bundle = shutil.copytree(code, Path(staging, package), ignore=shutil.ignore_patterns("__pycache__"))
         # Filled in afterwards, which spares a copy of the weights.
         placeholder = Path(staging, "model")

@@ -236,7 +236,7 @@ def settle(store: Store, run_id: str) -> RunRecord:
 
 def reopen_run(store: Store, run_id: str, force: bool = False) -> Recorder:
     run = settle(store, run_id)
-    if run.status == "RUNNING" and not force:
+    if run.status == "RUNNING" and not (force or liveness.was_requeued()):
         raise UserError(
             f"Run {run.id} seems to be running ({liveness.describe(run.tags)}). "
             "If it isn't, add --force to take it over."

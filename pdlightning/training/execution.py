@@ -38,7 +38,7 @@ def execute(opened: Opened, on_epoch: "OnEpoch | None" = None) -> tuple[Result, 
             recorder.set_tags({"pruned": True})
             recorder.discard_checkpoint()
         else:
-            examples = plan.cohort.table if len(plan.folds) > 1 or outcome.split is not None else None
+            examples = None if _made_the_predictions(opened, outcome) else plan.cohort.table
             result = conclude(
                 recorder, outcome, plan.cohort.classes, outputs=experiment.outputs, examples=examples
             )
@@ -55,6 +55,14 @@ def _fit(opened: Opened, on_epoch: "OnEpoch | None") -> Outcome:
     from pdlightning.training.network import fit_network
 
     return fit_network(opened.experiment, opened.plan, opened.recorder, on_epoch)
+
+
+def _made_the_predictions(opened: Opened, outcome: Outcome) -> bool:
+    """Whether the run's predictions are those of the model that it logs, and not of folds' models."""
+    has_own_rows = opened.experiment.model.method == "cnn" or (
+        outcome.test is not None and outcome.split is None
+    )
+    return len(opened.plan.folds) == 1 and has_own_rows
 
 
 def _log_resume(opened: Opened) -> None:

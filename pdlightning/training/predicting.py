@@ -1,5 +1,6 @@
 """Applies a stored model to files and folders."""
 
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -8,8 +9,10 @@ import pandas as pd
 from PIL import Image
 
 from pdlightning.console import notice, progress_bar
+from pdlightning.data.audit import counted
 from pdlightning.inference.errors import UserError
 from pdlightning.inference.model import Model
+from pdlightning.inference.readers.finding import walk
 
 
 def inputs_in(model: Model, paths: Sequence[Path]) -> list[Path]:
@@ -42,6 +45,9 @@ def _inputs(model: Model, path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
     found = model.predictor.inputs_in(path)
+    ignored = Counter(reason for listing in walk(path) for reason in listing.ignored.values())
+    for reason, count in ignored.items():
+        notice(f"Passed over {counted(count, 'file')} in {path}: {reason}.")
     if not found:
         raise UserError(f"{path} holds no images or scans.")
     return found

@@ -8,6 +8,7 @@ from pdlightning.config.experiment import Experiment
 from pdlightning.config.loading import ExperimentSource, Overrides, load_experiment
 from pdlightning.console import notice
 from pdlightning.inference.errors import UserError
+from pdlightning.tracking.liveness import was_requeued
 from pdlightning.tracking.recorder import settle
 from pdlightning.tracking.store import open_store
 from pdlightning.training import signals
@@ -40,8 +41,8 @@ def train(
     def open_run() -> Opened | Result:
         store = open_store()
         key = resume_key or _slurm_key(settings)
-        if key and (resume_key or _was_requeued()) and (earlier := store.with_key(key)):
-            return open_again(store, settle(store, earlier.id), settings, force or _was_requeued())
+        if key and (resume_key or was_requeued()) and (earlier := store.with_key(key)):
+            return open_again(store, settle(store, earlier.id), settings, force)
         return open_new(store, settings, parent, key)
 
     return _on_rank_zero(open_run, on_epoch)
@@ -60,7 +61,7 @@ def resume(run: str, overrides: Overrides | None = None, *, force: bool = False)
         stored = store.config(record.id) if kind in ("run", "folds") else None
         if not stored:
             raise UserError(f"Run {record.id} holds no training to resume. Start it again as you first did.")
-        return open_again(store, record, overridden(stored, overrides), force or _was_requeued())
+        return open_again(store, record, overridden(stored, overrides), force)
 
     return _on_rank_zero(open_run, None)
 
@@ -98,8 +99,3 @@ def _slurm_key(experiment: Experiment) -> str | None:
     """A requeued job keeps its id, and so finds the run of each of its commands."""
     job = os.environ.get("SLURM_JOB_ID")
     return job and f"slurm {job} {experiment.data.root} {experiment.protocol.epochs} {identity(experiment)}"
-
-
-def _was_requeued() -> bool:
-    """SLURM has then ended the earlier attempt, however fresh its heartbeat is."""
-    return int(os.environ.get("SLURM_RESTART_COUNT", 0)) > 0

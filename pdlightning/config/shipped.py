@@ -1,0 +1,23 @@
+"""The experiment files that come with the package."""
+
+from pathlib import Path
+
+from pdlightning.console import notice
+
+_PACKAGE = Path(__file__).parents[1]
+# A wheel has them inside the package, and a checkout beside it.
+SHIPPED = _PACKAGE / "experiments" if (_PACKAGE / "experiments").is_dir() else _PACKAGE.parent / "experiments"
+
+
+def write_shipped(folder: Path) -> list[Path]:
+    """Copies them to `folder/experiments`, and returns the new files. It never overwrites one."""
+    written = []
+    for source in sorted(SHIPPED.rglob("*.yaml")):
+        target = folder / "experiments" / source.relative_to(SHIPPED)
+        if not target.exists():
+            target.parent.mkdir(parents=True, exist_ok=True)
+            target.write_bytes(source.read_bytes())
+            written.append(target)
+        elif target.read_bytes() != source.read_bytes():
+            notice(f"Kept your {target}, which differs from the shipped one.")
+    return written
