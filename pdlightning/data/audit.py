@@ -106,7 +106,7 @@ def audited(survey: Survey, root: Path) -> tuple[pd.DataFrame, Audit]:
         first = entries[0]
         subject = pseudonyms.setdefault(person_of[sample], sample)  # the least of the person's hashes
         given = "+".join(sorted(_parts(entry.part for entry in entries)))
-        pooled = any(entry.subject == POOLED_SUBJECT for entry in entries)
+        pooled = any(entry.id == POOLED_SUBJECT for entry in entries)
         kind = max(entry.kind for entry in entries)
         rows.append((sample, subject, first.label, paths[0], kind, tuple(first.facts.shape), given, pooled))
         audit.unverified += sample not in named
@@ -119,7 +119,7 @@ def audited(survey: Survey, root: Path) -> tuple[pd.DataFrame, Audit]:
 
 def leaked_subjects(table: pd.DataFrame) -> int:
     """How many subjects stand on two sides of the split that came with the data."""
-    sides = defaultdict(set)
+    sides: dict[str, set[str]] = defaultdict(set)
     for subject, given in zip(table["subject"].tolist(), table["given"].tolist(), strict=True):
         sides[subject] |= _parts([given])
     return sum(len(parts) > 1 for parts in sides.values())
@@ -144,12 +144,16 @@ def _people(entries: Sequence[Entry]) -> tuple[dict[str, Hashable], set[str]]:
     patient_ids = _telling_patient_ids(entries)
     named = set()
     for entry in entries:
-        keys = [("subject", id_key(entry.subject))] if entry.subject else []
-        if entry.facts.patient_id in patient_ids:
-            keys.append(("patient", id_key(entry.facts.patient_id)))
-        for key in keys:
-            parents[leader(key)] = leader(entry.facts.sample)
-            named.add(entry.facts.sample)
+        ids = {
+            "sheet": entry.listed_subject,
+            # A sheet may tell apart the people whom the pooled code joins.
+            "path": "" if entry.subject == POOLED_SUBJECT != entry.id else entry.subject,
+            "header": entry.facts.patient_id if entry.facts.patient_id in patient_ids else "",
+        }
+        for source, text in ids.items():
+            if text:
+                parents[leader((source, id_key(text)))] = leader(entry.facts.sample)
+                named.add(entry.facts.sample)
     return {entry.facts.sample: leader(entry.facts.sample) for entry in entries}, named
 
 
@@ -158,7 +162,7 @@ def _telling_patient_ids(entries: Sequence[Entry]) -> set[str]:
     subjects = defaultdict(set)
     for entry in entries:
         if entry.facts.patient_id and not _PLACEHOLDER.fullmatch(id_key(entry.facts.patient_id)):
-            subjects[entry.facts.patient_id].add(entry.subject)
+            subjects[entry.facts.patient_id].add(entry.subject or entry.listed_subject)
     if len(subjects) < 2:
         return set()
     return {patient_id for patient_id, found in subjects.items() if len(found) <= _MOST_IDS_OF_A_PERSON}

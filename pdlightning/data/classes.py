@@ -21,7 +21,7 @@ _MEANINGS = {spelling: name for name, spellings in _SPELLINGS.items() for spelli
 _DRAWING_TASK = re.compile(r"(spiral|wave|meander|circle)s?")
 
 # For each task, the meanings that make up each of its classes.
-_TASKS = {
+_TASKS: dict[str, dict[str, tuple[str, ...]]] = {
     "pd-vs-nonpd": {"Non-PD": ("Control", "Non-PD", "SWEDD"), "PD": ("PD",)},
     "pd-vs-control": {"Control": ("Control",), "PD": ("PD",)},
     "pd-vs-swedd": {"SWEDD": ("SWEDD",), "PD": ("PD",)},

@@ -14,10 +14,15 @@ class Entry:
     parts: tuple[str, ...]  # of its file's path below the root; for a series, of its first file
     facts: Facts
     label: str = ""
-    subject: str = ""  # the ID that a sheet or the path gives; it never leaves this machine
+    subject: str = ""  # the ID that the path gives; no ID ever reaches a run
+    listed_subject: str = ""  # the ID that a sheet gives
     kind: str = ""
     part: str = ""  # train, val or test, in a split that came with the data
     problem: str = ""  # why it is left out
+
+    @property
+    def id(self) -> str:
+        return self.listed_subject or self.subject
 
 
 def id_key(text: str) -> str:

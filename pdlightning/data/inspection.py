@@ -90,7 +90,7 @@ def write_mapping(cohort: Cohort, file: Path) -> None:
     """From the hashes and pseudonyms of runs back to files and IDs, with a row for each file."""
     files = pd.DataFrame(
         [
-            (entry.facts.sample, entry.subject or entry.facts.patient_id, str(entry.path))
+            (entry.facts.sample, entry.id or entry.facts.patient_id, str(entry.path))
             for entry in cohort.audit.survey.entries
         ],
         columns=["sample", "id", "path"],

@@ -1,7 +1,7 @@
 """What folder and file names say: class, subject, kind of drawing, and side of a split."""
 
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import lru_cache
 from itertools import takewhile
@@ -22,7 +22,7 @@ _NUMBERED = re.compile(r"([1-9]\d{3,})(?:[-_ ].*)?")
 _BIDS_SUBJECT = re.compile(r"(?:^|/)(sub-[^\W_]+)")
 _PPMI_FOLDERS = re.compile(r"([^/]+)/[^/]+/\d{4}-\d\d-\d\d_[\d_.]+/[IS]\d+/[^/]+$")
 _PPMI_NAME = re.compile(r"PPMI_([^\W_]+)_")
-_IMAGE_ID = re.compile(r"[/_]I(\d+)(?=[/.]|$)")
+_IMAGE_ID = re.compile(r"[/_]I([1-9]\d*)(?=[/.]|$)")
 
 
 @lru_cache(maxsize=4096)
@@ -44,8 +44,8 @@ def ppmi_subject(entry: Entry) -> str:
 
 
 def ppmi_image_id(entry: Entry) -> str:
-    found = _IMAGE_ID.findall("/" + "/".join(entry.parts))
-    return found[-1] if found else ""
+    found = _IMAGE_ID.search("/" + "/".join(entry.parts))
+    return found[1] if found else ""
 
 
 def read_names(entry: Entry, root: Path, subject_pattern: str | None) -> None:
@@ -69,25 +69,33 @@ def read_names(entry: Entry, root: Path, subject_pattern: str | None) -> None:
 
 
 def label_by_folders(entries: Sequence[Entry]) -> None:
-    """The class is the folder with a known class name, or else the first folder that tells files apart."""
-    folders = {entry.parts[:-1]: _class_candidates(entry.parts[:-1]) for entry in entries}
-    known_at = {
-        folder: max(depths)
-        for folder, names in folders.items()
-        if (depths := [depth for depth, name in enumerate(names) if is_known(name)])
+    candidates = {entry.parts[:-1]: _class_candidates(entry.parts[:-1]) for entry in entries}
+    depth = _class_depth(list(candidates.values()))
+    # In patients/PD and patients/Control, "patients" only wraps the classes.
+    wrappers = {
+        name for names in candidates.values() if any(map(is_known, names[depth:])) for name in names[:depth]
     }
-    if known_at:
-        usual_depth = min(Counter(known_at.values()).items(), key=lambda item: (-item[1], item[0]))[0]
-    else:
-        levels = zip(*(names[:-1] for names in folders.values() if names), strict=False)
-        usual_depth = len(list(takewhile(lambda level: len(set(level)) == 1, levels)))
     for entry in entries:
-        names = folders[entry.parts[:-1]]
-        depth = known_at.get(entry.parts[:-1], usual_depth)
-        if depth < len(names):
-            entry.label = names[depth].strip()
-        else:
+        names = candidates[entry.parts[:-1]]
+        known = list(
+            filter(is_known, names[depth:] + [name for name in names[:depth] if name not in wrappers])
+        )
+        entry.label = next(iter(known + names[depth:]), "").strip()
+        if not entry.label:
             entry.problem = "it lies in no class folder"
+
+
+def _class_depth(folders: list[list[str]]) -> int:
+    """The level with the most known class names, or else the first level that tells files apart."""
+    meanings = defaultdict(set)
+    for names in folders:
+        for depth, name in enumerate(names):
+            if is_known(name):
+                meanings[depth].add(meaning(name))
+    if meanings:
+        return max(sorted(meanings), key=lambda depth: len(meanings[depth]))
+    levels = zip(*(names[:-1] for names in folders if names), strict=False)
+    return len(list(takewhile(lambda level: len(set(level)) == 1, levels)))
 
 
 def contradicts_folder(entry: Entry) -> bool:

@@ -85,7 +85,8 @@ def plan_split(whole: pd.DataFrame, cohort: Cohort, split: Split) -> Plan:
         raise UserError(
             f"The data has one class, {cohort.classes[0]}, and training needs two. Check data.root."
         )
-    selected = whole["sample"].isin(cohort.table["sample"]).to_numpy()
+    whole = whole.assign(task_label=whole["sample"].map(cohort.table.set_index("sample")["label"]))
+    selected = whole["task_label"].notna().to_numpy()
     given = _given_split(whole, selected, split)
     if given is None and split.folds != "loso":
         _check_class_sizes(cohort, split)
@@ -103,7 +104,7 @@ def plan_split(whole: pd.DataFrame, cohort: Cohort, split: Split) -> Plan:
                 continue
             if not split.as_published and not val[selected].any():
                 val = np.zeros_like(train)
-                val[train] = held_out(whole[train], split.val, f"{seed} {number} val")
+                val[train] = _hold_out(whole[train], split.val, f"{seed} {number} val", leave=1)
                 train = train & ~val
             parts = [cohort.table[mask[selected]] for mask in (train, val, test)]
             folds.append(_fold(repeat, number, parts, split))
@@ -120,33 +121,47 @@ def _sides(whole: pd.DataFrame, selected: np.ndarray, split: Split, seed: str) -
     """The training and test sides of each fold of one repeat."""
     units = whole.assign(subject=whole["sample"]) if split.as_published else whole
     if split.folds == "loso":
-        subjects, codes = whole["subject"][selected], pd.factorize(whole["subject"], sort=True)[0]
-        tests = (codes == code for code in np.unique(codes[subjects.index]))
+        codes = pd.factorize(whole["subject"], sort=True)[0]
+        tests = (codes == code for code in np.unique(codes[selected]))
     elif split.folds:
         numbers = subject_folds(units, split.folds, seed)
         tests = (numbers == number for number in range(split.folds))
     else:
-        tests = (test for test in [held_out(units, split.test, seed, leave=1 if split.as_published else 2)])
+        tests = (test for test in [_hold_out(units, split.test, seed, leave=1 if split.as_published else 2)])
     return ((~test, np.zeros_like(test), test) for test in tests)
+
+
+def _hold_out(rows: pd.DataFrame, share: float, seed: str, leave: int) -> np.ndarray:
+    """A class that merges tiny groups, none of which can spare a subject alone, still gets its share."""
+    held = held_out(rows, share, seed, leave)
+    for label in sorted(set(rows["task_label"].dropna()) - set(rows["task_label"][held])):
+        members = rows[rows["task_label"] == label].assign(label=label)
+        held = (
+            held | rows["subject"].isin(members["subject"][held_out(members, share, seed, leave)]).to_numpy()
+        )
+    return held
 
 
 def _given_split(whole: pd.DataFrame, selected: np.ndarray, split: Split) -> Masks | None:
     """The split that came with the data, if it is to be used."""
     train, val, test = (whole["given"].str.contains(part).to_numpy(dtype=bool) for part in PARTS)
-    if not test.any():
+    has_test = test.any()
+    if not has_test:
         val, test = test, val
     if not (train[selected].any() and test[selected].any()):
         return None
     if split.folds or (split.repeats > 1 and not split.as_published):
         notice("The folder's own split is not used, since split.folds or split.repeats asks for new ones.")
         return None
+    if not has_test:
+        notice("The data has no test part, so its validation part serves as the test set.")
     unassigned = (whole["given"] == "").to_numpy()
     if split.as_published:
         return train | unassigned, val, test
     if leaked := leaked_subjects(whole.assign(given=whole["given"].mask(unassigned, "train"))):
         notice(
-            f"The folder's split shares subjects between its sides ({counted(leaked, 'subject')}, counting "
-            "copies of an image), so the data is split again by subject. split.as_published=true keeps it."
+            f"Splitting again by subject, since the folder's split shares subjects: {leaked} on two sides, "
+            "by ID or by copies of an image. split.as_published=true keeps the folder's split."
         )
         return None
     extra = f" {counted(unassigned.sum(), 'sample')} outside it went to training." if unassigned.any() else ""

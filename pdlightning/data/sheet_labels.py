@@ -3,7 +3,8 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 
 from pdlightning.data.classes import meaning
@@ -23,8 +24,11 @@ def label_by_sheet(entries: Sequence[Entry], sheet: Sheet, root: Path) -> list[R
 
     matches: dict[Key, list[Entry]] = defaultdict(list)
     for entry in entries:
-        found = next((key for key in _entry_keys(entry, sheet, root) if key in index), None)
-        matches[found or ()].append(entry)
+        found = [*islice((key for key in _file_keys(entry, sheet, root) if key in index), 1)]
+        found = found or _subject_keys(entry, sheet, index)
+        if len(found) > 1:
+            entry.problem = entry.problem or "its path fits several subjects; set data.subject_pattern"
+        matches[found[0] if found else ()].append(entry)
     unlisted = matches.pop((), [])
     if not matches:
         first = sheet.rows[0]
@@ -56,7 +60,7 @@ def _fill(entry: Entry, rows: list[Row], is_shared: bool) -> None:
         entry.problem = entry.problem or "the label sheet gives it different labels"
     entry.label = row.label
     # Files under one row are one subject's, even where no column says so.
-    entry.subject = row.subject or entry.subject or (row.path if is_shared else "")
+    entry.listed_subject = row.subject or (row.path if is_shared and not entry.subject else "")
     entry.kind = row.kind or entry.kind
     entry.part = "+".join(sorted({row.part for row in labelled} - {""})) or entry.part
 
@@ -83,7 +87,7 @@ def _row_keys(row: Row) -> Iterator[Key]:
         yield "subject", id_key(row.subject)
 
 
-def _entry_keys(entry: Entry, sheet: Sheet, root: Path) -> Iterator[Key]:
+def _file_keys(entry: Entry, sheet: Sheet, root: Path) -> Iterator[Key]:
     """The most specific first."""
     headings = sheet.headings
     image = ppmi_image_id(entry) if "image" in headings else ""
@@ -99,11 +103,23 @@ def _entry_keys(entry: Entry, sheet: Sheet, root: Path) -> Iterator[Key]:
             for start in range(len(folder[0])):
                 yield from (("folder", *spelling[start:]) for spelling in folder)
             yield from (("end", *spelling) for spelling in _spellings(entry.parts[:end]))
+
+
+def _subject_keys(entry: Entry, sheet: Sheet, listed: Container[Key]) -> list[Key]:
+    """The sheet's subjects that the path names, or else the PatientID."""
     # A sheet that lists scans one by one leaves out those that it doesn't list.
-    if not image and ("path" not in headings or headings["path"].casefold() in ("id", "uid")):
-        name = stem(entry.parts[-1])
-        names = [entry.subject] if entry.subject else [*entry.parts[:-1], name, re.split(r"[-_ .]", name)[0]]
-        yield from (("subject", id_key(name)) for name in (*names, entry.facts.patient_id) if name)
+    lists_files = sheet.headings.get("path", "id").casefold() not in ("id", "uid")
+    if lists_files or ("image" in sheet.headings and ppmi_image_id(entry)):
+        return []
+    name = stem(entry.parts[-1])
+    # Only where nothing else fits does a name's first word count, as in 0042_visit2.png.
+    in_path = (
+        [[entry.subject]] if entry.subject else [[*entry.parts[:-1], name], re.split(r"[-_ .]", name)[:1]]
+    )
+    for names in (*in_path, [entry.facts.patient_id]):
+        if found := [key for key in sorted({("subject", id_key(name)) for name in names}) if key in listed]:
+            return list(found)
+    return []
 
 
 def _spellings(parts: Iterable[str]) -> list[Key]:

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 import numpy as np
 import pandas as pd
 
-from pdlightning.data.classes import meaning
+from pdlightning.data.classes import in_order, meaning
 
 Seed = int | str
 
@@ -47,4 +47,6 @@ def _strata(table: pd.DataFrame, seed: Seed) -> list[list[str]]:
     strata = defaultdict(list)
     for subject, label in main_labels(table).items():
         strata[meaning(label), kinds.get(subject, "")].append(subject)
-    return [shuffled(strata[key], seed) for key in sorted(strata)]
+    # In the classes' order, so that those that a task merges are dealt one after the other.
+    order = in_order(label for label, _ in strata)
+    return [shuffled(strata[key], seed) for key in sorted(strata, key=lambda key: (order.index(key[0]), key))]

@@ -40,7 +40,9 @@ def survey(data: Data, time_series: bool | None = None) -> Survey:
     found.skipped.pop(root / MANIFEST, None)
     refusals: dict[Path, NotALabelSheet] = {}
     found.sheet = read_sheet(data.labels) if data.labels else _sheet_in(listings[0], refusals)
-    if (root / "participants.tsv").exists() and any(root.glob("sub-*/")):
+    if {"participants.tsv", "dataset_description.json"} & set(listings[0].ignored) and any(
+        root.glob("sub-*/")
+    ):
         found.layout = "bids"
         _keep_bids_scans(listings, root, found.skipped)
 

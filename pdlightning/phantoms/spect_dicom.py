@@ -12,7 +12,8 @@ _CORNER = (-90, -90, -72)
 def item(**attributes: object) -> list[Dataset]:
     """A DICOM sequence with one item."""
     dataset = Dataset()
-    dataset.update(attributes)
+    for keyword, value in attributes.items():
+        setattr(dataset, keyword, value)
     return [dataset]
 
 

@@ -97,22 +97,18 @@ class Series:
         dataset = Dataset()
         dataset.file_meta = FileMetaDataset()
         dataset.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
-        dataset.update(
-            {
-                "SOPClassUID": sop_class,
-                "SOPInstanceUID": identifier(self.image_id, instance),
-                "SeriesInstanceUID": identifier(self.image_id),
-                "StudyInstanceUID": identifier(),
-                "InstanceNumber": instance,
-                "Modality": modality,
-                "InstitutionName": MARK,
-                "SeriesDescription": self.description,
-                "StudyDate": f"{self.time:%Y%m%d}",
-                "PatientName": f"Madeup^Person{self.person.id}",
-                "PatientID": self.person.id,
-                "PatientBirthDate": f"{2012 - _age(self.person)}0101",
-            }
-        )
+        dataset.SOPClassUID = sop_class
+        dataset.SOPInstanceUID = identifier(self.image_id, instance)
+        dataset.SeriesInstanceUID = identifier(self.image_id)
+        dataset.StudyInstanceUID = identifier()
+        dataset.InstanceNumber = instance
+        dataset.Modality = modality
+        dataset.InstitutionName = MARK
+        dataset.SeriesDescription = self.description
+        dataset.StudyDate = f"{self.time:%Y%m%d}"
+        dataset.PatientName = f"Madeup^Person{self.person.id}"
+        dataset.PatientID = self.person.id
+        dataset.PatientBirthDate = f"{2012 - _age(self.person)}0101"
         return dataset
 
 

@@ -1,7 +1,8 @@
 """NIfTI volumes and time series."""
 
 import math
-from typing import IO
+from io import IOBase
+from typing import IO, cast
 
 import numpy as np
 
@@ -15,7 +16,7 @@ _MM_PER_UNIT = {"meter": 1000, "micron": 0.001}
 def read_nifti(file: IO[bytes], version: int) -> Scan:
     import nibabel
 
-    image = (nibabel.Nifti1Image if version == 1 else nibabel.Nifti2Image).from_stream(file)
+    image = (nibabel.Nifti1Image if version == 1 else nibabel.Nifti2Image).from_stream(cast(IOBase, file))
     shape, header = image.shape, image.header
     check_limit(math.prod(shape), MAX_VOXELS, "voxels")
     check_limit(math.prod(shape) * image.get_data_dtype().itemsize, MAX_BYTES, "bytes")
