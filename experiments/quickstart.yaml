@@ -2,7 +2,7 @@
 #   pdlightning train experiments/quickstart.yaml data.root=FOLDER
 model:
   backbone: resnet10t
-  size: 96
+  size: 64
 protocol:
   base: optimized
   geometry: crop-border  # the paper's centre crop would cut off a drawing's edge

@@ -30,6 +30,11 @@ _DATA = os.environ.get("PDLIGHTNING_TEST_DATA")
 REAL_DATA = Path(_DATA).absolute() if _DATA else None
 
 
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not pytest.importorskip("torch").cuda.is_available():
+        pytest.skip("needs a GPU")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _own_cache(tmp_path_factory):
     os.environ["PDLIGHTNING_CACHE"] = str(tmp_path_factory.mktemp("cache"))

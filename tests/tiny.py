@@ -23,6 +23,7 @@ TINY = [
     "protocol.batch_size=8",
     "protocol.restart_epochs=4",
     "outputs.figures=false",
+    "trainer.accelerator=cpu",
 ]
 
 
@@ -51,7 +52,9 @@ def state_of(run_id):
     checkpoint = checkpoint_of(run_id)
     weights = {"weights": checkpoint["state_dict"], "best": checkpoint["pdlightning"]["best_weights"]}
     digests = {
-        kind: {name: hashlib.sha256(value.numpy().tobytes()).hexdigest() for name, value in tensors.items()}
+        kind: {
+            name: hashlib.sha256(value.cpu().numpy().tobytes()).hexdigest() for name, value in tensors.items()
+        }
         for kind, tensors in weights.items()
     }
     return digests | {"points": points_of(run_id)}

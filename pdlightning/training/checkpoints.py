@@ -40,6 +40,8 @@ class Checkpoints(CheckpointIO):
 
     def save_checkpoint(self, checkpoint: Checkpoint, path: Any, storage_options: Any = None) -> None:
         """`storage_options` is the run's own state. Training goes on, so what it changes is copied."""
+        if self._file is None:
+            return
         if self._failure:
             raise self._failure
         changing = {key: checkpoint[key] for key in ("state_dict", "optimizer_states")}

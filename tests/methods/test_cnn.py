@@ -52,10 +52,8 @@ def test_the_best_epoch_is_by_accuracy_then_loss_and_patience_ends_the_run():
     assert (selection.best_epoch, selection.best_weights["bias"].item(), selection.is_done) == (1, 1, True)
 
 
-@pytest.mark.parametrize("device", ["cpu", "cuda"])
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_the_graph_path_matches_the_eager_one_across_a_schedule_and_a_resume(scans, tmp_path, device):
-    if device == "cuda" and not torch.cuda.is_available():
-        pytest.skip("needs a GPU")
     common = [f"trainer.accelerator={device}", "trainer.precision=32", "trainer.deterministic=true"]
     common += ["model.head=backbone", "protocol.batch_size=7", "protocol.epochs=5", "protocol.lr=1e-4"]
     file, graph = tmp_path / "last.ckpt", "trainer.cuda_graph=true"
@@ -91,3 +89,13 @@ def test_cached_features_train_as_the_frozen_backbone_does_and_are_shared(scans,
     monkeypatch.setattr(trainer, "pooled_features", lambda *_: None)
     live, _ = fit(experiment, tmp_path / "last.ckpt")
     torch.testing.assert_close(live.state_dict(), cached.state_dict(), atol=2e-3, rtol=0)
+
+
+@pytest.mark.gpu
+def test_a_set_larger_than_the_device_trains_the_same(scans, tmp_path, monkeypatch):
+    experiment = tiny.experiment(scans, "trainer.accelerator=cuda", "trainer.deterministic=true")
+    resident, _ = fit(experiment, tmp_path / "last.ckpt")
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda *_: (1, 1))
+    streamed, _ = fit(experiment, tmp_path / "last.ckpt")
+    assert resident.data.is_resident and not streamed.data.is_resident
+    torch.testing.assert_close(streamed.state_dict(), resident.state_dict())

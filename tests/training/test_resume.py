@@ -29,8 +29,19 @@ def interrupted(experiment, after_epoch=1, **options):
     return open_store().search(limit=1)[0].id
 
 
-def test_a_resumed_run_equals_an_unbroken_one(cli, scans, capfd):
-    experiment = tiny.experiment(scans, "protocol.epochs=5")
+ON_GPU = ["trainer.accelerator=cuda", "trainer.deterministic=true"]
+
+
+@pytest.mark.parametrize(
+    "device",
+    [
+        [],
+        pytest.param(ON_GPU, marks=pytest.mark.gpu),
+        pytest.param([*ON_GPU, "trainer.cuda_graph=true"], marks=pytest.mark.gpu),
+    ],
+)
+def test_a_resumed_run_equals_an_unbroken_one(cli, scans, capfd, device):
+    experiment = tiny.experiment(scans, "protocol.epochs=5", *device)
     run_id = interrupted(experiment)
     assert f"pdlightning resume {run_id}" in capfd.readouterr().err
     assert open_store().run(run_id).status == "KILLED"

@@ -1,0 +1,86 @@
+"""All that must hold on a GPU before `trainer.cuda_graph` can become the default, in one command.
+
+python -m benchmarks.gpu [checks] [learning] [speed] [bare-step]
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from statistics import mean
+
+import torch
+
+from benchmarks.training.__main__ import PAPER_BACKBONES, write_images
+from pdlightning import train
+from pdlightning.config.loading import load_experiment
+from pdlightning.data.datamodule import ImageDataModule
+from pdlightning.methods.cnn.graph import GraphedClassifier
+from pdlightning.training import trainer
+from pdlightning.training.ranks import Place
+
+REPOSITORY = Path(__file__).parents[1]
+GRAPH = "trainer.cuda_graph=true"
+
+
+def checks(images: Path) -> None:
+    """The graph against the eager path in fp32, exact resume, and data that doesn't fit the device."""
+    subprocess.run([sys.executable, "-m", "pytest", "-q", "-m", "gpu"], cwd=REPOSITORY, check=True)
+
+
+def learning(images: Path) -> None:
+    settings = {
+        "data.root": images,
+        "protocol.epochs": 15,
+        "protocol.restart_epochs": 15,
+        "outputs.figures": False,
+    }
+    eager, fast = (
+        mean(train(settings, [path, f"seed={seed}"]).metrics["test/auroc"] for seed in range(3))
+        for path in ("trainer.precision=32", GRAPH)
+    )
+    print(
+        f"Mean test AUROC of three seeds: {eager:.3f} eager in fp32, {fast:.3f} as a graph (allowed gap: 0.02)"
+    )
+
+
+def speed(images: Path) -> None:
+    benchmark = [sys.executable, "-m", "benchmarks.training"]
+    subprocess.run([*benchmark, "--set", GRAPH], cwd=REPOSITORY, check=True)
+    for name, settings in (("Without the graph", []), ("Compiled", ["--set", GRAPH, "trainer.compile=true"])):
+        print(name, flush=True)
+        subprocess.run([*benchmark, "--contenders", "product", *settings], cwd=REPOSITORY, check=True)
+
+
+def bare_step(images: Path) -> None:
+    """An epoch's training steps alone, to hold beside `speed`."""
+    for backbone in PAPER_BACKBONES:
+        settings = {"data.root": images, "split.as_published": True, "model.backbone": backbone}
+        experiment = load_experiment(settings, [GRAPH, "protocol.epochs=2"])
+        data, seconds = ImageDataModule(experiment), []
+
+        def replay_an_epoch(*_: object, data: ImageDataModule = data, seconds: list[float] = seconds) -> None:
+            module, orders = data.trainer.lightning_module, list(data.train_dataloader())
+            assert isinstance(module, GraphedClassifier)
+            torch.cuda.synchronize()
+            started = time.perf_counter()
+            for order in orders:
+                module.training_step(order)
+            torch.cuda.synchronize()
+            seconds.append(time.perf_counter() - started)
+
+        trainer.run_trainer(experiment, data, None, Place(), on_epoch=replay_an_epoch)
+        print(f"{backbone}: {min(seconds):.2f} s for an epoch's bare steps")
+
+
+if __name__ == "__main__":
+    if not torch.cuda.is_available():
+        raise SystemExit("torch finds no GPU.")
+    parts = {"checks": checks, "learning": learning, "speed": speed, "bare-step": bare_step}
+    with tempfile.TemporaryDirectory() as folder:
+        os.chdir(folder)
+        phantoms = write_images(Path(folder), 1528)
+        for part in sys.argv[1:] or parts:
+            parts[part](phantoms)
