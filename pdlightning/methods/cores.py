@@ -1,5 +1,8 @@
 """Spreads many small fits over the cores."""
 
+import os
+import threading
+import time
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from typing import Any, TypeVar
@@ -25,4 +28,18 @@ def one_thread() -> Any:
 
 def on_all_cores(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
     """In order, and only a few items ahead. Processes, as small fits spend their time in Python."""
-    return Parallel(usable_cores(), return_as="generator", max_nbytes=None)(map(delayed(work), items))
+    start = {"initializer": _end_with, "initargs": (os.getpid(),)}
+    return Parallel(usable_cores(), return_as="generator", max_nbytes=None, **start)(
+        map(delayed(work), items)
+    )
+
+
+def _end_with(parent: int) -> None:
+    """The workers of a killed run would otherwise wait for minutes, holding its output open."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.5)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()

@@ -35,23 +35,25 @@ def relevance_figure(relevance: pd.DataFrame) -> Figure:
 
 
 def count_figure(curves: Mapping[str, Sequence[tuple[float, Summary]]]) -> Figure:
-    """Each curve is a summary for each number of slices."""
+    """Each curve is a summary for each number of slices. The first curve's test set gives the baselines."""
     figure, axes = new_figure(columns=2, sharey=True)
-    counts = sorted({round(count) for points in curves.values() for count, _ in points})
-    for ax, metric in zip(axes, ("accuracy", "balanced_accuracy"), strict=True):
+    counts = sorted({count for points in curves.values() for count, _ in points})
+    first = next(iter(curves.values()))[0][1]
+    baselines = {
+        "accuracy": ("Majority class", first.majority),
+        "balanced_accuracy": ("Chance", first.chance),
+    }
+    for ax, (metric, (baseline, level)) in zip(axes, baselines.items(), strict=True):
         for index, (name, points) in enumerate(curves.items()):
             sizes, summaries = zip(*sorted(points, key=lambda point: point[0]), strict=True)
             # Side by side, so that the intervals don't hide each other.
-            x = np.array(sizes) * 1.04 ** (index - (len(curves) - 1) / 2)
-            style = line_style(index)
-            y, marker = [one.metrics[metric] for one in summaries], MARKERS[index % len(MARKERS)]
-            ax.plot(x, y, **style, marker=marker, markersize=4, label=plain(name))
+            x = np.searchsorted(counts, sizes) + 0.1 * (index - (len(curves) - 1) / 2)
+            y, style = [one.metrics[metric] for one in summaries], line_style(index)
+            ax.plot(x, y, **style, marker=MARKERS[index % len(MARKERS)], markersize=4, label=plain(name))
             intervals = [one.intervals[metric] or (np.nan, np.nan) for one in summaries]
             ax.vlines(x, *zip(*intervals, strict=True), color=style["color"], linewidth=0.9)
-        guess = summaries[0].majority if metric == "accuracy" else summaries[0].chance
-        ax.axhline(guess, **GUIDE, label="Guessing")
-        ax.set(xscale="log", xlabel="Slices", ylim=(0, 1.02), title=f"{TITLES[metric]}, with 95% intervals")
-        ax.set_xticks(counts, map(str, counts))
-        ax.minorticks_off()
-    legend(axes[0], loc="lower right")
+        ax.axhline(level, **GUIDE, label=baseline)
+        ax.set(xlabel="Slices", ylim=(0, 1.02), title=f"{TITLES[metric]}, with 95% intervals")
+        ax.set_xticks(range(len(counts)), [f"{count:.3g}" for count in counts])
+        legend(ax, loc="lower right")
     return figure

@@ -37,8 +37,8 @@ def code_key(*modules: ModuleType) -> str:
     return digest([Path(str(module.__file__)).read_text(encoding="utf-8") for module in modules])
 
 
-def load_features(table: pd.DataFrame, recipe: Recipe) -> Features:
-    usual = _check_shapes(table, recipe)
+def load_features(table: pd.DataFrame, recipe: Recipe, highest_slice: int = 1) -> Features:
+    usual = _check_shapes(table, recipe, highest_slice)
     with ThreadPoolExecutor(SERIES_AT_ONCE) as pool:
         loading = pool.map(lambda sample, path: _load(sample, path, recipe), table["sample"], table["path"])
         values, fills, spacings = zip(*progress(loading, "Census features", len(table)), strict=True)
@@ -48,16 +48,20 @@ def load_features(table: pd.DataFrame, recipe: Recipe) -> Features:
     return Features(np.stack(values), np.stack(fills), geometry)
 
 
-def _check_shapes(table: pd.DataFrame, recipe: Recipe) -> tuple[int, ...]:
+def _check_shapes(table: pd.DataFrame, recipe: Recipe, highest_slice: int) -> tuple[int, ...]:
     """The usual shape. The cohort knows each one, so an odd series is refused before the long part."""
     for path, shape in zip(table["path"], table["shape"], strict=True):
         if len(shape) != 4:
             raise UserError(f"{path} is no time series, and model.method=census needs fMRI. Check data.root.")
     found = [Geometry.of(shape, (), recipe.first_frames) for shape in table["shape"]]
     usual = Counter(found).most_common(1)[0][0]
-    for key, frame in (("frames", recipe.frames), ("first_frames", recipe.first_frames)):
-        if isinstance(frame, int) and frame > usual.frames:
-            raise UserError(f"census.{key} is {frame}, and the series have {usual.frames} frames.")
+    for key, asked, unit, limit in (
+        ("frames", recipe.frames, "frames", usual.frames),
+        ("first_frames", recipe.first_frames, "frames", usual.frames),
+        ("slices", highest_slice, "slices", usual.grid[0]),
+    ):
+        if isinstance(asked, int) and asked > limit:
+            raise UserError(f"census.{key} asks for {asked}, and the series have {limit} {unit}. Lower it.")
     _refuse_others(usual, dict(zip(table["path"], found, strict=True)))
     return (usual.frames, *usual.grid)
 

@@ -31,7 +31,7 @@ def fit(experiment: Experiment, plan: Plan) -> Outcome:
     settings, cohort, as_published = experiment.census, plan.cohort, experiment.split.as_published
     schemes = _schemes(settings, cohort.classes)
     recipe = Recipe(settings.transform, settings.frames, settings.first_frames)
-    features = load_features(cohort.table, recipe)
+    features = load_features(cohort.table, recipe, max(settings.slices or [1]))
     search = Search(features, labels_of(cohort.table, cohort.classes), settings, experiment.seed)
     rounds, final = make_rounds(plan, experiment.split, schemes, settings.inner_folds)
     selections = search.select([one.evidence for one in (*rounds, final)])

@@ -64,8 +64,6 @@ class SliceSearch:
     def _eligible(self, rows: np.ndarray) -> np.ndarray:
         fill = self.features.fill[rows].mean(axis=0)
         if self.settings.slices:
-            if max(self.settings.slices) > len(fill):
-                raise UserError(f"census.slices names slice {max(self.settings.slices)}, of {len(fill)}.")
             return np.sort(self.settings.slices) - 1
         return np.flatnonzero(fill >= (0 if self.settings.keep == "all" else _NEAR_EMPTY) * fill.max())
 
@@ -73,7 +71,9 @@ class SliceSearch:
         asked = self.settings.counts or (("kept",) if self.settings.slices else _COUNTS)
         counts = [count for count in asked if isinstance(count, str) or count <= available]
         if self.settings.counts and len(counts) < len(asked):
-            raise UserError(f"census.counts is {list(asked)}, and only {available} slices can be used.")
+            raise UserError(
+                f"census.counts is {list(asked)}, and only {available} slices can be used. Ask for fewer."
+            )
         return counts
 
     def _best(self, subsets: list[Slices], evidence: Evidence) -> Slices:

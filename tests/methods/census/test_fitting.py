@@ -155,8 +155,13 @@ def test_a_short_series_in_the_cohort_is_named_and_can_be_allowed_for(tmp_path):
         run(tmp_path / "data")
     plan, outcome = run(tmp_path / "data", "census.first_frames=5", "census.counts=1")
     assert all(outcome.predictor.prepare(Path(path)).shape == (56,) for path in plan.cohort.table["path"])
-    with pytest.raises(UserError, match=r"census.frames is 9, and the series have 5"):
-        run(tmp_path / "data", "census.first_frames=5", "census.frames=9")
+
+
+@pytest.mark.parametrize("setting", ["census.frames=21", "census.first_frames=21", "census.slices=3,21"])
+def test_frames_and_slices_that_do_not_exist_are_refused_before_any_work(root, monkeypatch, setting):
+    monkeypatch.delattr(Recipe, "features")
+    with pytest.raises(UserError, match=f"{setting.partition('=')[0]} asks for 21, and the series have"):
+        run(root, setting, "census.transform=classical")
 
 
 def test_train_register_and_predict(cli, experiments, root, series):

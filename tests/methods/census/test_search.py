@@ -53,12 +53,9 @@ def test_which_slices_are_ranked_and_kept(settings, ranked, kept):
     assert all(len(slices) == count for count, slices in shortlist.subsets.items() if count != "kept")
 
 
-@pytest.mark.parametrize(
-    ("settings", "message"), [({"slices": [2, 7]}, "slice 7, of 3"), ({"counts": [4]}, "only 3 slices")]
-)
-def test_slices_that_do_not_exist_are_refused(settings, message):
-    with pytest.raises(UserError, match=message):
-        searched(SMALL, search_of(SMALL, noise(SMALL, 3), **settings))
+def test_a_count_above_the_usable_slices_is_refused():
+    with pytest.raises(UserError, match="only 3 slices"):
+        searched(SMALL, search_of(SMALL, noise(SMALL, 3), counts=[4]))
 
 
 def test_no_choice_changes_when_the_test_samples_do():

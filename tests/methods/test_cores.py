@@ -1,0 +1,24 @@
+import os
+import subprocess
+import sys
+
+import pytest
+from joblib import cpu_count
+
+_KILLED_MIDWAY = """
+import os, signal
+from pdlightning.methods.cores import on_all_cores
+print(os.getpid() not in on_all_cores(lambda _: os.getpid(), range(4)), flush=True)
+os.kill(os.getpid(), signal.SIGKILL)
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(cpu_count() < 2, reason="needs two cores")
+def test_workers_end_with_a_killed_run():
+    # Its output closes only when the workers have ended too.
+    environment = os.environ | {"OMP_NUM_THREADS": "2"}
+    ended = subprocess.run(
+        [sys.executable, "-c", _KILLED_MIDWAY], env=environment, capture_output=True, timeout=60
+    )
+    assert ended.stdout.strip() == b"True"
