@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.figure import Figure
 
-from pdlightning.evaluation.figures.style import COLOURS, MARKERS, legend, new_figure, plain
+from pdlightning.evaluation.figures.style import legend, new_figure, plain, point_style
 from pdlightning.storage import cache_folder
 
 _NEIGHBOURS = 15
@@ -20,8 +20,8 @@ def umap_figure(features: np.ndarray, labels: Sequence[str], classes: Sequence[s
     figure, (ax,) = new_figure(panel=(4.4, 4.2))
     for index, name in enumerate(classes):
         own = points[names == name]
-        look = {"color": COLOURS[index % len(COLOURS)], "marker": MARKERS[index % len(MARKERS)]}
-        ax.scatter(*own.T, s=22, alpha=0.8, linewidths=0, label=f"{plain(name)} ({len(own)})", **look)
+        label = f"{plain(name)} ({len(own)})"
+        ax.scatter(own[:, 0], own[:, 1], s=22, alpha=0.8, linewidths=0, label=label, **point_style(index))
     ax.set(xlabel="UMAP 1", ylabel="UMAP 2", xticks=[], yticks=[])
     figure.suptitle("UMAP of pooled features", fontsize=11)
     legend(ax, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=min(3, len(classes)))

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 import pandas as pd
@@ -39,7 +40,7 @@ def _guarded(text: str) -> str:
     return f"'{text}" if _NEEDS_GUARD.match(text) else text
 
 
-def _line(cells: list[str] | tuple[object, ...]) -> str:
+def _line(cells: Sequence[object]) -> str:
     # Written with CRLF, since the writer quotes only the line breaks that are in its terminator.
     line = io.StringIO()
     csv.writer(line).writerow(cells)

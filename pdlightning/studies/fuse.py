@@ -50,7 +50,7 @@ def fuse(
         recorder = reopen_run(store, earlier.id, force=True)
     else:
         records = [run.record for run in fusion.runs]
-        name = name or f"{rule} fusion of {' + '.join(record.name for record in records)}"
+        name = name or f"{rule} fusion of {' + '.join(record.id[:8] for record in records)}"
         tags = {**(tags or {}), **fusion.tags()}
         recorder = start_run(
             store, records[0].experiment, name, tags=tags, parent=parent, resume_key=resume_key

@@ -3,9 +3,10 @@ import pandas as pd
 import pytest
 from sklearn.metrics import precision_recall_fscore_support
 
-from pdlightning import UserError, load_model
+from pdlightning import UserError, load_model, train
 from pdlightning.studies.fuse import fuse
 from pdlightning.tracking.store import open_store
+from tests import tiny
 from tests.predictions import from_counts, table_of
 from tests.stored_runs import stored_run
 
@@ -113,16 +114,11 @@ def test_a_resume_key_finds_the_same_fusion_again_even_if_it_broke():
 
 
 @pytest.mark.slow
-def test_the_fused_model_is_registered_and_repeats_the_fused_predictions(cli, experiments, tmp_path):
-    cli("synth", "small", "scans", "--subjects", 24)
-    settings = ["data.root=scans", "model.size=32", "protocol.epochs=1", "outputs.figures=false"]
-    runs = [
-        cli("train", experiments / "quickstart.yaml", *settings, f"seed={seed}", "--json").json["run_id"]
-        for seed in (0, 1)
-    ]
+def test_the_fused_model_is_registered_and_repeats_the_fused_predictions(cli, scans):
+    runs = [train(tiny.experiment(scans, "protocol.epochs=1", f"seed={seed}")).run_id for seed in (0, 1)]
     fused = cli("fuse", *runs, "--json").json["run_id"]
     assert "repeats its run's answers" in cli("register", fused, "fused", "--alias", "champion").out
-    answers = load_model("fused@champion").predict(sorted(tmp_path.glob("scans/**/*.png")))
+    answers = load_model("fused@champion").predict(sorted(scans.rglob("*.png")))
     distances = np.subtract.outer(
         predictions(fused)["p_PD"].to_numpy(), pd.to_numeric(answers["p_PD"]).to_numpy()
     )

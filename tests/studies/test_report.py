@@ -46,8 +46,8 @@ def report(cli, run_id):
     return Page(Path("out/page.html").read_text(encoding="utf-8"))
 
 
-def table_file(name, suffix="csv"):
-    (file,) = Path("out/page-tables").glob(f"??-{name}.{suffix}")
+def table_file(name):
+    (file,) = Path("out/page-tables").glob(f"{name}.csv")
     return file
 
 
@@ -112,7 +112,7 @@ def test_the_report_of_a_run_stands_alone_is_stored_and_keeps_names_as_text(cli)
     assert not page.all("script") and not page.all("link")
     assert all(image["src"].startswith("data:image/") for image in page.all("img"))
     assert all(link["href"].startswith("#") for link in page.all("a"))
-    assert [image["alt"] for image in page.all("img")][::4] == ["ROC curve on the test set", "Own view"]
+    assert [image["alt"] for image in page.all("img")][::4] == ["ROC curve", "Own view"]
     assert {"<script>alert(1)</script>", *HOSTILE} <= set(page.texts)
     assert table_file("per-class").read_text().splitlines()[::3] == [
         "class,'=count,Marks",
@@ -174,8 +174,8 @@ def test_the_report_of_a_crossed_study(cli):
     assert shares["Protocol"] > 0.9
     assert shares[["Protocol", "Architecture", "Interaction", "Seed"]].sum() == pytest.approx(1)
     drawn = [image["alt"].split()[0] for image in page.all("img")]
-    assert drawn == ["Test", "ROC", "Validation", "Learning", "Confusion", "Reliability", "Confidence"]
-    assert "1 of this study's 9 runs have no test result" in page.text
+    assert drawn == ["PD", "ROC", "Validation", "Learning", "Confusion", "Reliability", "Confidence"]
+    assert "for lack of a test result: 1 of this study's 9 runs" in page.text
     assert "Paper:" not in page.text
 
 
@@ -212,6 +212,21 @@ def test_the_papers_row_stands_beside_ours_only_on_its_dataset():
     assert quoted(213, 432) == [["Paper: VGG16, baseline (Table 4)", 0.9767, 0.9783]]
     assert quoted(213, 432, phantom="true") == quoted(213, 432, control="shuffled-labels") == []
     assert quoted(300, 432) == []
+
+
+def test_the_reports_of_a_fusion_and_of_a_sweep(cli):
+    sweep, random = stored_parent("sweep", kind="sweep"), np.random.default_rng(2)
+    winner, other = (table_of(*binormal(random, 20, 20, 1)) for _ in range(2))
+    runs = [cell(sweep, "trial 0", winner), stored_run(other)]
+    cell(sweep, "trial 1", None, val=table_of(*binormal(random, 5, 5, 1)))
+    page = report(cli, sweep)
+    assert "Result of the winner, trial 0" in page.texts and "trial 1" not in page.text
+
+    report(cli, cli("fuse", *runs, "--name", "both", "--json").json["run_id"])
+    accuracies = from_csv(table_file("members-and-their-fusion"))["Accuracy"]
+    gains = from_csv(table_file("gain-over-each-member"))
+    assert list(gains["Model"]) == ["both", "both"]
+    assert list(gains["Accuracy"]) == pytest.approx(list(accuracies[2] - accuracies[:2]))
 
 
 def test_a_run_without_results_gets_a_page_that_says_so_and_a_wrong_name_loses_nothing(cli):

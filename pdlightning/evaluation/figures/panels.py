@@ -34,10 +34,9 @@ def _alone(draw: Panel, title: str, table: pd.DataFrame, classes: Sequence[str])
     draw(ax, table, classes)
     repeats = table["repeat"].nunique()
     pooled = f", {repeats} repeats pooled" if repeats > 1 else ""
-    figure.suptitle(title, fontsize=11)
-    ax.set_title(
-        f"{table['sample'].nunique()} samples, {table['subject'].nunique()} subjects{pooled}", fontsize=9
-    )
+    counts = f"{table['sample'].nunique()} samples, {table['subject'].nunique()} subjects{pooled}"
+    ax.set_title(title, fontsize=11, pad=19)
+    ax.annotate(counts, (0.5, 1), (0, 6), "axes fraction", "offset points", ha="center", fontsize=9)
     return figure
 
 

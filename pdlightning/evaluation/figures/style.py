@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 # Okabe and Ito's palette, which stays distinct under the common kinds of colour blindness.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 MARKERS = ("o", "^", "s", "D", "v", "P")
-GUIDE: dict[str, Any] = {"color": "0.55", "linewidth": 0.8, "linestyle": ":", "zorder": 1}
+GUIDE: dict[str, Any] = {"color": "0.35", "linewidth": 0.9, "linestyle": ":", "zorder": 1.8}
 
 _LINES = ("-", "--", "-.", (0, (1, 1)), (0, (5, 1, 1, 1, 1, 1)))
 _LONGEST_NAME = 48
@@ -33,6 +33,10 @@ def line_style(index: int) -> dict[str, Any]:
         "linestyle": _LINES[index % len(_LINES)],
         "linewidth": 1.6,
     }
+
+
+def point_style(index: int) -> dict[str, Any]:
+    return {"color": COLOURS[index % len(COLOURS)], "marker": MARKERS[index % len(MARKERS)]}
 
 
 def legend(ax: Axes, **options: Any) -> None:

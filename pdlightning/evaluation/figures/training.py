@@ -25,7 +25,7 @@ def draw_learning(ax: Axes, history: pd.DataFrame, metric: str, best_epoch: int 
         if f"{side}/{metric}" in history:
             add_curve(ax, history[f"{side}/{metric}"], name, index)
     if best_epoch is not None:
-        ax.axvline(best_epoch, label=f"Kept: epoch {best_epoch}", **GUIDE | {"color": "0.2", "linewidth": 1})
+        ax.axvline(best_epoch, label=f"Kept: epoch {best_epoch}", **GUIDE)
     losses = history.filter(like="/loss").stack().dropna()
     if metric == "loss" and len(losses) and 0 < 30 * losses.min() < losses.max():
         ax.set_yscale("log")  # one early spike would flatten all the rest

@@ -10,18 +10,19 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from pdlightning.evaluation.figures import panels, training
-from pdlightning.evaluation.figures.style import COLOURS, GUIDE, MARKERS, new_figure, plain
+from pdlightning.evaluation.figures.style import GUIDE, new_figure, plain, point_style
 from pdlightning.evaluation.predictions import probabilities_of
 from pdlightning.evaluation.summary import TITLES
 from pdlightning.studies.report.groups import Group
 from pdlightning.studies.report.parts import Picture
+from pdlightning.studies.report.run import USUAL_FIGURES
 from pdlightning.studies.results import Row, Run
 
 MOST_PANELS = 32
 
 _COLUMNS = 4
 _CURVES_IN_A_PANEL = 6
-_STORED = {"umap": "UMAP of the pooled features", "gradcam": "Grad-CAM", "attention": "Attention maps"}
+_STORED = {name: USUAL_FIGURES[name] for name in ("umap", "gradcam", "attention")}
 
 
 def overview(group: Group) -> Picture:
@@ -39,7 +40,7 @@ def overview(group: Group) -> Picture:
         ax.grid(axis="x", color="0.92")
     axes[0].set_yticks(range(len(ordered)), [plain(group.label(row)) for _, row in ordered])
     axes[0].set_ylim(len(ordered) - 0.5, -0.5)
-    caption = "Test results with 95% intervals. Dotted: the majority class's accuracy, or chance."
+    caption = f"{group.title}: test results with 95% intervals. Dotted: the majority class, or chance."
     return Picture.of(figure, caption + " Open marks are controls." * (len(group.rows) > len(group.results)))
 
 
@@ -101,15 +102,12 @@ def _any_has(rows: list[Row], metric: str) -> bool:
 
 
 def _draw_estimate(ax: Axes, y: int, row: Row, metric: str, index: int) -> None:
-    summary, colour = row.summary, COLOURS[index % len(COLOURS)]
+    summary, look = row.summary, point_style(index)
     baseline = {"accuracy": summary.majority, "balanced_accuracy": summary.chance, "auroc": 0.5}[metric]
-    ax.plot([baseline] * 2, [y - 0.5, y + 0.5], **GUIDE | {"color": "0.3", "zorder": 2})
+    ax.plot([baseline] * 2, [y - 0.5, y + 0.5], **GUIDE)
     if interval := summary.intervals[metric]:
-        ax.plot(interval, [y, y], color=colour, linewidth=1.4)
-    fill = "white" if row.first.is_control else colour
-    ax.plot(
-        summary.metrics[metric], y, marker=MARKERS[index % len(MARKERS)], color=colour, markerfacecolor=fill
-    )
+        ax.plot(interval, [y, y], color=look["color"], linewidth=1.4)
+    ax.plot(summary.metrics[metric], y, markerfacecolor="white" if row.first.is_control else None, **look)
 
 
 def _one_fit(row: Row) -> Run:

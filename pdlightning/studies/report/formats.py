@@ -2,6 +2,7 @@
 
 import math
 import re
+from dataclasses import replace
 from numbers import Real
 
 import pandas as pd
@@ -36,6 +37,14 @@ _MARKDOWN = {character: f"\\{character}" for character in "\\`*_[]|~$#"} | {
 }
 
 
+def for_readers(table: Table) -> Table:
+    """Narrow enough for a page: a `brief` column that says the same in each row moves to the note."""
+    own = table.frame.drop(index=table.frame.index[list(table.quoted)])
+    same = [name for name in table.brief if name in own and own[name].nunique() == 1]
+    facts = [f"{name}: {_shown(name, own[name].iloc[0])[0]}." for name in same]
+    return replace(table, frame=table.frame.drop(columns=same), note=" ".join([*facts, table.note]), brief=())
+
+
 def shown_rows(table: Table) -> list[list[tuple[str, str]]]:
     """Each cell as its text and that of its interval, if it has one."""
     names = [str(name) for name in table.frame.columns]
@@ -66,6 +75,7 @@ def as_csv(table: Table) -> str:
 
 
 def as_markdown(table: Table) -> str:
+    table = for_readers(table)
     header, *rows = _escaped_rows(table, _MARKDOWN)
     rule = ["---:" if numeric else "---" for numeric in numeric_columns(table)]
     lines = [f"| {' | '.join(row)} |" for row in (header, rule, *rows)]
@@ -75,6 +85,7 @@ def as_markdown(table: Table) -> str:
 
 
 def as_latex(table: Table) -> str:
+    table = for_readers(table)
     header, *rows = (" & ".join(row) + r" \\" for row in _escaped_rows(table, _LATEX))
     alignment = "".join("r" if numeric else "l" for numeric in numeric_columns(table))
     return "\n".join(
@@ -104,7 +115,7 @@ def _shown(column: str, cell: object) -> tuple[str, str]:
         return str(cell), ""
     if re.fullmatch(r"p( \(.*\))?", column):
         return p_text(cell), ""
-    return f"{cell:.1e}" if 0 < abs(cell) < 5e-4 else f"{cell:z.3f}", ""
+    return f"{cell:.1e}" if 1e-12 < abs(cell) < 5e-4 else f"{cell:z.3f}", ""
 
 
 def _caption(table: Table) -> str:

@@ -38,6 +38,7 @@ class Table:
     note: str = ""
     marks: tuple[str, ...] = ()  # what holds for every row; the report adds the marks that all its runs share
     quoted: tuple[int, ...] = ()  # the positions of rows that give a paper's figures
+    brief: tuple[str, ...] = ()  # columns that readers get in the note, if all our rows agree on them
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ _BACKBONES = {
 # "Revisiting CNN-Based Parkinson's Disease Classification from DaT-SPECT Images: The Role of Training
 # Protocols". By dataset, task and protocol: the table's number, and a row for each of _BACKBONES.
 # fmt: off
-_NETWORKS = {
+_NETWORKS: dict[tuple[str, str, str], tuple[int, list[tuple[float, ...]]]] = {
     ("small", "pd-vs-nonpd", "baseline"): (4, [
         (.9767, .9932, .9767, .9783, .9769, .0288), (.9767, .9943, .9767, .9783, .9769, .0225),
         (.9922, .9941, .9922, .9924, .9923, .0179), (.9922, .9995, .9922, .9924, .9923, .0171)]),

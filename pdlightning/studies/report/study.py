@@ -7,15 +7,16 @@ import pandas as pd
 from pdlightning.studies.report import figures
 from pdlightning.studies.report.groups import Group, groups_of
 from pdlightning.studies.report.parts import Section, Table
-from pdlightning.studies.report.run import stored_sections
+from pdlightning.studies.report.run import USUAL_FIGURES, stored_sections
 from pdlightning.studies.report.tables import differences_table, results_table, variance_table
-from pdlightning.studies.results import Row, Run
+from pdlightning.studies.results import Row, Run, agreed
 
 
 def result_sections(run: Run, rows: list[Row]) -> list[Section]:
     if run.kind != "study":
         return []
-    return [*_unfinished(run), *(_results(group, _headline(run, rows)) for group in groups_of(rows))]
+    groups = groups_of(rows)
+    return [_overview(run, groups), *(_results(group, _headline(run, rows)) for group in groups)]
 
 
 def figure_sections(run: Run, rows: list[Row]) -> list[Section]:
@@ -31,7 +32,7 @@ def figure_sections(run: Run, rows: list[Row]) -> list[Section]:
                 Section(f"{title}: {group.title}", "From each row's first seed and fold.", figures=pictures)
             )
     if headline := _headline(run, rows):
-        sections += stored_sections(headline.first, f" of {headline.label}", beyond_the_usual=True)
+        sections += stored_sections(headline.first, f" of {headline.label}", without=USUAL_FIGURES)
     return sections
 
 
@@ -40,7 +41,7 @@ def _headline(run: Run, rows: list[Row]) -> Row | None:
 
 
 def _results(group: Group, headline: Row | None) -> Section:
-    tables: list[Table | None] = [
+    tables = [
         results_table(
             ", ".join(filter(None, [group.title, protocol])), rows, partial(group.label, without=protocol)
         )
@@ -50,17 +51,34 @@ def _results(group: Group, headline: Row | None) -> Section:
         first, *others = crossing.protocols
         cells = crossing.cells
         pairs = [(cells[first, name], cells[other, name]) for other in others for name in crossing.backbones]
-        tables.append(differences_table(f"Differences between protocols: {group.title}", group, pairs))
+        tables += differences_table(f"Differences between protocols: {group.title}", group, pairs)
         tables.append(variance_table(f"Shares of variance: {group.title}", crossing))
     elif group.results:
         reference = headline if headline in group.results else group.results[0]
         pairs = [(reference, row) for row in group.results if row is not reference]
-        tables.append(differences_table(f"Differences: {group.title}", group, pairs))
-    overview = [figures.overview(group)] if len(group.rows) > 1 else []
-    return Section(f"Results: {group.title}", tables=[table for table in tables if table], figures=overview)
+        tables += differences_table(f"Differences: {group.title}", group, pairs)
+    return Section(f"Results: {group.title}", tables=tables)
 
 
-def _unfinished(study: Run) -> list[Section]:
+def _overview(study: Run, groups: list[Group]) -> Section:
+    sentences = [
+        f"{group.title}: {data}."
+        for group in groups
+        if (data := agreed([row.first.record.tags for row in group.results or group.rows]).get("data"))
+    ]
+    if headline := _headline(study, [row for group in groups for row in group.rows]):
+        summary = headline.summary
+        sentences.append(
+            f"The study's headline row, {headline.label}, has a test accuracy of {summary.text('accuracy')} "
+            f"on {summary.counts()}; always answering the most common class gives {summary.majority:.3f}."
+        )
+    pictures = [figures.overview(group) for group in groups if len(group.rows) > 1]
+    return Section("Overview", " ".join(sentences), figures=pictures)
+
+
+def unfinished_sections(study: Run, rows: list[Row]) -> list[Section]:
+    if study.kind != "study":
+        return []
     lines = [
         {"Run": run.record.id[:8], "Name": run.record.name, "State": _state(run)}
         for run in study.children
@@ -69,7 +87,7 @@ def _unfinished(study: Run) -> list[Section]:
     warning = ""
     if lines:
         warning = (
-            f"{len(lines)} of this study's {len(study.children)} runs have no test result, and are left out."
+            f"Left out, for lack of a test result: {len(lines)} of this study's {len(study.children)} runs."
         )
     elif study.record.status != "FINISHED":
         warning = f"This study is {study.record.status}, so rows may be missing."

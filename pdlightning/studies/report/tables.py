@@ -17,6 +17,7 @@ from pdlightning.studies.results import Row, Run, shared_marks
 
 _AS_IN_THE_PAPER = ("accuracy", "auroc", "recall_weighted", "precision_weighted", "f1_weighted", "ece")
 _AS_IN_ITS_TABLE_6 = ("accuracy", "precision", "recall", "f1", "specificity", "auroc")
+_BRIEF = ("Samples", "Subjects", "Seeds", "Majority")
 
 
 def results_table(
@@ -43,11 +44,13 @@ def results_table(
     frame = pd.DataFrame(lines, dtype=object)
     frame = frame.drop(columns=[MARKS] if frame[MARKS].eq("").all() else [])
     frame = frame.drop(columns=["Seeds", "SD"] if all(len(row.runs) == 1 for row in rows) else [])
-    return Table(title, frame, _results_note(rows, bool(quoted)), tuple(marks), tuple(quoted.values()))
+    return Table(
+        title, frame, _results_note(rows, bool(quoted)), tuple(marks), tuple(quoted.values()), _BRIEF
+    )
 
 
-def differences_table(title: str, group: Group, pairs: Sequence[tuple[Row, Row]]) -> Table | None:
-    """For each pair, the second row minus the first."""
+def differences_table(title: str, group: Group, pairs: Sequence[tuple[Row, Row]]) -> list[Table]:
+    """For each pair, the second row minus the first. No table where no pair shares its samples."""
     rows = group.results
     found = differences_of(rows, [(rows.index(first), rows.index(second)) for first, second in pairs])
     lines: dict[tuple[int, int], dict[str, object]] = {}
@@ -58,14 +61,14 @@ def differences_table(title: str, group: Group, pairs: Sequence[tuple[Row, Row]]
             line[TITLES[each.metric]] = Estimate(each.difference, each.interval)
             line[f"p ({_in_a_sentence(each.metric)})"] = each.p_holm
     if not lines:
-        return None
+        return []
     note = (
         "Differences on the same test samples, with 95% intervals from a paired bootstrap over subjects. "
         "Each column of p-values has Holm's correction; the intervals have none."
     )
     if len(lines) < len(pairs):
         note += " Rows on other samples are not tested."
-    return Table(title, pd.DataFrame(lines.values(), dtype=object), note, tuple(shared_marks(rows)))
+    return [Table(title, pd.DataFrame(lines.values(), dtype=object), note, tuple(shared_marks(rows)))]
 
 
 def variance_table(title: str, crossing: Crossing) -> Table:
@@ -81,7 +84,7 @@ def variance_table(title: str, crossing: Crossing) -> Table:
     lines = []
     for name in (*COMPARED, "ece"):
         values = np.reshape([each[name] for each in scores], shape)
-        lines.append([TITLES[name], *variance_shares(values), float(values.std(ddof=1))])
+        lines.append([TITLES[name], *np.round([*variance_shares(values), values.std(ddof=1)], 3)])
     note = (
         f"Shares of the sum of squares over {shape[0]} protocols, {shape[1]} architectures and "
         f"{seeds} seed{'s' * (seeds > 1)}. This describes these runs; it is no test, and it changes with "
@@ -113,7 +116,7 @@ def _results_note(rows: Sequence[Row], quotes: bool) -> str:
     if any(len(row.runs) > 1 for row in rows):
         note += " Values are means over seeds (or permutations); SD is that of their accuracies."
     if quotes:
-        note += " The paper's figures come from one split of its own, which may not be ours."
+        note += " The paper's figures come from its own split and procedure, which let test data in."
     return note
 
 

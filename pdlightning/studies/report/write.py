@@ -2,6 +2,7 @@
 
 import base64
 import re
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -24,6 +25,7 @@ _SOURCES: list[Callable[[Run, list[Row]], list[Section]]] = [
     one_run.result_sections,
     study.result_sections,
     controls.sections,
+    study.unfinished_sections,
     fmri.sections,
     study.figure_sections,
     one_run.figure_sections,
@@ -77,12 +79,14 @@ def _marked(table: Table, shared: list[str]) -> Table:
 
 
 def _write_tables(tables: list[Table], folder: Path) -> list[Path]:
+    """Named by title, not by number, so that a manuscript still finds them after the study has grown."""
     folder.mkdir(parents=True, exist_ok=True)
-    files = []
-    for number, table in enumerate(tables, 1):
-        name = "-".join([f"{number:02}", *re.findall("[a-z0-9]+", table.title.lower())])[:80]
+    files, seen = [], Counter[str]()
+    for table in tables:
+        name = "-".join(re.findall("[a-z0-9]+", table.title.lower()))[:100] or "table"
+        seen[name] += 1
         for suffix, convert in _FORMATS.items():
-            files.append(folder / f"{name}{suffix}")
+            files.append(folder / f"{name}{f'_{seen[name]}' * (seen[name] > 1)}{suffix}")
             files[-1].write_text(convert(table), encoding="utf-8", newline="")
     return files
 
