@@ -1,10 +1,12 @@
 """One census run, from the plan to its Outcome."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
+from matplotlib.figure import Figure
 
 from pdlightning.config.census import Census
 from pdlightning.config.experiment import Experiment
@@ -24,8 +26,6 @@ from pdlightning.methods.census.rounds import Round, make_rounds
 from pdlightning.methods.census.search import Choice, Search
 from pdlightning.methods.outcome import Outcome
 
-_OF_THE_SEARCH = ["count", "scheme", "headline"]
-
 
 def fit(experiment: Experiment, plan: Plan) -> Outcome:
     settings, cohort, as_published = experiment.census, plan.cohort, experiment.split.as_published
@@ -37,43 +37,45 @@ def fit(experiment: Experiment, plan: Plan) -> Outcome:
     selections = search.select([one.evidence for one in (*rounds, final)])
 
     scheme, selection = schemes[0], selections[final.evidence]
-    predictors = {
-        key: CensusPredictor(
-            recipe,
-            features.geometry,
-            choice.slices,
-            search.trial([choice.model], choice.slices, final.outer[scheme]).fit(),
-            cohort.classes,
-        )
-        for key, choice in selection.choices.items()
-        if key[1] == scheme
+    best, predictors = selection.best(scheme), {}
+    for key, choice in selection.choices.items():
+        if key[1] == scheme:  # every slice count's, to time them
+            fitted = search.trial([choice.model], choice.slices, final.outer[scheme]).fit()
+            predictors[key] = CensusPredictor(
+                recipe, features.geometry, choice.slices, fitted, cohort.classes
+            )
+
+    example = read_series(Path(cohort.table["path"].iloc[final.outer[scheme].fitted[0]])).voxels
+    found = {
+        "choices": tables.choices_table(rounds, selections, scheme),
+        "relevance": tables.relevance_table(rounds, selections),
+        "timing": tables.timing_table(predictors, example),
     }
-    best = selection.best(scheme)
-    outcome = Outcome(
+    if experiment.outputs.test:
+        found["predictions"], found["models"] = tables.score_tests(search, cohort, rounds, selections, scheme)
+    return Outcome(
         predictor=predictors[best],
-        test=None,
+        test=_headline(found["predictions"]) if experiment.outputs.test else None,
         val=_validation(cohort, rounds, selections, scheme),
         procedure=_procedure(selection.choices[best], experiment, len(rounds)),
+        tables={f"census/{name}": table for name, table in found.items()},
+        figures=_figures(found["relevance"], recipe, example),
         split=tables.split_table(cohort, rounds, scheme) if as_published else None,
     )
-    outcome.tables["census/choices"] = tables.choices_table(rounds, selections, scheme)
-    outcome.tables["census/relevance"] = relevance = tables.relevance_table(rounds, selections)
-    outcome.figures["slice_relevance"] = partial(relevance_figure, relevance)
-    if experiment.outputs.test:
-        predictions, outcome.tables["census/models"] = tables.score_tests(
-            search, cohort, rounds, selections, scheme
-        )
-        outcome.tables["census/predictions"] = predictions
-        outcome.test = (
-            predictions[predictions["headline"]].drop(columns=_OF_THE_SEARCH).reset_index(drop=True)
-        )
 
-    voxels = read_series(Path(cohort.table["path"].iloc[final.outer[scheme].fitted[0]])).voxels
-    outcome.tables["census/timing"] = tables.timing_table(predictors, voxels)
-    number = int(selection.shortlist.ranking["slice"].iloc[0])
-    frame = recipe.frames_of(voxels, number - 1)[0].copy()
-    outcome.figures["census_transform"] = partial(transform_figure, frame, number, recipe.transform)
-    return outcome
+
+def _headline(predictions: pd.DataFrame) -> pd.DataFrame:
+    own = predictions[predictions["headline"]]
+    return own.drop(columns=["count", "scheme", "headline"]).reset_index(drop=True)
+
+
+def _figures(relevance: pd.DataFrame, recipe: Recipe, voxels: np.ndarray) -> dict[str, Callable[[], Figure]]:
+    number = int(relevance["slice"][relevance["score"].idxmax()])
+    frame = recipe.frames_of(voxels, number - 1)[0].copy()  # so that the series can be freed
+    return {
+        "slice_relevance": partial(relevance_figure, relevance),
+        "census_transform": partial(transform_figure, frame, number, recipe.transform),
+    }
 
 
 def _schemes(settings: Census, classes: Sequence[str]) -> tuple[str, ...]:
@@ -107,7 +109,7 @@ def _procedure(choice: Choice, experiment: Experiment, folds: int) -> str:
     if experiment.split.as_published:
         how = "chosen as published, by the test scores that the run reports"
     else:
-        how = "with every choice made by inner cross-validation over subjects"
+        how = "with open choices made by inner cross-validation over subjects"
     fitted = (
         f"refitted on all subjects after the run's {folds} splits"
         if folds > 1
