@@ -79,7 +79,7 @@ def task_labels(classes: list[str], task: str) -> dict[str, str]:
     """The label that each class has in the task. A class outside the task has none."""
     if task == "all":
         return {name: name for name in classes}
-    labels = {}
+    labels: dict[str, str] = {}
     for label, meanings in _TASKS[task].items():
         members = [name for name in classes if meaning(name) in meanings]
         if not members:

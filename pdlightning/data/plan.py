@@ -1,6 +1,6 @@
 """Which samples a run trains, validates and tests on."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -97,9 +97,8 @@ def plan_split(whole: pd.DataFrame, cohort: Cohort, split: Split) -> Plan:
     folds = []
     for repeat in range(split.repeats):
         seed = f"{split.seed} {repeat}"
-        for number, (train, val, test) in enumerate(
-            [given] if given else _sides(whole, selected, split, seed)
-        ):
+        sides = [given] if given else _sides(whole, selected, split, seed)
+        for number, (train, val, test) in enumerate(sides):
             if split.only not in (None, repeat * count + number):
                 continue
             if not split.as_published and not val[selected].any():
@@ -120,6 +119,7 @@ def _fold(repeat: int, number: int, parts: list[pd.DataFrame], split: Split) -> 
 def _sides(whole: pd.DataFrame, selected: np.ndarray, split: Split, seed: str) -> Iterator[Masks]:
     """The training and test sides of each fold of one repeat."""
     units = whole.assign(subject=whole["sample"]) if split.as_published else whole
+    tests: Iterable[np.ndarray]
     if split.folds == "loso":
         codes = pd.factorize(whole["subject"], sort=True)[0]
         tests = (codes == code for code in np.unique(codes[selected]))
@@ -127,7 +127,7 @@ def _sides(whole: pd.DataFrame, selected: np.ndarray, split: Split, seed: str) -
         numbers = subject_folds(units, split.folds, seed)
         tests = (numbers == number for number in range(split.folds))
     else:
-        tests = (test for test in [_hold_out(units, split.test, seed, leave=1 if split.as_published else 2)])
+        tests = [_hold_out(units, split.test, seed, leave=1 if split.as_published else 2)]
     return ((~test, np.zeros_like(test), test) for test in tests)
 
 
@@ -136,9 +136,8 @@ def _hold_out(rows: pd.DataFrame, share: float, seed: str, leave: int) -> np.nda
     held = held_out(rows, share, seed, leave)
     for label in sorted(set(rows["task_label"].dropna()) - set(rows["task_label"][held])):
         members = rows[rows["task_label"] == label].assign(label=label)
-        held = (
-            held | rows["subject"].isin(members["subject"][held_out(members, share, seed, leave)]).to_numpy()
-        )
+        chosen = members["subject"][held_out(members, share, seed, leave)]
+        held = held | rows["subject"].isin(chosen).to_numpy()
     return held
 
 

@@ -53,7 +53,7 @@ def label_by_sheet(entries: Sequence[Entry], sheet: Sheet, root: Path) -> list[R
 def _fill(entry: Entry, rows: list[Row], is_shared: bool) -> None:
     labelled = [row for row in rows if row.label]
     if not labelled:
-        entry.problem = entry.problem or "its row in the label sheet has no label"
+        entry.problem = entry.problem or "its row in the label sheet has no usable label"
         return
     row = labelled[0]
     if len({meaning(row.label).casefold() for row in labelled}) > 1:

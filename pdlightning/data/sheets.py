@@ -3,13 +3,15 @@
 import csv
 import io
 import re
+import unicodedata
 import warnings
 import zipfile
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from pdlightning.data.classes import plain
+from pdlightning.data.classes import is_known, plain
 from pdlightning.data.layouts import kind_named, part_named
 from pdlightning.inference.errors import UserError
 
@@ -33,7 +35,7 @@ _HEADINGS = {
     "kind": ("kind",),
 }
 _ROWS_ABOVE_HEADER = 50
-_EMPTY = {"", "n/a", "#n/a", "nan", "null", "-", "?"}
+_EMPTY = {"", "n/a", "nan", "null", "-", "?", "#n/a", "#ref!", "#value!", "#name?", "#div/0!"}
 
 Cells = list[str]
 
@@ -161,7 +163,7 @@ def _read_rows(
 
 
 def _cleaned(cell: str) -> str:
-    text = cell.replace("\xa0", " ").strip(" \t\n\u200b\ufeff")
+    text = unicodedata.normalize("NFC", cell).replace("\xa0", " ").strip(" \t\n\u200b\ufeff")
     text = re.sub(r'^="(.*)"$', r"\1", text)  # how exports make a spreadsheet keep leading zeros
     return "" if text.casefold() in _EMPTY else text
 
@@ -172,9 +174,13 @@ def _row(where: str, number: int, values: dict[str, str], is_yes_or_no: bool) ->
             raise UserError(f"{where}: {value!r} is not UTF-8 text. Save the sheet as CSV UTF-8 or as .xlsx.")
         if "\n" in value:
             raise UserError(f"{where}: a cell runs over several lines. Look for a stray quote.")
-    label = re.sub(r"^(\d+)[.,]0+$", r"\1", values["label"])
+    label = values["label"]
+    with suppress(ValueError):  # 1, 1.0, 1,0 and 1E+00 are one label
+        amount = float(label.replace(",", "."))
+        label = str(int(amount)) if amount in range(100) and "_" not in label else label
     if is_yes_or_no:
         label = {"1": "PD", "y": "PD", "0": "Non-PD", "n": "Non-PD"}.get(label.casefold(), label)
+        label = label if is_known(label) else ""
     part = values.get("part", "")
     if part and not part_named(part):
         raise UserError(f"{where}: the split is {part!r}. Write train, val or test, or rename that column.")

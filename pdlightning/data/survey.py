@@ -16,6 +16,7 @@ from pdlightning.inference.errors import UserError
 from pdlightning.inference.readers.finding import DOCUMENT, Listing, walk
 from pdlightning.phantoms.folder import MANIFEST
 
+_UNDECODED_BYTE = re.compile("[\udc80-\udcff]")
 _FORMS = {2: "a flat image", 3: "a volume", 4: "a time series"}
 
 
@@ -137,6 +138,8 @@ def _read_entries(listings: list[Listing], data: Data) -> list[Entry]:
         entry = Entry(item.path, item.file.parts[len(data.root.parts) :], facts)
         layouts.read_names(entry, data.root, data.subject_pattern)
         entry.problem = facts.error or entry.problem
+        if _UNDECODED_BYTE.search(str(item.path)):
+            entry.problem = "its path is not UTF-8 text, as happens with old archives; rename it"
         entries.append(entry)
     return entries
 

@@ -283,3 +283,8 @@ def test_a_wrong_root(tmp_path, root, cause):
 )
 def test_the_class_level_is_the_one_that_tells_classes_apart(folders, expected):
     assert counts(cohort_of([f"{folder}/a.png" for folder in folders.split()])) == expected
+
+
+def test_a_name_in_another_encoding_is_counted(capsys):
+    assert counts(cohort_of(["PD/a.png", "PD/caf\udce9.png", "HC/b.png"])) == {"PD": 1, "HC": 1}
+    assert "PD/caf?.png: its path is not UTF-8" in capsys.readouterr().err

@@ -80,9 +80,9 @@ def test_a_workbook_with_a_cover_sheet_and_numbers_for_ids():
 
 
 def test_niftis_with_a_yes_or_no_column(tmp_path):
-    for seed, uid in enumerate(["ab12", "0034", "1.5"]):
+    for seed, uid in enumerate(["ab12", "0034", "1.5", "9"]):
         save_nifti(volume(seed), tmp_path / "niftis" / f"{uid}.nii.gz")
-    (tmp_path / "train_labels.csv").write_text("uid,is_pathologic\nab12,1.0\n34,0.0\n1.5,TRUE\n")
+    (tmp_path / "train_labels.csv").write_text("uid,is_pathologic\nab12,1.0\n34,0E-01\n1.5,TRUE\n9,about 1\n")
     cohort = load_cohort(Data(root=tmp_path))
     assert labels(cohort) == {"ab12.nii.gz": "PD", "0034.nii.gz": "Non-PD", "1.5.nii.gz": "PD"}
     assert cohort.subjects_verified
@@ -107,7 +107,14 @@ def test_all_that_is_left_out_is_counted(capsys):
     assert labels(cohort) == {"a.png": "PD", "f.png": "PD"}
     assert len(cohort.audit.survey.skipped) == 5
     notices = capsys.readouterr().err
-    for words in ("no label", "different labels", "no row", "fits other files", "row 8", "than the folder"):
+    for words in (
+        "no usable label",
+        "different labels",
+        "no row",
+        "fits other files",
+        "row 8",
+        "than the folder",
+    ):
         assert words in notices
 
 
