@@ -8,6 +8,7 @@ from torch.nn.functional import interpolate
 from .networks import Network
 
 SIZE = 224
+_COARSEST = 7  # positions a side: those of the paper's networks at 224 pixels
 # Evenly spaced points of the inferno colour map, which colour-blind readers can follow.
 _INFERNO = np.array(
     [(0, 0, 4), (66, 10, 104), (147, 38, 103), (221, 81, 58), (252, 165, 10), (252, 255, 164)], dtype=float
@@ -16,16 +17,34 @@ _INFERNO = np.array(
 
 def grad_cam(network: Network, images: Tensor) -> Tensor:
     """The evidence for each image's predicted class, [n, 1, h, w], scaled to a maximum of 1."""
-    with torch.no_grad():
-        features = network.features(images)
     with torch.enable_grad():
-        features.requires_grad_()
-        # The copy lets a head work in place.
-        strongest = network.classify(features.clone()).amax(dim=1).sum()
-        (gradients,) = torch.autograd.grad(strongest, features)
+        features, logits = _map_and_logits(network, images)
+        (gradients,) = torch.autograd.grad(logits.amax(dim=1).sum(), features)
     weights = network.as_map(gradients).mean(dim=(2, 3), keepdim=True)
     heat = (weights * network.as_map(features.detach())).sum(dim=1, keepdim=True).relu()
     return heat / heat.amax(dim=(2, 3), keepdim=True).clamp(min=1e-20)
+
+
+def _map_and_logits(network: Network, images: Tensor) -> tuple[Tensor, Tensor]:
+    """The last feature map or, where a small input leaves that too coarse, the deepest that isn't."""
+    stages = list(getattr(network.backbone, "feature_info", ()))
+    fine = [stage for stage in stages if images.shape[-1] / stage["reduction"] >= _COARSEST]
+    if getattr(network.backbone, "num_prefix_tokens", 0):
+        fine = stages[:-1]  # a transformer's head reads none of its last block's patches
+    if not fine or len(fine) == len(stages):
+        features = network.features(images).detach().requires_grad_()
+        return features, network.classify(features.clone())  # the copy lets a head work in place
+    maps = []
+
+    def keep(module: object, inputs: object, output: Tensor) -> Tensor:
+        maps.append(output.detach().requires_grad_())
+        return maps[-1].clone()
+
+    # timm's feature extractors write `_` for `.` in some names.
+    modules = {name.replace(".", "_"): module for name, module in network.backbone.named_modules()}
+    with modules[fine[-1]["module"].replace(".", "_")].register_forward_hook(keep):
+        logits = network(images)
+    return maps[-1], logits
 
 
 @torch.no_grad()

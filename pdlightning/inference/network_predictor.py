@@ -32,7 +32,7 @@ class NetworkPredictor(Predictor):
 
     def __post_init__(self) -> None:
         # One memory layout, so that the run and the registered model round alike.
-        self.network.float().eval().to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.network.float().eval().to(memory_format=torch.channels_last)
 
     def prepare(self, source: Source) -> np.ndarray:
         content = read(source)

@@ -69,14 +69,14 @@ class Network(nn.Module):
             options |= {"features_only": True, "out_indices": (-1,)}
         else:
             options["num_classes"] = architecture.classes
-        self.backbone: Any = (
+        backbone: Any = (
             pretrained_backbone(name, weights, **options)
             if pretrained
             else timm.create_model(name, **options)
         )
-        self.head = None
+        self.backbone, self.head = backbone, None
         if architecture.head == "drawings":
-            self.head = DrawingsHead(self.backbone.feature_info.channels()[-1], architecture)
+            self.head = DrawingsHead(backbone.feature_info.channels()[-1], architecture)
         statistics = (config.mean, config.std) if architecture.normalise else ((0.0,), (1.0,))
         for buffer, values in zip(("mean", "std"), map(torch.tensor, statistics), strict=True):
             values = values if len(values) == channels else values.mean().repeat(channels)

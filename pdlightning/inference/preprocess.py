@@ -14,6 +14,8 @@ LARGE_SIZE = (612, 733)  # width, height
 _SHORTER_SIDE = 440
 _BLACK = 12  # of 255: above JPEG's ripples in a black border
 
+Box = tuple[float, float, float, float]  # left, top, right and bottom, in pixels
+
 
 @dataclass(frozen=True)
 class Preprocessing:
@@ -30,7 +32,10 @@ class Preprocessing:
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> Self:
-        tuples = {"slices": tuple(fields["slices"]), "grids": tuple(map(tuple, fields["grids"]))}
+        tuples: dict[str, Any] = {
+            "slices": tuple(fields["slices"]),
+            "grids": tuple(map(tuple, fields["grids"])),
+        }
         return cls(**fields | tuples)
 
 
@@ -45,11 +50,7 @@ def preprocess(content: Scan | np.ndarray, spec: Preprocessing) -> np.ndarray:
         planes = content[None]
     if spec.geometry == "otsu":
         planes = np.where(planes > otsu_threshold(planes), np.uint8(255), np.uint8(0))
-    box = _field_of_view(planes, spec)
-    size = (spec.size, spec.size)
-    result = np.stack(
-        [Image.fromarray(plane).resize(size, Image.Resampling.BILINEAR, box) for plane in planes]
-    )
+    result = _resized(planes, (spec.size, spec.size), _field_of_view(planes, spec))
     if result.min() == result.max():
         raise InputError("the part of it that the network sees is blank")
     return result
@@ -65,11 +66,7 @@ def render(scan: Scan, slices: tuple[int, ...], large: bool, stack: bool = False
         raise InputError(f"slices {list(slices)} are blank")
     # By these slices alone: the volume's maximum is often a salivary gland.
     scaled = (planes * (255 / planes.max())).astype(np.float32)
-    if large:
-        scaled = np.stack(
-            [Image.fromarray(plane).resize(LARGE_SIZE, Image.Resampling.BILINEAR) for plane in scaled]
-        )
-    return scaled.round().astype(np.uint8)
+    return (_resized(scaled, LARGE_SIZE) if large else scaled).round().astype(np.uint8)
 
 
 def otsu_threshold(grey: np.ndarray) -> int:
@@ -81,8 +78,12 @@ def otsu_threshold(grey: np.ndarray) -> int:
     return int(between.argmax())
 
 
-def _field_of_view(planes: np.ndarray, spec: Preprocessing) -> tuple[float, float, float, float]:
-    """Left, top, right and bottom, in the source's pixels."""
+def _resized(planes: np.ndarray, size: tuple[int, int], box: Box | None = None) -> np.ndarray:
+    images = (Image.fromarray(plane).resize(size, Image.Resampling.BILINEAR, box) for plane in planes)
+    return np.stack([np.asarray(image) for image in images])
+
+
+def _field_of_view(planes: np.ndarray, spec: Preprocessing) -> Box:
     height, width = planes.shape[1:]
     if spec.geometry == "center-crop":
         # The paper crops 224 or 299 pixels out of 440. Other sizes see what 224 sees.

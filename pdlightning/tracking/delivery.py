@@ -98,7 +98,7 @@ class Delivery:
             self.client.log_model_artifacts(model_id, str(parcel))
             self.client.finalize_logged_model(model_id, "READY")
         if model_id not in {output.model_id for output in run.outputs.model_outputs}:
-            self.client.log_outputs(self.run_id, [LoggedModelOutput(model_id, message["step"])])
+            self.client.log_outputs(self.run_id, [LoggedModelOutput(model_id, step=0)])
         metrics = [Metric(*point, model_id=model_id) for point in message["metrics"]]  # type: ignore[misc]
         self.client.log_batch(self.run_id, metrics, [], [RunTag(MODEL_ID, model_id)])
 

@@ -27,6 +27,6 @@ if __name__ == "__main__":
     from mlflow.pyfunc import load_model
 
     model, files = load_model(sys.argv[1]), sys.argv[3:]
-    rows = model.predict(pd.DataFrame({"file": files})).to_dict("records") if files else []
+    rows = pd.DataFrame(model.predict(pd.DataFrame({"file": files}))).to_dict("records") if files else []
     Path(sys.argv[2]).write_text(json.dumps(rows), encoding="utf-8")
     gc.freeze()

@@ -108,12 +108,12 @@ class Recorder:
         for key, value, *_ in new:
             self._points[key][step] = (value, now)
 
-    def log_results(self, metrics: Mapping[str, float], step: int = 0) -> None:
-        """Makes these the run's last values, at `step` or later, unless they already are."""
+    def log_results(self, metrics: Mapping[str, float]) -> None:
+        """Makes these the run's last values. The first are at step 0, which the UI draws as bars."""
         latest, by_step = self.metrics, defaultdict[int, dict[str, float]](dict)
         for key, value in metrics.items():
             if latest.get(key) != value:
-                by_step[max(step, self.next_step(key))][key] = value
+                by_step[self.next_step(key)][key] = value
         for at, values in by_step.items():
             self.log_metrics(values, at)
 
@@ -149,14 +149,14 @@ class Recorder:
         except Exception as error:  # a figure never costs the run
             notice(f"{artifact_path} was left out: {type(error).__name__}: {error}")
 
-    def log_model(self, model: Model, card: str, metric_keys: list[str], step: int) -> None:
+    def log_model(self, model: Model, card: str, metric_keys: list[str]) -> None:
         from pdlightning.tracking.packaging import write_model
 
         content = write_model(model, card, self.outbox.new_parcel())
         steps = {key: max(self._points[key]) for key in metric_keys if self._points[key]}
         points = [(key, *self._points[key][at], at) for key, at in steps.items()]
         name = "".join(c if c.isalnum() or c in " _-" else "-" for c in self.run.name)
-        self._put("model", name=name, digest=content, metrics=points, step=step)
+        self._put("model", name=name, digest=content, metrics=points)
         self._courier.hurry()
 
     def fetch_checkpoint(self) -> Path | None:

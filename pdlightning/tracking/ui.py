@@ -20,10 +20,16 @@ def serve_ui(port: int) -> str:
             listener.bind(("127.0.0.1", port))
         except OSError:
             raise UserError(f"Port {port} is taken. Choose another with --port.") from None
-    notice(f"Opening {store.label} at http://127.0.0.1:{port} (Ctrl-C stops it)")
+    # Without this the UI starts in its view for language models.
+    page = (
+        "".join(f"/{run.experiment_id}/runs" for run in store.search(limit=1))
+        + "?workflowType=machine_learning"
+    )
+    notice(f"Serving {store.label} (Ctrl-C stops it). Open http://127.0.0.1:{port}/#/experiments{page}")
     artifacts = (store.database.parent / "artifacts").as_uri()
     command = [sys.executable, "-m", "mlflow", "server", "--backend-store-uri", store.uri]
     command += ["--artifacts-destination", artifacts, "--host", "127.0.0.1", "--port", str(port)]
     # The default is 16 processes and 2.5 GB.
     command += ["--workers", "1", "--uvicorn-opts", "--log-level warning"]
-    os.execve(sys.executable, command, os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"})
+    switches = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", "PYTHONWARNINGS": "ignore"}
+    os.execve(sys.executable, command, os.environ | switches)

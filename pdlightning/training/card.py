@@ -24,6 +24,15 @@ def cautions(tags: Mapping[str, str]) -> list[str]:
     return found
 
 
+def run_note(summary: Summary, tags: Mapping[str, str]) -> str:
+    """The description that MLflow's UI shows on the run's page."""
+    shown = ", ".join(f"{TITLES[name]} {summary.text(name)}" for name in ("accuracy", "auroc"))
+    result = (
+        f"Test set, {summary.counts()}: {shown}. The most common class has a share of {summary.majority:.3f}."
+    )
+    return " ".join([result, *cautions(tags)])
+
+
 def model_card(
     model: Model,
     procedure: str,

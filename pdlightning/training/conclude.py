@@ -17,7 +17,7 @@ from pdlightning.inference.model import Calibration, Model
 from pdlightning.methods.outcome import Outcome
 from pdlightning.tracking.recorder import Recorder
 from pdlightning.tracking.store import RunRecord, Store
-from pdlightning.training.card import model_card
+from pdlightning.training.card import model_card, run_note
 
 MODEL_ANSWERS = "predictions/model_check.csv"
 _CHECKED_FILES = 2
@@ -56,10 +56,9 @@ def conclude(
         val, test = (None if t is None else _calibrated(t, val, classes, outputs) for t in (val, test))
     summary = None if test is None else summarize(test, classes)
     results = outcome.metrics | _results(val, test, summary, calibration, classes)
-    step = max(0, recorder.next_step("train/loss") - 1)
     if val is not None and not recorder.next_step("train/loss"):
         results |= {f"val/{name}": value for name, value in point_metrics(val, classes).items()}
-    recorder.log_results(results, step)
+    recorder.log_results(results)
     recorder.set_tags(outcome.tags | ({"one_class": summary.one_class} if summary else {}))
 
     tables = {"predictions/val": val, "predictions/test": test, "split": outcome.split}
@@ -67,6 +66,7 @@ def conclude(
         if table is not None:
             recorder.log_table(f"{name}.csv", table)
     if summary:
+        recorder.set_tags({"mlflow.note.content": run_note(summary, recorder.tags)})
         recorder.log_text("summary.json", json.dumps(summary.to_dict(), indent=1))
     scored = val if test is None else test
     if outcome.predictor is not None:
@@ -78,7 +78,7 @@ def conclude(
             recorder.log_table(MODEL_ANSWERS, answers.assign(sample=list(rows["sample"])))
         card = model_card(model, outcome.procedure, summary, results, recorder.tags)
         recorder.log_text("model_card.md", card)
-        recorder.log_model(model, card, list(results), step)
+        recorder.log_model(model, card, list(results))
     if outputs.figures:
         _log_figures(recorder, outcome, scored, classes)
     return Result(recorder.run_id, recorder.metrics, summary, recorder.run.name, recorder.tags)

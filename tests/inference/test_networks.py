@@ -49,7 +49,8 @@ def test_grad_cam_points_at_what_decides():
         cross_entropy(network(images), torch.tensor([1] * 4 + [0] * 4)).backward()
         optimizer.step()
     heat = grad_cam(network, images)[0, 0]
-    assert heat[:2, :2].max() == 1 and heat[2:, 2:].max() < 0.5
+    assert heat.shape == (8, 8)  # the last map would be 4×4
+    assert heat[:4, :4].max() == 1 and heat[4:, 4:].max() < 0.5
 
 
 def test_local_weights_are_loaded_and_never_replaced_by_random_ones(tmp_path):

@@ -31,7 +31,7 @@ class Classifier(LightningModule):
             self.load_state_dict(weights)
         if self.frozen:
             self.network.freeze_backbone()
-        self.network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.network.to(memory_format=torch.channels_last)
         self.train()
 
     def train(self, mode: bool = True) -> Self:
