@@ -19,20 +19,20 @@ class ControlTest:
 
 
 def against_chance(permutations: Sequence[pd.DataFrame], classes: Sequence[str]) -> ControlTest:
-    """A t-test of the mean balanced accuracy, over the predictions of each permutation.
+    """Tests the mean balanced accuracy of the permutations' predictions.
 
-    A few permutations can agree by luck, so their variance is taken as at least that of guessing.
-    A single permutation has only the latter, and gets a z-test.
+    It must stand out from the scatter of guessing (a z-test), since a few permutations can agree by luck,
+    and from the permutations' own scatter (a t-test), which folds make wider. The larger p counts.
     """
-    from scipy.special import stdtr
+    from scipy.special import ndtr, stdtr
 
     values = np.array([Scorer(table, classes).estimate()["balanced_accuracy"] for table in permutations])
     chance = float(np.mean([1 / table["label"].nunique() for table in permutations]))
     count, excess = len(values), values.mean() - chance
-    variance = max(
-        values.var(ddof=1) if count > 1 else 0, np.mean([_guessing_variance(t) for t in permutations])
-    )
-    p = stdtr(count - 1 or math.inf, -excess / math.sqrt(variance / count)) if variance > 0 else 1
+    guessing = np.mean([_guessing_variance(table) for table in permutations])
+    p = ndtr(-excess / math.sqrt(guessing / count)) if guessing > 0 else 1
+    if np.ptp(values) > 0:
+        p = max(p, stdtr(count - 1, -excess / math.sqrt(values.var(ddof=1) / count)))
     return ControlTest(values.tolist(), chance, float(p))
 
 

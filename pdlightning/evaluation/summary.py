@@ -54,7 +54,7 @@ class Summary:
     def at_chance(self) -> bool:
         """Whether the interval covers chance: that of the AUROC, or without one of the balanced accuracy."""
         for name, chance in (("auroc", 0.5), ("balanced_accuracy", self.chance)):
-            if interval := self.intervals[name]:
+            if self.majority < 1 and (interval := self.intervals[name]):
                 return interval[0] <= chance <= interval[1]
         return False
 

@@ -90,6 +90,10 @@ class _Fusion:
         tags |= {key: str(any(own.get(key) == "true" for own in each)).lower() for key in _TAGS_OF_ANY}
         for key in ("dataset_digest", "split_digest"):
             tags.setdefault(key, digest(sorted(own.get(key, "") for own in each)))
+        if kinds := self.members.kinds:
+            tags["data"] = ". ".join(
+                f"{kind}: {own.get('data', '')}" for kind, own in zip(kinds, each, strict=True)
+            )
         return {"method": "fusion"} | tags | {"kind": "fusion"}
 
     def describe(self, recorder: Recorder) -> None:

@@ -32,7 +32,7 @@ MEANINGS = {
     AS_PUBLISHED: "A paper's own procedure was followed, with its leaks. The figures are optimistic.",
     PHANTOM: "The data is synthetic. The figures say nothing about patients.",
     UNVERIFIED: "The files don't say whose they are, so one person may be in both training and test sets.",
-    ONE_CLASS: "A model gave the same answer for every sample.",
+    ONE_CLASS: "A model gave the same answer for every sample. In a row of several seeds, at least one did.",
     DIVERGED: "Training diverged before its last epoch.",
     SHUFFLED: "A control: labels were permuted between subjects, so the result should be at chance.",
 }
@@ -175,6 +175,5 @@ def shared_marks(marked: Iterable[Run | Row]) -> list[str]:
 
 def agreed(mappings: Sequence[dict[str, Any]]) -> dict[str, Any]:
     """The params or tags that are the same in all."""
-    return {
-        key: value for key, value in mappings[0].items() if all(own.get(key) == value for own in mappings)
-    }
+    first = mappings[0] if mappings else {}
+    return {key: value for key, value in first.items() if all(own.get(key) == value for own in mappings)}

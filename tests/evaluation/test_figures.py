@@ -24,12 +24,12 @@ def test_the_roc_curve_is_scikit_learns():
     assert ax.lines[0].get_xydata()[1:] == pytest.approx(expected)
 
 
-def test_with_repeats_the_legends_give_the_metrics_of_the_tables():
+def test_with_repeats_the_figures_give_the_metrics_of_the_tables():
     random = np.random.default_rng(1)
     table = pd.concat(table_of(*binormal(random, 20, 30, 1 + i), repeat=i) for i in range(2))
     metrics, figures = point_metrics(table, CLASSES), prediction_figures(table, CLASSES)
     assert legend_of(figures["roc"]().axes[0]) == [f"PD (AUROC {metrics['auroc']:.3f})"]
-    assert f"ECE {metrics['ece']:.3f}" in legend_of(figures["reliability"]().axes[0])[0]
+    assert f"ECE {metrics['ece']:.3f}" in figures["reliability"]().axes[0].texts[-1].get_text()
 
 
 def test_true_classes_are_the_rows_of_the_confusion_matrix():

@@ -121,7 +121,7 @@ def test_a_control_is_a_t_test_where_permutations_vary_more_than_guessing():
         ((6, 4, 4, 6), 3, False),
         ((30, 0, 10, 0), 5, False),
         ((20, 0, 0, 20), 1, True),
-        ((20, 0, 0, 20), 3, True),
+        ((18, 2, 2, 18), 2, True),
     ],
 )
 def test_controls_that_agree_exactly_are_judged_against_guessing(counts, permutations, leak):

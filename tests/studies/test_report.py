@@ -93,7 +93,7 @@ def test_a_table_in_each_format():
     latex = formats.as_latex(table)
     assert r"\caption{\$5 \& more (as published).}" in latex
     assert r"a\_b\% & Accuracy & p \\" in latex
-    assert r"\textless{}script\textgreater{} & 1.000 {[}n/a{]} & 0.250 \\" in latex
+    assert r"\textless{}script\textgreater{} & 1.000 [n/a] & 0.250 \\" in latex
     assert r"{[}x{]}(y) \textbar{} {*}z{*} \textbackslash{}input\{f\} & -- & -- \\" in latex
 
 
@@ -214,7 +214,8 @@ def test_the_papers_row_stands_beside_ours_only_on_its_dataset():
     assert quoted(300, 432) == []
 
 
-def test_the_reports_of_a_fusion_and_of_a_sweep(cli):
+@pytest.mark.slow
+def test_the_reports_of_a_fusion_and_of_a_sweep_through_a_server(cli, server):
     sweep, random = stored_parent("sweep", kind="sweep"), np.random.default_rng(2)
     winner, other = (table_of(*binormal(random, 20, 20, 1)) for _ in range(2))
     runs = [cell(sweep, "trial 0", winner), stored_run(other)]

@@ -12,7 +12,7 @@ from matplotlib.ticker import MaxNLocator
 from pdlightning.evaluation.bootstrap import Scorer
 from pdlightning.evaluation.figures.style import COLOURS, GUIDE, legend, line_style, new_figure, plain
 from pdlightning.evaluation.intervals import effective_size, wilson
-from pdlightning.evaluation.metrics import confidence_bins, confusion_matrix, ratio
+from pdlightning.evaluation.metrics import BINS, confidence_bins, confusion_matrix, ratio
 from pdlightning.evaluation.predictions import answers_of, labels_of, probabilities_of
 
 Panel = Callable[[Axes, pd.DataFrame, Sequence[str]], None]
@@ -96,16 +96,14 @@ def draw_reliability(ax: Axes, table: pd.DataFrame, classes: Sequence[str]) -> N
     groups = [bins == each for each in np.unique(bins)]
     x, y = (np.array([values[group].mean() for group in groups]) for values in (confidence, right))
     ends = np.array([wilson(right[g].mean(), effective_size(table[g], right[g])) for g in groups])
-    label = f"ECE {Scorer(table, classes).estimate()['ece']:.3f}\nBars: 95% interval\nNumbers: answers"
-    ax.errorbar(
-        x, y, np.abs(ends.T - y), marker="o", markersize=4.5, elinewidth=0.8, label=label, **line_style(0)
-    )
-    for group, at, top in zip(groups, x, ends[:, 1], strict=True):
-        ax.annotate(str(group.sum()), (at, top), (0, 2), textcoords="offset points", ha="center", fontsize=7)
+    ax.errorbar(x, y, np.abs(ends.T - y), marker="o", markersize=4.5, elinewidth=0.8, **line_style(0))
+    for index, count in zip(*np.unique(bins, return_counts=True), strict=True):
+        ax.text((index + 0.5) / BINS, 1.05, str(count), ha="center", fontsize=7)
+    ax.text(0.01, 1.05, "Answers:", fontsize=7)
+    ece = Scorer(table, classes).estimate()["ece"]
+    ax.text(0.01, 0.96, f"ECE {ece:.3f}\nBars: 95%\nintervals", va="top", fontsize=8.5)
     _unit_square(ax, "Confidence in the predicted class", "Accuracy")
-    ax.set_ylim(top=1.07)
-    legend(ax, loc="upper left", handlelength=0, handletextpad=0, markerscale=0)
-    ax.get_legend().legend_handles[0].set_visible(False)  # type: ignore[union-attr]
+    ax.set_ylim(top=1.11)
 
 
 def draw_confidence(ax: Axes, table: pd.DataFrame, classes: Sequence[str]) -> None:

@@ -5,6 +5,7 @@ from typing import IO, Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 # Okabe and Ito's palette, which stays distinct under the common kinds of colour blindness.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
@@ -19,7 +20,9 @@ def new_figure(
     rows: int = 1, columns: int = 1, panel: tuple[float, float] = (4.2, 3.8), **sharing: Any
 ) -> tuple[Figure, list[Axes]]:
     """A figure and its axes, row by row. `panel` is the size of each, in inches."""
-    figure = Figure(figsize=(panel[0] * columns, panel[1] * rows), layout="constrained")
+    figure = Figure(
+        figsize=(panel[0] * columns, panel[1] * rows), layout=ConstrainedLayoutEngine(hspace=0.06)
+    )
     axes = list(figure.subplots(rows, columns, squeeze=False, **sharing).flat)
     for ax in axes:
         ax.spines[["top", "right"]].set_visible(False)

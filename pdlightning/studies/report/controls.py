@@ -37,7 +37,8 @@ def sections(run: Run, rows: list[Row]) -> list[Section]:
     table = Table(
         "Shuffled-label controls",
         frame,
-        "One-sided t-tests over the permutations, with Holm's correction over the rows.",
+        "One-sided: p is the larger of a t-test over the permutations and a z-test against guessing. "
+        "Holm's correction is over the rows.",
     )
     leaking = [row.label for row, p in zip(controls, corrected, strict=True) if p < _LEVEL]
     warning = f"A control beats chance, which suggests a leak: {'; '.join(leaking)}." if leaking else ""

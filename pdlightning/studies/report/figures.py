@@ -21,6 +21,7 @@ from pdlightning.studies.results import Row, Run
 MOST_PANELS = 32
 
 _COLUMNS = 4
+_PAGE_PIXELS = 2160  # of stored pictures side by side, less the gaps
 _CURVES_IN_A_PANEL = 6
 _STORED = {name: USUAL_FIGURES[name] for name in ("umap", "gradcam", "attention")}
 
@@ -36,7 +37,7 @@ def overview(group: Group) -> Picture:
         for y, (index, row) in enumerate(ordered):
             _draw_estimate(ax, y, row, metric, index)
         ax.set_xlabel(TITLES[metric])
-        ax.set_xlim(right=min(ax.get_xlim()[1], 1.01))
+        ax.set_xlim(right=min(ax.get_xlim()[1], 1.025))
         ax.grid(axis="x", color="0.92")
     axes[0].set_yticks(range(len(ordered)), [plain(group.label(row)) for _, row in ordered])
     axes[0].set_ylim(len(ordered) - 0.5, -0.5)
@@ -88,11 +89,12 @@ def across_rows(group: Group) -> Iterator[Picture]:
 def galleries(group: Group) -> dict[str, list[Picture]]:
     """The figures that need a network's weights, as each row's first run stored them."""
     found: dict[str, list[Picture]] = {title: [] for title in _STORED.values()}
+    in_a_line = min(_COLUMNS, len(group.crossing.backbones)) if group.crossing else 3
     for rows in group.by_protocol().values():
         for row in (row for row in rows if row in group.results[:MOST_PANELS]):
             for file in _one_fit(row).files("figures", ".png"):
                 if file.stem in _STORED:
-                    widest = 520 if file.stem == "umap" else 1080
+                    widest = _PAGE_PIXELS // (in_a_line if file.stem == "umap" else 2)
                     found[_STORED[file.stem]].append(Picture.stored(file, group.label(row), widest))
     return {title: pictures for title, pictures in found.items() if pictures}
 
@@ -117,10 +119,9 @@ def _one_fit(row: Row) -> Run:
 
 
 def _history(run: Run) -> pd.DataFrame:
-    keys = [key for key in ("train/accuracy", "val/accuracy") if key in run.record.metrics]
-    return pd.DataFrame(
-        {key: run.store.history(run.record.id, key) for key in keys} if "val/accuracy" in keys else {}
-    )
+    """Empty for a method without epochs."""
+    keys = ("train/accuracy", "val/accuracy") if "train/accuracy" in run.record.metrics else ()
+    return pd.DataFrame({key: run.store.history(run.record.id, key) for key in keys}, dtype=float)
 
 
 def _blocks(group: Group, rows: list[Row], size: int) -> list[tuple[str, list[Row]]]:

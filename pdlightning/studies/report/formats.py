@@ -115,6 +115,8 @@ def _shown(column: str, cell: object) -> tuple[str, str]:
         return str(cell), ""
     if re.fullmatch(r"p( \(.*\))?", column):
         return p_text(cell), ""
+    if re.fullmatch(r"[a-z]+\.\w+", column):  # a setting, such as protocol.lr
+        return f"{cell:.3g}", ""
     return f"{cell:.1e}" if 1e-12 < abs(cell) < 5e-4 else f"{cell:z.3f}", ""
 
 
@@ -123,8 +125,12 @@ def _caption(table: Table) -> str:
 
 
 def _escaped_rows(table: Table, escapes: dict[str, str]) -> list[list[str]]:
-    rows = [list(map(str, table.frame.columns)), *(map(" ".join, row) for row in shown_rows(table))]
-    return [[_escaped(text, escapes) for text in row] for row in rows]
+    header = [_escaped(str(name), escapes) for name in table.frame.columns]
+    rows = [
+        [f"{_escaped(text, escapes)} {interval}".strip() for text, interval in row]
+        for row in shown_rows(table)
+    ]
+    return [header, *rows]
 
 
 def _escaped(text: str, escapes: dict[str, str]) -> str:

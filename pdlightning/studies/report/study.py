@@ -62,9 +62,13 @@ def _results(group: Group, headline: Row | None) -> Section:
 
 def _overview(study: Run, groups: list[Group]) -> Section:
     sentences = [
-        f"{group.title}: {data}."
+        f"{group.title}, for each model: {data}."
         for group in groups
-        if (data := agreed([row.first.record.tags for row in group.results or group.rows]).get("data"))
+        if (
+            data := agreed(
+                [row.first.record.tags for row in group.results if row.first.kind != "fusion"]
+            ).get("data")
+        )
     ]
     if headline := _headline(study, [row for group in groups for row in group.rows]):
         summary = headline.summary

@@ -64,7 +64,8 @@ def differences_table(title: str, group: Group, pairs: Sequence[tuple[Row, Row]]
         return []
     note = (
         "Differences on the same test samples, with 95% intervals from a paired bootstrap over subjects. "
-        "Each column of p-values has Holm's correction; the intervals have none."
+        "Each column of p-values has Holm's correction; the intervals have none. "
+        "They judge these trained models, and leave out the luck of training."
     )
     if len(lines) < len(pairs):
         note += " Rows on other samples are not tested."
