@@ -29,7 +29,8 @@ def test_with_repeats_the_figures_give_the_metrics_of_the_tables():
     table = pd.concat(table_of(*binormal(random, 20, 30, 1 + i), repeat=i) for i in range(2))
     metrics, figures = point_metrics(table, CLASSES), prediction_figures(table, CLASSES)
     assert legend_of(figures["roc"]().axes[0]) == [f"PD (AUROC {metrics['auroc']:.3f})"]
-    assert f"ECE {metrics['ece']:.3f}" in figures["reliability"]().axes[0].texts[-1].get_text()
+    texts = [text.get_text() for text in figures["reliability"]().axes[0].texts]
+    assert f"ECE {metrics['ece']:.3f}" in " ".join(texts)
 
 
 def test_true_classes_are_the_rows_of_the_confusion_matrix():
