@@ -6,7 +6,10 @@ from pathlib import Path
 
 from filelock import FileLock
 from mlflow import MlflowClient
+from mlflow.tracking._tracking_service import utils as tracking_service
+from sqlalchemy import make_url
 
+from pdlightning.inference.errors import UserError
 from pdlightning.storage import replacing
 
 _ROOT_TAG = "pdlightning.store_root"
@@ -30,6 +33,13 @@ def lock_of(database: Path) -> FileLock:
 
 def prepare(database: Path) -> None:
     """Creates the database if it is missing, and mends its paths if the folder has moved."""
+    if make_url(uri_of(database)).database != database.as_posix():
+        raise UserError(
+            f"MLflow can't keep a store in {database.parent}, since it reads ? and %20 in a path as in a URL. "
+            "Rename the folder, or set MLFLOW_TRACKING_URI to another."
+        )
+    # MLflow remembers each run's folder by the run's id, which a copy of the store shares.
+    getattr(tracking_service, "_artifact_repos_cache", {}).clear()
     if database.exists() and _recorded_root(database) == database.parent:
         return
     database.parent.mkdir(parents=True, exist_ok=True)

@@ -1,0 +1,78 @@
+import shutil
+import subprocess
+import sys
+
+import pytest
+import requests
+
+from pdlightning.inference.errors import UserError
+from pdlightning.tracking.recorder import reopen_run, start_run
+from pdlightning.tracking.store import FORMAT_TAG, open_store
+from tests.servers import answers, free_port, wait_for
+
+
+def logged_run(name="run"):
+    with start_run(open_store(), "it's 100% <ours>", name, params={"seed": 1}) as recorder:
+        recorder.log_metrics({"val/loss": 0.5, "val/auroc": float("nan")})
+        recorder.log_text("notes/a.txt", "é")
+    return recorder.run_id
+
+
+def test_a_point_is_logged_once_and_a_result_replaces_the_last():
+    store, run_id = open_store(), logged_run()
+    with reopen_run(store, run_id) as recorder:
+        recorder.log_metrics({"val/loss": 0.7})
+        recorder.log_params({"seed": 2})
+        for accuracy in (0.8, 0.8, 0.9):
+            recorder.log_results({"test/accuracy": accuracy})
+    run = store.run(run_id[:5])
+    assert (run.metrics, run.params) == ({"val/loss": 0.5, "test/accuracy": 0.9}, {"seed": "1"})
+    assert store.history(run_id, "test/accuracy") == {0: 0.8, 1: 0.9}
+
+
+def test_a_store_that_was_deleted_starts_empty():
+    logged_run()
+    shutil.rmtree("mlruns")
+    second = logged_run()
+    assert [run.id for run in open_store().search()] == [second]
+
+
+def test_a_copy_of_a_store_is_its_own(tmp_path, monkeypatch):
+    run_id = logged_run()
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", str(shutil.copytree("mlruns", tmp_path / "copy")))
+    with reopen_run(open_store(), run_id) as recorder:
+        recorder.log_text("b.txt", "")
+    assert [file.relative_to(tmp_path).parts[0] for file in tmp_path.rglob("b.txt")] == ["copy"]
+
+
+def test_a_run_that_cannot_be_found_or_read_is_a_clear_error():
+    store, run_id = open_store(), logged_run()
+    store.client.set_tag(run_id, FORMAT_TAG, 2)
+    for reference, message in {"a' OR '1": "not a run id", "0" * 32: "No run", run_id: "newer"}.items():
+        with pytest.raises(UserError, match=message):
+            store.run(reference)
+
+
+@pytest.mark.parametrize(
+    ("uri", "message"), [("localhost:5000", "Write http://"), ("a?b", "Rename the folder")]
+)
+def test_a_store_address_that_would_mislead_is_refused(monkeypatch, uri, message):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
+    with pytest.raises(UserError, match=message):
+        open_store()
+
+
+@pytest.mark.slow
+def test_the_ui_shows_the_embedded_store(cli):
+    assert "No store" in cli("ui", code=2).err
+    run_id, port = logged_run(), free_port()
+    with subprocess.Popen([sys.executable, "-m", "pdlightning", "ui", "--port", str(port)]) as ui:
+        try:
+            wait_for(lambda: answers(f"http://127.0.0.1:{port}/health"), pause=0.3)
+            shown = requests.get(
+                f"http://127.0.0.1:{port}/get-artifact", {"run_uuid": run_id, "path": "notes/a.txt"}
+            )
+            assert shown.content.decode() == "é"
+            assert "is taken" in cli("ui", "--port", port, code=2).err
+        finally:
+            ui.terminate()
