@@ -53,11 +53,9 @@ def main() -> None:
         features, head = seconds(experiment, epochs, shared=True)
         each_epoch = seconds(experiment, TIMED_EPOCHS, shared=False)[1] * epochs / TIMED_EPOCHS
 
-    print(f"{epochs} epochs, backbone in each      {each_epoch:7.1f} s  (scaled from {TIMED_EPOCHS})")
-    print(
-        f"shared features, first run        {features + head:7.1f} s  {each_epoch / (features + head):.0f}× as fast"
-    )
-    print(f"shared features, each later run   {head:7.1f} s  {each_epoch / head:.0f}× as fast")
+    print(f"{epochs} epochs with the backbone in each: {each_epoch:.0f} s, scaled from {TIMED_EPOCHS}")
+    for run, taken in {"the first run": features + head, "each later run": head}.items():
+        print(f"shared features, {run}: {taken:.1f} s, {each_epoch / taken:.0f}× as fast")
 
 
 if __name__ == "__main__":
