@@ -16,6 +16,15 @@ def notice(message: str) -> None:
     print(message, file=sys.stderr, flush=True)
 
 
+def printable(text: object) -> str:
+    """Names of files, classes and runs must not steer the terminal."""
+    return "".join(character if character.isprintable() else "?" for character in str(text))
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 @contextmanager
 def progress_bar(description: str, total: int | None, done: int = 0) -> Iterator[Callable[..., None]]:
     """Yields `advance(detail="")`. A terminal gets a bar, and a log file an occasional line."""

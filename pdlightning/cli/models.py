@@ -8,9 +8,10 @@ from typing import Annotated
 
 import typer
 
-from pdlightning.cli.output import AsJson, RunId, Settings, marks, print_json, print_result, print_table
+from pdlightning.cli.output import AsJson, RunId, Settings, print_json, print_result, print_table
 from pdlightning.console import notice
 from pdlightning.inference.errors import UserError
+from pdlightning.marks import marks_of
 
 app = typer.Typer()
 
@@ -67,7 +68,7 @@ def models(
             ["model", "version", "aliases", "run", *shown, "marks"],
             (
                 [row["name"], row["version"], " ".join(row["aliases"]), (row["run_id"] or "")[:8]]
-                + [*map(row["tags"].get, shown), " ".join(marks(row["tags"]))]
+                + [*map(row["tags"].get, shown), ", ".join(marks_of(row["tags"]))]
                 for row in rows
             ),
         )

@@ -8,6 +8,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from pdlightning.console import printable
+from pdlightning.marks import cautions, marks_of
+
 if TYPE_CHECKING:
     from pdlightning.training.conclude import Result
 
@@ -28,7 +31,6 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
 
 def print_result(result: "Result", as_json: bool) -> None:
     """The closing summary of a run, with the next command."""
-    from pdlightning.training.card import cautions
     from pdlightning.training.ranks import launcher_place
 
     if (place := launcher_place()) and place.rank:
@@ -39,12 +41,12 @@ def print_result(result: "Result", as_json: bool) -> None:
             {
                 "run_id": result.run_id,
                 "metrics": result.metrics,
-                "marks": marks(result.tags),
+                "marks": marks_of(result.tags),
                 "summary": summary,
             }
         )
         return
-    print(f"Run {result.run_id} ({_cell(result.name)}) has finished.")
+    print(f"Run {result.run_id} ({printable(result.name)}) has finished.")
     print(
         "Test set: " + "\n".join(result.summary.lines()) if result.summary else "The test set was not scored."
     )
@@ -57,18 +59,10 @@ def print_result(result: "Result", as_json: bool) -> None:
         print(f"Next: pdlightning register {short} NAME --alias champion   (or: pdlightning ui)")
 
 
-def marks(tags: Mapping[str, str]) -> list[str]:
-    names = ("phantom", "as_published", "subjects_unverified", "one_class", "diverged", "pruned")
-    control = ["control"] if tags.get("control") == "shuffled-labels" else []
-    return [name for name in names if tags.get(name) == "true"] + control
-
-
 def _cell(value: object) -> str:
     if value is None or (isinstance(value, float) and math.isnan(value)):
         return "-"
-    text = f"{value:.3f}" if isinstance(value, float) else str(value)
-    # Names come from other users, and must not steer this terminal.
-    return "".join(character if character.isprintable() else " " for character in text)
+    return f"{value:.3f}" if isinstance(value, float) else printable(value)
 
 
 def _plain(value: Any) -> Any:

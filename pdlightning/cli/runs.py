@@ -6,8 +6,9 @@ from typing import Annotated
 
 import typer
 
-from pdlightning.cli.output import AsJson, RunId, Settings, marks, print_json, print_result, print_table
+from pdlightning.cli.output import AsJson, RunId, Settings, print_json, print_result, print_table
 from pdlightning.console import notice
+from pdlightning.marks import marks_of
 
 app = typer.Typer()
 
@@ -61,7 +62,7 @@ def runs(
             "started": datetime.fromtimestamp(run.started).strftime("%Y-%m-%d %H:%M"),
             "experiment": run.experiment,
             "parent": run.parent,
-            "marks": marks(run.tags),
+            "marks": marks_of(run.tags),
             "metrics": run.metrics,
         }
         for run in found
@@ -73,7 +74,11 @@ def runs(
             ["run", "status", "started", "name", "test/accuracy", "test/auroc", "marks"],
             (
                 [run.id[:8], run.status, row["started"], ("· " if run.parent else "") + run.name]
-                + [run.metrics.get("test/accuracy"), run.metrics.get("test/auroc"), " ".join(marks(run.tags))]
+                + [
+                    run.metrics.get("test/accuracy"),
+                    run.metrics.get("test/auroc"),
+                    ", ".join(marks_of(run.tags)),
+                ]
                 for run, row in zip(found, rows, strict=True)
             ),
         )

@@ -1,5 +1,8 @@
 """Preprocesses each sample once, into a file that every run and process maps into memory."""
 
+import json
+import shutil
+from collections import Counter
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -11,7 +14,7 @@ from filelock import FileLock
 from pdlightning.config.experiment import Experiment
 from pdlightning.inference import preprocess as preprocessing
 from pdlightning.inference.errors import InputError, UserError
-from pdlightning.inference.preprocess import Preprocessing, preprocess
+from pdlightning.inference.preprocess import Preprocessing, background_of, preprocess
 from pdlightning.inference.readers import read
 from pdlightning.parallel import in_threads
 from pdlightning.storage import cache_folder, digest, replacing
@@ -43,27 +46,43 @@ def preprocessing_key(spec: Preprocessing) -> str:
 
 def load_images(table: pd.DataFrame, spec: Preprocessing) -> np.ndarray:
     """uint8 [rows, channels, size, size], in the table's order."""
-    file = cache_folder("images") / f"{digest(preprocessing_key(spec), list(table['sample']))}.npy"
-    with FileLock(file.with_suffix(".lock")):
-        if not file.exists():
-            with replacing(file) as partial:
-                _write(partial, list(table["path"]), spec)
-    return np.load(file, mmap_mode="r")
+    return np.load(_cached(table, spec) / "images.npy", mmap_mode="r")
 
 
-def _write(file: Path, paths: list[str], spec: Preprocessing) -> None:
-    def prepare(path: str) -> np.ndarray:
+def common_background(table: pd.DataFrame, spec: Preprocessing) -> str | None:
+    """`dark` or `light`, if most of the raw images have that background and none has the other."""
+    found = Counter(json.loads((_cached(table, spec) / "backgrounds.json").read_bytes()))
+    return found.most_common(1)[0][0] if not (found["dark"] and found["light"]) else None
+
+
+def _cached(table: pd.DataFrame, spec: Preprocessing) -> Path:
+    folder = cache_folder("images") / digest(preprocessing_key(spec), list(table["sample"]))
+    with FileLock(folder.with_suffix(".lock")):
+        if not (folder / "images.npy").exists():
+            shutil.rmtree(folder, ignore_errors=True)  # what a killed process may have left
+            with replacing(folder / "images.npy") as partial:
+                backgrounds = _write(partial, list(table["path"]), spec)
+                with replacing(folder / "backgrounds.json") as record:
+                    record.write_text(json.dumps(backgrounds))
+    return folder
+
+
+def _write(file: Path, paths: list[str], spec: Preprocessing) -> list[str | None]:
+    def prepare(path: str) -> tuple[np.ndarray, str | None]:
         try:
-            return preprocess(read(Path(path)), spec)
+            content = read(Path(path))
+            return preprocess(content, spec), background_of(content)
         except InputError as error:
             raise UserError(f"{path}: {error}.") from None
 
-    shape = (len(paths), spec.channels, spec.size, spec.size)
+    shape, backgrounds = (len(paths), spec.channels, spec.size, spec.size), []
     # Written as a stream: a full disk is then an error, where a memory map would crash.
     with file.open("wb") as out:
         np.lib.format.write_array_header_1_0(out, {"descr": "|u1", "fortran_order": False, "shape": shape})
-        for image in in_threads(prepare, paths, "Preprocessing"):
+        for image, background in in_threads(prepare, paths, "Preprocessing"):
             out.write(image.tobytes())
+            backgrounds.append(background)
+    return backgrounds
 
 
 def _own_size(backbone: str) -> int:

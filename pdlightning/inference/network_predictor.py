@@ -15,8 +15,8 @@ from .errors import InputError
 from .gradcam import grad_cam, overlay
 from .networks import Architecture, Network
 from .predictor import Answers, Predictor
-from .preprocess import Preprocessing, preprocess
-from .readers import Scan, Source, read
+from .preprocess import Preprocessing, background_of, preprocess
+from .readers import Source, read
 
 _BATCH = 32
 _LOOKS = {"dark": "a scan on a black background", "light": "a drawing on light paper"}
@@ -91,16 +91,6 @@ class NetworkPredictor(Predictor):
         return cls(
             network, Preprocessing.from_json(settings["preprocessing"]), classes, settings["background"]
         )
-
-
-def background_of(content: Scan | np.ndarray) -> str | None:
-    """`dark` for scans, `light` for drawings, and None where the image doesn't say."""
-    if isinstance(content, Scan):
-        return "dark"
-    border = np.median(np.concatenate([content[0], content[-1], content[:, 0], content[:, -1]]))
-    whole = np.median(content[::4, ::4])
-    # Both must agree: a scan may have a white margin, and a photo of paper a dark desk around it.
-    return "light" if min(border, whole) > 140 else "dark" if border < 40 and whole < 128 else None
 
 
 @contextmanager

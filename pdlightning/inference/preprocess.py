@@ -69,6 +69,16 @@ def render(scan: Scan, slices: tuple[int, ...], large: bool, stack: bool = False
     return (_resized(scaled, LARGE_SIZE) if large else scaled).round().astype(np.uint8)
 
 
+def background_of(content: Scan | np.ndarray) -> str | None:
+    """`dark` for scans, `light` for drawings, and None where the image doesn't say."""
+    if isinstance(content, Scan):
+        return "dark"
+    border = np.median(np.concatenate([content[0], content[-1], content[:, 0], content[:, -1]]))
+    whole = np.median(content[::4, ::4])
+    # Both must agree: a scan may have a white margin, and a photo of paper a dark desk around it.
+    return "light" if min(border, whole) > 140 else "dark" if border < 40 and whole < 128 else None
+
+
 def otsu_threshold(grey: np.ndarray) -> int:
     """The level that best separates a uint8 image into `<= level` and `> level`."""
     counts = np.bincount(grey.ravel(), minlength=256).astype(np.float64)

@@ -8,7 +8,8 @@ import pandas as pd
 
 from pdlightning.evaluation.ensembles import row_keys
 from pdlightning.inference.errors import UserError
-from pdlightning.studies.results import AS_PUBLISHED, Run
+from pdlightning.marks import AS_PUBLISHED
+from pdlightning.studies.results import Run
 
 POOL = "pool"
 

@@ -11,31 +11,12 @@ import pandas as pd
 
 from pdlightning.evaluation.summary import Summary, summarize
 from pdlightning.inference.errors import UserError
+from pdlightning.marks import (
+    MEANINGS,
+    marks_of,
+)
 from pdlightning.tracking.delivery import MODEL_ID
 from pdlightning.tracking.store import RunRecord, Store
-
-AS_PUBLISHED = "as published"
-PHANTOM = "phantom data"
-ONE_CLASS = "answers one class"
-UNVERIFIED = "subjects unverified"
-DIVERGED = "diverged"
-SHUFFLED = "shuffled labels"
-
-MARK_OF_TAG = {
-    "as_published": AS_PUBLISHED,
-    "phantom": PHANTOM,
-    "subjects_unverified": UNVERIFIED,
-    "one_class": ONE_CLASS,
-    "diverged": DIVERGED,
-}
-MEANINGS = {
-    AS_PUBLISHED: "A paper's own procedure was followed, with its leaks. The figures are optimistic.",
-    PHANTOM: "The data is synthetic. The figures say nothing about patients.",
-    UNVERIFIED: "The files don't say whose they are, so one person may be in both training and test sets.",
-    ONE_CLASS: "A model gave the same answer for every sample. In a row of several seeds, at least one did.",
-    DIVERGED: "Training diverged before its last epoch.",
-    SHUFFLED: "A control: labels were permuted between subjects, so the result should be at chance.",
-}
 
 _PARENTS = ("study", "sweep")
 
@@ -68,8 +49,7 @@ class Run:
 
     @property
     def marks(self) -> list[str]:
-        marks = [mark for tag, mark in MARK_OF_TAG.items() if self.record.tags.get(tag) == "true"]
-        return marks + [SHUFFLED] * self.is_control
+        return marks_of(self.record.tags)
 
     @cached_property
     def test(self) -> pd.DataFrame | None:

@@ -156,9 +156,10 @@ def sync(store: Store) -> dict[str, str]:
         except TakenOver:
             outcomes[outbox.run_id] = f"resumed elsewhere since; {outbox.folder} is no longer needed"
         except StoreError as error:
-            if error.code != "RESOURCE_DOES_NOT_EXIST":
-                raise
-            outcomes[outbox.run_id] = f"not delivered: set MLFLOW_TRACKING_URI={outbox.addressee()['store']}"
+            elsewhere = f"set MLFLOW_TRACKING_URI={outbox.addressee()['store']}"
+            outcomes[outbox.run_id] = (
+                f"not delivered: {elsewhere if error.code == 'RESOURCE_DOES_NOT_EXIST' else error}"
+            )
         finally:
             outbox.release()
     return outcomes

@@ -6,22 +6,7 @@ from collections.abc import Mapping
 
 from pdlightning.evaluation.summary import TITLES, Summary
 from pdlightning.inference.model import Model
-
-# What a reader of a result must know, by the tag that says so.
-CAUTIONS = {
-    "phantom": "The data are synthetic phantoms. The figures say nothing about patients.",
-    "as_published": "This follows the paper's procedure, which lets test data in. The figures are too good.",
-    "subjects_unverified": "Subjects unverified: one person's images may stand on both sides of the split.",
-    "one_class": "The model gave the same answer for every test sample.",
-    "diverged": "Training diverged before its last epoch.",
-}
-
-
-def cautions(tags: Mapping[str, str]) -> list[str]:
-    found = [text for tag, text in CAUTIONS.items() if tags.get(tag) == "true"]
-    if tags.get("control") == "shuffled-labels":
-        found.append("This is a control: the labels were shuffled between subjects.")
-    return found
+from pdlightning.marks import cautions
 
 
 def run_note(summary: Summary, tags: Mapping[str, str]) -> str:

@@ -10,9 +10,9 @@ from pdlightning.data.classes import meaning
 from pdlightning.data.cohort import load_cohort, select
 from pdlightning.inference.errors import UserError
 from pdlightning.methods.outcome import Outcome
-from pdlightning.tracking.models import StoredModel, find_model
+from pdlightning.tracking.models import find_model
 from pdlightning.tracking.recorder import start_run
-from pdlightning.tracking.store import Store, open_store
+from pdlightning.tracking.store import RunRecord, Store, open_store
 from pdlightning.training.conclude import Result, conclude
 from pdlightning.training.predicting import predict_files
 
@@ -29,7 +29,7 @@ def evaluate(reference: str, root: Path, overrides: Overrides | None = None) -> 
     defaults = {"data.root": root, "tracking.experiment": source.experiment, "data.task": "all"}
     experiment = load_experiment(defaults, overrides)
     whole = load_cohort(experiment.data, time_series=source.tags.get("method") == "census")
-    unseen = ~whole.table["subject"].isin(_seen_subjects(store, stored, whole.table))
+    unseen = ~whole.table["subject"].isin(_seen_subjects(store, source, whole.table))
     _say_left_out(whole.table[~unseen], "the model was trained or tuned on a sample of theirs")
     cohort = select(whole, experiment.data)
     rows = cohort.table[cohort.table["sample"].isin(whole.table["sample"][unseen])]
@@ -70,13 +70,14 @@ def evaluate(reference: str, root: Path, overrides: Overrides | None = None) -> 
         return conclude(recorder, Outcome(None, table, None, ""), model.classes, outputs=experiment.outputs)
 
 
-def _seen_subjects(store: Store, model: StoredModel, table: pd.DataFrame) -> pd.Series:
-    split = store.table(str(model.run_id), "split.csv")
+def _seen_subjects(store: Store, run: RunRecord, table: pd.DataFrame) -> pd.Series:
+    split = store.table(run.id, "split.csv")
     if split is None:
-        raise UserError(f"Run {model.run_id} has no split.csv, so what the model was trained on is unknown.")
+        raise UserError(f"Run {run.id} has no split.csv, so what the model was trained on is unknown.")
     # A model from several splits was refitted on, or votes over, all of their subjects.
     several = len(split.drop_duplicates(["repeat", "fold"])) > 1
-    seen = split if several else split[split["part"] != "test"]
+    tuned_on_test = run.tags.get("as_published") == "true"
+    seen = split if several or tuned_on_test else split[split["part"] != "test"]
     return table["subject"][table["sample"].isin(seen["sample"])]
 
 

@@ -1,7 +1,6 @@
 """Rank 0's part in training one network: resume, log, and turn the best epoch into a Predictor."""
 
 from collections.abc import Callable
-from pathlib import Path
 
 import pandas as pd
 import torch
@@ -9,11 +8,11 @@ import torch
 from pdlightning.config.experiment import Experiment
 from pdlightning.console import notice, progress_bar
 from pdlightning.data.datamodule import ImageDataModule
+from pdlightning.data.image_cache import common_background
 from pdlightning.data.plan import Plan
 from pdlightning.inference.errors import UserError
-from pdlightning.inference.network_predictor import NetworkPredictor, background_of
+from pdlightning.inference.network_predictor import NetworkPredictor
 from pdlightning.inference.networks import backbone_config
-from pdlightning.inference.readers import read
 from pdlightning.methods.cnn.module import Classifier
 from pdlightning.methods.cnn.outcome import network_outcome
 from pdlightning.methods.outcome import Outcome
@@ -25,8 +24,6 @@ from pdlightning.training.checkpoints import Checkpoint, Checkpoints, read_check
 from pdlightning.training.ranks import Place, broadcast, launcher_place, lost_rank_as_error, ranks_for
 from pdlightning.training.selection import Selection
 from pdlightning.training.trainer import Job, OnEpoch, device_count, device_for, run_trainer
-
-_IMAGES_TO_JUDGE_THE_BACKGROUND = 16
 
 
 def check_network(experiment: Experiment, plan: Plan) -> None:
@@ -66,7 +63,8 @@ def fit_network(experiment: Experiment, plan: Plan, recorder: Recorder, on_epoch
             recorder.set_tags({"diverged": True})
         module.load_state_dict(selection.best_weights)
         module.zero_grad()
-        predictor = NetworkPredictor(module.network, data.preprocessing, data.classes, _background(data))
+        background = common_background(data.table, data.preprocessing)
+        predictor = NetworkPredictor(module.network, data.preprocessing, data.classes, background)
         history, best_epoch = pd.DataFrame(selection.history), selection.best_epoch
     predictor.network.to(device_for(experiment, Place()))
     return network_outcome(experiment, data, predictor, history, best_epoch)
@@ -131,9 +129,3 @@ def _from_logged_model(recorder: Recorder) -> tuple[NetworkPredictor, pd.DataFra
         key: store.history(run_id, key) for key in recorder.metrics if key.startswith(("train/", "val/"))
     }
     return predictor, pd.DataFrame(curves), int(recorder.metrics["best_epoch"])
-
-
-def _background(data: ImageDataModule) -> str | None:
-    paths = data.fold.train["path"][:_IMAGES_TO_JUDGE_THE_BACKGROUND]
-    found = {background_of(read(Path(path))) for path in paths} - {None}
-    return found.pop() if len(found) == 1 else None

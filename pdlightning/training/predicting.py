@@ -8,8 +8,7 @@ from typing import Any
 import pandas as pd
 from PIL import Image
 
-from pdlightning.console import notice, progress_bar
-from pdlightning.data.audit import counted
+from pdlightning.console import counted, notice, progress_bar
 from pdlightning.inference.errors import UserError
 from pdlightning.inference.model import Model
 from pdlightning.inference.readers.finding import walk

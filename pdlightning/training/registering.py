@@ -9,11 +9,11 @@ from pdlightning.config.loading import Overrides
 from pdlightning.console import notice
 from pdlightning.data.cohort import load_cohort
 from pdlightning.inference.errors import UserError
+from pdlightning.marks import MARK_OF_TAG
 from pdlightning.tracking.model_check import predict_alone
 from pdlightning.tracking.models import add_version, check_intact, check_name, model_of_run
 from pdlightning.tracking.recorder import settle
 from pdlightning.tracking.store import RunRecord, Store, open_store
-from pdlightning.training.card import CAUTIONS
 from pdlightning.training.changes import overridden
 from pdlightning.training.conclude import MODEL_ANSWERS
 
@@ -49,7 +49,7 @@ def register(run_id: str, name: str, alias: str | None = None, overrides: Overri
             f"The model of run {run.id} doesn't repeat the run's answers, so it was not registered."
         )
     checked = f"repeats its run's answers on {len(expected)} files" if len(expected) else "loads"
-    tags = {key: run.tags[key] for key in ("task", "method", "control", *CAUTIONS) if key in run.tags}
+    tags = {key: run.tags[key] for key in ("task", "method", "control", *MARK_OF_TAG) if key in run.tags}
     tags |= {key: f"{run.metrics[key]:.4f}" for key in ("test/accuracy", "test/auroc") if key in run.metrics}
     return Version(
         name, add_version(store, model, name, alias, tags | {"checked": checked}), alias, run.id, checked

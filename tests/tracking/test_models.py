@@ -51,7 +51,7 @@ def test_an_analyst_pulls_a_model_without_the_project_and_serves_it(cli, server,
     assert (listed["version"], listed["aliases"], listed["run_id"]) == (1, ["champion"], run_id)
     card = open_store().client.get_model_version("dat", "1").description
     assert all(
-        part in card for part in ("Non-PD, PD", "91×109×91", "95% interval", "Temperature", "phantoms")
+        part in card for part in ("Non-PD, PD", "91×109×91", "95% interval", "Temperature", "synthetic")
     )
     requirements = (find_model("dat/1").folder / "requirements.txt").read_text()
     assert "torch==" in requirements and "pillow==" in requirements and "lightning" not in requirements
@@ -154,3 +154,8 @@ def test_evaluate_leaves_out_everyone_that_the_model_has_seen(cli, volumes, tmp_
     other = cli("evaluate", result.run_id, tmp_path / "other", "--json")
     assert other.json["metrics"]["test/subjects"] == 30 and "trained or tuned" not in other.err
     assert set(open_store().table(other.json["run_id"], "predictions/test.csv")["label"]) == {"PD", "Non-PD"}
+
+
+def test_a_model_chosen_on_its_test_set_has_seen_that_too(cli, scans):
+    run_id = pdlightning.train(tiny.experiment(scans, "split.as_published=true")).run_id
+    assert "no subject that the model hasn't seen" in cli("evaluate", run_id, scans, code=2).err

@@ -171,7 +171,7 @@ def test_a_threshold_reaches_its_sensitivity_on_validation_data(cli, scans):
 
 def test_as_published_is_marked_and_fits_nothing_more_to_the_test_set(cli, scans):
     printed = cli("train", tiny.QUICKSTART, *tiny.settings(scans, "split.as_published=true"), "--json").json
-    assert "as_published" in printed["marks"] and "temperature" not in printed["metrics"]
+    assert "as published" in printed["marks"] and "temperature" not in printed["metrics"]
     assert printed["metrics"]["best_val/loss"] == printed["metrics"]["test/loss"]
 
 

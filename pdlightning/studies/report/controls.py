@@ -5,9 +5,10 @@ import pandas as pd
 
 from pdlightning.evaluation.controls import against_chance
 from pdlightning.evaluation.paired import holm
+from pdlightning.marks import ONE_CLASS
 from pdlightning.studies.report.formats import MARKS
 from pdlightning.studies.report.parts import Section, Table
-from pdlightning.studies.results import ONE_CLASS, Row, Run
+from pdlightning.studies.results import Row, Run
 
 _LEVEL = 0.05
 _ENOUGH_PERMUTATIONS = 5

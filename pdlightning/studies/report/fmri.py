@@ -12,9 +12,10 @@ from pdlightning.evaluation.figures.panels import draw_confusion
 from pdlightning.evaluation.figures.slices import count_figure, relevance_figure
 from pdlightning.evaluation.figures.style import new_figure
 from pdlightning.evaluation.paired import paired_differences
+from pdlightning.marks import AS_PUBLISHED
 from pdlightning.studies.report.fmri_results import Family, Line, Result, families_of, stored
 from pdlightning.studies.report.parts import Estimate, Picture, Section, Table
-from pdlightning.studies.results import AS_PUBLISHED, Row, Run, shared_marks
+from pdlightning.studies.results import Row, Run, shared_marks
 
 _BEST_MODELS = 3
 _LONGEST_LIST = 8  # of slices

@@ -10,7 +10,8 @@ import pandas as pd
 from pdlightning.evaluation.metrics import weighted_metrics
 from pdlightning.evaluation.predictions import answers_of, labels_of
 from pdlightning.evaluation.summary import Summary, summarize
-from pdlightning.studies.results import AS_PUBLISHED, Row
+from pdlightning.marks import AS_PUBLISHED
+from pdlightning.studies.results import Row
 
 # Rows that differ only in these share a table.
 _WITHIN_A_FAMILY = ("census.slices", "census.keep", "census.counts", "seed", "tracking.")

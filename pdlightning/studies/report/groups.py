@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import PurePath
 
-from pdlightning.studies.results import AS_PUBLISHED, Row
+from pdlightning.marks import AS_PUBLISHED
+from pdlightning.studies.results import Row
 
 _TASKS = {"pd-vs-nonpd": "PD vs non-PD", "pd-vs-control": "PD vs control", "pd-vs-swedd": "PD vs SWEDD"}
 

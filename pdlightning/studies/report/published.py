@@ -4,7 +4,8 @@ import math
 
 import pandas as pd
 
-from pdlightning.studies.results import PHANTOM, SHUFFLED, Row
+from pdlightning.marks import PHANTOM, SHUFFLED
+from pdlightning.studies.results import Row
 
 Figures = dict[str, float]
 

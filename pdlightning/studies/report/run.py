@@ -7,10 +7,11 @@ import pandas as pd
 from pdlightning.evaluation.summary import TITLES, summarize
 from pdlightning.inference.errors import UserError
 from pdlightning.inference.spreadsheet import from_csv
+from pdlightning.marks import AS_PUBLISHED
 from pdlightning.studies.report.groups import Group
 from pdlightning.studies.report.parts import Estimate, Picture, Section, Table
 from pdlightning.studies.report.tables import differences_table, results_table
-from pdlightning.studies.results import AS_PUBLISHED, Row, Run, agreed
+from pdlightning.studies.results import Row, Run, agreed
 
 _OF_PREDICTIONS = {
     "roc": "ROC curve",

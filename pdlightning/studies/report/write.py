@@ -12,11 +12,12 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from pdlightning import __version__
 from pdlightning.console import progress
 from pdlightning.inference.errors import UserError
+from pdlightning.marks import MEANINGS
 from pdlightning.storage import replacing
 from pdlightning.studies.report import controls, fmri, formats, study
 from pdlightning.studies.report import run as one_run
 from pdlightning.studies.report.parts import Section, Table
-from pdlightning.studies.results import MEANINGS, Row, Run, rows_of, shared_marks
+from pdlightning.studies.results import Row, Run, rows_of, shared_marks
 from pdlightning.tracking.recorder import attach
 from pdlightning.tracking.store import open_store
 
