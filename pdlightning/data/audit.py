@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from pdlightning.console import counted, printable
 from pdlightning.data.entries import Entry, id_key
 from pdlightning.data.layouts import POOLED_SUBJECT, contradicts_folder
 from pdlightning.data.survey import Survey
@@ -72,15 +73,6 @@ class Audit:
                 "so each counts as a person, and someone with two could stand on both sides of a split. "
                 "Give data.subject_pattern, or a sheet with a subject column."
             )
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def printable(text: object) -> str:
-    """File and class names must not steer the terminal."""
-    return "".join(character if character.isprintable() else "?" for character in str(text))
 
 
 def audited(survey: Survey, root: Path) -> tuple[pd.DataFrame, Audit]:

@@ -8,8 +8,8 @@ import pandas as pd
 
 from pdlightning import storage
 from pdlightning.config.data import Data
-from pdlightning.console import notice
-from pdlightning.data.audit import CONFLICT, Audit, audited, counted, printable
+from pdlightning.console import counted, notice, printable
+from pdlightning.data.audit import CONFLICT, Audit, audited
 from pdlightning.data.classes import automatic_task, in_order, task_labels
 from pdlightning.data.survey import survey
 from pdlightning.inference.errors import UserError

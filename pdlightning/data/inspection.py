@@ -8,7 +8,8 @@ from typing import Any
 import pandas as pd
 
 from pdlightning.config.data import Data
-from pdlightning.data.audit import counted, leaked_subjects, printable
+from pdlightning.console import counted, printable
+from pdlightning.data.audit import leaked_subjects
 from pdlightning.data.cohort import Cohort, load_cohort, select
 from pdlightning.data.layouts import POOLED_SUBJECT
 from pdlightning.inference.spreadsheet import to_csv

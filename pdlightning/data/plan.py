@@ -10,8 +10,8 @@ import pandas as pd
 from pdlightning import storage
 from pdlightning.config.data import Data, Split
 from pdlightning.config.experiment import Experiment
-from pdlightning.console import notice
-from pdlightning.data.audit import counted, leaked_subjects, printable
+from pdlightning.console import counted, notice, printable
+from pdlightning.data.audit import leaked_subjects
 from pdlightning.data.classes import task_labels
 from pdlightning.data.cohort import Cohort, load_cohort, resolved_task, select
 from pdlightning.data.layouts import POOLED_SUBJECT

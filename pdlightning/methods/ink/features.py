@@ -12,8 +12,7 @@ from filelock import FileLock, Timeout
 
 from pdlightning import inference
 from pdlightning.config.ink import Ink
-from pdlightning.console import notice, progress_bar
-from pdlightning.data.audit import counted, printable
+from pdlightning.console import counted, notice, printable, progress_bar
 from pdlightning.inference.errors import InputError, UserError
 from pdlightning.inference.ink import KINDS, read_picture
 from pdlightning.inference.ink_predictor import Page
