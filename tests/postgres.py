@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import socket
 import subprocess
 import tempfile
 from contextlib import contextmanager
@@ -11,6 +10,8 @@ from pathlib import Path
 from urllib.parse import quote
 
 import pytest
+
+from tests.servers import free_port
 
 # What people type, and what breaks a URL or an INI file.
 PASSWORD = "p@ss/w:rd %41 #$'"
@@ -33,11 +34,6 @@ class Postgres:
             "PGUSER": "team",
             "PGPASSWORD": PASSWORD,
         }
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 @contextmanager

@@ -109,10 +109,8 @@ def _print_study(result: "StudyResult", as_json: bool) -> None:
 def _print_sweep(result: "SweepResult", as_json: bool) -> None:
     if as_json:
         return print_json(vars(result) | {"trials": result.trials.to_dict("records")})
-    rows = result.trials.assign(run=result.trials.run.str[:8]).itertuples(index=False)
-    print_table(
-        list(result.trials),
-        [[f"{cell:.4g}" if isinstance(cell, float) else cell for cell in row] for row in rows],
-    )
+    shown = result.trials.assign(run=result.trials.run.str[:8])
+    shown = shown.map(lambda cell: f"{cell:.4g}" if isinstance(cell, float) else cell, na_action="ignore")
+    print_table(list(shown), shown.itertuples(index=False))
     print(f"\nWinner: run {result.winner}", *result.summary, sep="\n")
     print(f"For its report: pdlightning report {result.winner}")

@@ -51,7 +51,7 @@ class Fusion(Section):
 
 
 class Controls(Section):
-    permutations: int = Field(0, ge=0, le=1000)
+    permutations: int = Field(default=0, ge=0, le=1000)
     of: str | None = None
 
 

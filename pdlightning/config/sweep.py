@@ -1,5 +1,6 @@
 """The sweep file: an experiment, and the space in which to search for its best settings."""
 
+import math
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -16,8 +17,10 @@ _HIGHER_IS_BETTER = (
     *("precision_weighted", "recall_weighted", "f1_weighted"),
 )
 # These decide which subjects are validated and tested, or what is recorded.
-_NOT_SEARCHABLE = ("split.", "tracking.", "outputs.", "control", "seed")
-_NOT_SEARCHABLE += ("data.root", "data.labels", "data.task", "data.kind", "data.subject_pattern")
+_NOT_SEARCHABLE = (
+    *("split.", "data.root", "data.labels", "data.task", "data.kind", "data.subject_pattern"),
+    *("control", "seed", "tracking.", "outputs."),
+)
 
 
 class Dimension(Section):
@@ -58,6 +61,15 @@ class Sweep(ManyRuns):
         if metric not in _LOWER_IS_BETTER + _HIGHER_IS_BETTER:
             raise ValueError(f"{given} is no metric; use {', '.join(_LOWER_IS_BETTER + _HIGHER_IS_BETTER)}")
         return metric
+
+    @property
+    def combinations(self) -> float:
+        return math.prod(len(dimension.choices) or math.inf for dimension in self.space.values())
+
+    @property
+    def length(self) -> int:
+        """The number of trials: the same settings would only give the same result again."""
+        return int(min(self.trials, self.combinations))
 
     @property
     def direction(self) -> Literal["minimize", "maximize"]:

@@ -1,5 +1,6 @@
 """Worker processes on this machine, forked from one process that has done the imports."""
 
+import atexit
 import gc
 import io
 import multiprocessing
@@ -13,6 +14,8 @@ from multiprocessing import forkserver, resource_tracker
 from multiprocessing.connection import Connection, wait
 from typing import Any, Self
 
+import psutil
+
 from pdlightning.console import notice
 from pdlightning.studies.jobs import ATTEMPTS, WORKER_DIED, Done, Job, limit_threads, perform
 
@@ -25,14 +28,24 @@ def start_importing(modules: Sequence[str]) -> None:
     """Returns at once, so that the caller reads its data meanwhile."""
     if not _FORKS:
         return
-    _CONTEXT.set_forkserver_preload([__name__, *modules])
+    _CONTEXT.set_forkserver_preload(["pdlightning.studies.preload", __name__, *modules])
     resource_tracker.ensure_running()
+    earlier = set(psutil.Process().children())
     # The mask is inherited: Ctrl-C must not end in a traceback from the middle of an import.
     before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
     try:
         forkserver.ensure_running()
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
+    for importer in set(psutil.Process().children()) - earlier:
+        atexit.register(_end, importer)
+
+
+def _end(importer: psutil.Process) -> None:
+    """After an early error it would go on importing, and hold the command's output open."""
+    with suppress(psutil.NoSuchProcess):
+        importer.kill()
+        importer.wait()
 
 
 class LocalWorkers:
@@ -61,11 +74,11 @@ class LocalWorkers:
             for worker in self._workers:
                 if worker.job is None and (job := next(waiting, None)):
                     worker.start(job)
-            busy = {worker.connection: worker for worker in self._workers if worker.job}
+            busy: dict[Any, _Worker] = {worker.connection: worker for worker in self._workers if worker.job}
             if not busy:
                 return
-            for connection in wait(list(busy)):  # type: ignore[type-var]
-                if done := self._hear(busy[connection]):  # type: ignore[index]
+            for connection in wait(list(busy)):
+                if done := self._hear(busy[connection]):
                     yield done
 
     def _hear(self, worker: "_Worker") -> Done | None:

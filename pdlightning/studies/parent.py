@@ -2,8 +2,9 @@
 
 import json
 import math
+import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass
 from functools import partial
 from statistics import fmean
@@ -70,7 +71,8 @@ def start_workers(
     if settings.ray:
         from pdlightning.studies.ray_workers import RayWorkers
 
-        with RayWorkers(settings.ray, experiments, asked) as cluster:
+        # Ray prints its warnings among the results.
+        with redirect_stdout(sys.stderr), RayWorkers(settings.ray, experiments, asked) as cluster:
             yield cluster
     else:
         with LocalWorkers(place(found.value, experiments, runs, asked)) as local:

@@ -78,6 +78,7 @@ def lay_out(study: Study) -> Layout:
     cells = [_cell(study, dict(zip(axes, picks, strict=True))) for picks in itertools.product(*axes.values())]
     rows = cells + [row for name in study.fusions for row in _fusions(study, name, cells)]
     _check_labels(rows)
+    _check_grid_matters(study, cells)
 
     headline = cells[0] if len(cells) == 1 else None
     if study.headline:
@@ -166,6 +167,14 @@ def _check_count(runs: int) -> None:
         raise UserError(
             f"This study has {runs:,} runs, and the limit is {MAX_RUNS:,}. Split it, or use a sweep."
         )
+
+
+def _check_grid_matters(study: Study, cells: list[Row]) -> None:
+    for key, values in study.grid.items():
+        if len(values) > 1 and all(cell.values[key] is None for cell in cells):
+            raise UserError(
+                f"grid.{key} has no effect with this study's model.method. Give it one value, or remove it."
+            )
 
 
 def _check_labels(rows: list[Row]) -> None:

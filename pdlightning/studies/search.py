@@ -4,6 +4,7 @@ import json
 import math
 import warnings
 from collections.abc import Mapping
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -118,17 +119,31 @@ class Search:
             constant_liar=True,
         )
         if number == len(self.study.get_trials(deepcopy=False)):
-            if known:
-                self.study.enqueue_trial({key: _name(self.sweep.space[key], known[key]) for key in known})
+            if known := known or self._next_untried():
+                self.study.enqueue_trial(self._names(known))
             self.study.ask()
         trial, typed = self.trial(number), flatten(example.settings())
         return {key: _suggest(trial, key, one, typed.get(key)) for key, one in self.sweep.space.items()}
 
-    def should_prune(self, number: int, epoch: int, value: float) -> bool:
+    def report(self, number: int, epoch: int, value: float) -> optuna.Trial:
         trial = self.trial(number)
         with warnings.catch_warnings(action="ignore"):  # a resumed trial reports some epochs again
             trial.report(value, epoch)
-        return trial.should_prune()
+        return trial
+
+    def _next_untried(self) -> dict[str, Any] | None:
+        """Where the trials suffice for every combination, none is left to chance."""
+        if self.sweep.combinations > self.sweep.trials:
+            return None
+        space, tried = self.sweep.space, [trial.params for trial in self.study.get_trials(deepcopy=False)]
+        every = (
+            dict(zip(space, picks, strict=True))
+            for picks in product(*(one.choices for one in space.values()))
+        )
+        return next((values for values in every if self._names(values) not in tried), None)
+
+    def _names(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        return {key: _name(self.sweep.space[key], value) for key, value in values.items()}
 
 
 def _name(dimension: Dimension, value: Any) -> Any:

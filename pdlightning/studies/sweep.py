@@ -55,12 +55,12 @@ class _Runner:
         self.key = f"sweep-{digest(search, parent.identity(corners[0]), self.data.key)}"
 
     def run(self) -> SweepResult:
-        pool = parent.start_workers(self.sweep, self.corners, self.sweep.trials, self.store)
+        pool = parent.start_workers(self.sweep, self.corners, self.sweep.length, self.store)
         run = parent.parent_run(self.store, "sweep", self.key, self.sweep, self.corners, self.force)
         with pool as workers, run as recorder:
             recorder.set_tags(self.data.tags | {"objective": f"best_val/{self.sweep.objective}"})
             self.search = Search(self.sweep, self.storage, recorder.run_id)
-            for done in progress(workers.run(self._jobs()), self.sweep.name, self.sweep.trials):
+            for done in progress(workers.run(self._jobs()), self.sweep.name, self.sweep.length):
                 # Optuna isn't told of a failure, so the same command tries that trial again.
                 outcome = f"Failed: {done.error}" if done.error else self._tell(done.value)
                 notice(f"[{done.name}] {outcome}")
@@ -68,11 +68,13 @@ class _Runner:
 
     def _jobs(self) -> Iterator[Job]:
         told = {trial.number for trial in self.search.study.trials if trial.state.is_finished()}
-        for number in sorted(set(range(self.sweep.trials)) - told):
+        for number in sorted(set(range(self.sweep.length)) - told):
             # The store is the record. What Optuna's storage lacks, it learns from there.
             run = self._run_of(number)
             values = self.search.draw(number, self.corners[0], _values_of(run) if run else None)
             if run and run.status == "FINISHED":
+                for epoch, value in self.store.history(run.id, f"val/{self.sweep.objective}").items():
+                    self.search.report(number, epoch, value)
                 self._tell(number)
             else:
                 options = self._options(number)
@@ -138,7 +140,7 @@ class _Runner:
             {
                 "trial": trial.number,
                 "state": states.get(trial.state, "failed"),
-                "objective": math.nan if trial.value is None else trial.value,
+                "objective": trial.value if trial.state == TrialState.COMPLETE else math.nan,
                 **trial.params,
                 "run": runs[trial.number].id if trial.number in runs else "",
             }
@@ -175,12 +177,8 @@ def _run_trial(sweep: Sweep, number: int, values: Mapping[str, Any], options: di
 
     def prune(epoch: int, metrics: Mapping[str, float]) -> None:
         value = metrics.get(f"val/{sweep.objective}")
-        # After its last epoch a trial has nothing left to save.
-        if (
-            value is not None
-            and epoch + 1 < experiment.protocol.epochs
-            and search.should_prune(number, epoch, value)
-        ):
+        is_last = epoch + 1 == experiment.protocol.epochs  # so pruning would save nothing
+        if value is not None and search.report(number, epoch, value).should_prune() and not is_last:
             raise Pruned
 
     try:

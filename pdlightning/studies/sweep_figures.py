@@ -15,7 +15,7 @@ from pdlightning.studies.search import Search
 
 def history(sweep: Sweep, trials: pd.DataFrame, winner: int) -> Figure:
     figure, (ax,) = new_figure(panel=(6.4, 3.8))
-    values = trials.set_index("trial").objective.where(trials.set_index("trial").state == "complete")
+    values = trials.set_index("trial").objective
     best = (values.cummin() if sweep.direction == "minimize" else values.cummax()).ffill()
     ax.step(best.index, best, where="post", color="0.4", linewidth=1.2, label="best so far")
     ax.plot(values.index, values, "o", color=COLOURS[0], markersize=5, label="complete")

@@ -13,7 +13,7 @@ def modules_for(experiments: Sequence[Experiment]) -> list[str]:
     methods = {experiment.model.method for experiment in experiments}
     modules = ["training.run", "tracking.packaging", "studies.fuse", "evaluation.figures"]
     modules += ["training.network" if method == "cnn" else f"methods.{method}" for method in sorted(methods)]
-    return ["mlflow.store.tracking.sqlalchemy_store", *(f"pdlightning.{module}" for module in modules)]
+    return [*(f"pdlightning.{module}" for module in modules), "mlflow.store.tracking.sqlalchemy_store"]
 
 
 def survey(experiments: Sequence[Experiment]) -> Machine:

@@ -3,15 +3,16 @@
 import os
 import subprocess
 import sys
-import time
-from contextlib import suppress
 from pathlib import Path
 
 import pytest
 import requests
 
+from pdlightning.tracking.store import open_store
+from tests import tiny
 from tests.conftest import REPOSITORY
-from tests.postgres import free_port, postgres
+from tests.postgres import postgres
+from tests.servers import answers, free_port, wait_for
 
 pytestmark = pytest.mark.slow
 
@@ -45,21 +46,14 @@ def server(environment):
     with log.open("w") as output:
         process = subprocess.Popen([SCRIPT], env=environment, cwd=log.parent, stdout=output, stderr=output)
     try:
-        deadline = time.monotonic() + 240
-        while not answers(uri):
-            assert process.poll() is None and time.monotonic() < deadline, log.read_text()
-            time.sleep(0.2)
+        wait_for(lambda: process.poll() is not None or answers(f"{uri}/health"), pause=0.2)
+        assert process.poll() is None, log.read_text()
         user = {"username": MEMBER[0], "password": MEMBER[1]}
         requests.post(f"{uri}/api/2.0/mlflow/users/create", json=user, auth=ADMIN).raise_for_status()
         yield uri
     finally:
         process.terminate()
         process.wait(60)
-
-
-def answers(uri):
-    with suppress(requests.ConnectionError):
-        return requests.get(f"{uri}/health").ok
 
 
 def search(server, auth, **headers):
@@ -97,16 +91,13 @@ def test_the_server_answers_to_the_names_that_it_was_given(server):
 
 
 def test_without_a_login_train_is_refused_and_with_one_a_team_works(
-    server, cli, experiments, monkeypatch, tmp_path
+    server, cli, scans, monkeypatch, tmp_path
 ):
     def log_in(name, password):
         monkeypatch.setenv("MLFLOW_TRACKING_USERNAME", name)
         monkeypatch.setenv("MLFLOW_TRACKING_PASSWORD", password)
 
-    cli("synth", "small", "scans", "--subjects", 20)
-    train = ["train", experiments / "quickstart.yaml", "data.root=scans", "model.backbone=test_resnet"]
-    train += ["model.size=32", "protocol.epochs=1", "protocol.pretrained=false", "outputs.figures=false"]
-    train += ["outputs.umap=false", "tracking.keep_checkpoint=false", "--json"]
+    train = ["train", tiny.QUICKSTART, *tiny.settings(scans, "tracking.keep_checkpoint=false"), "--json"]
     monkeypatch.setenv("MLFLOW_TRACKING_URI", server)
     assert "MLFLOW_TRACKING_PASSWORD" in cli(*train, code=2).err
 
@@ -117,10 +108,11 @@ def test_without_a_login_train_is_refused_and_with_one_a_team_works(
     ).raise_for_status()
     log_in(*MEMBER)
     run = cli(*train, "tracking.experiment=shared").json["run_id"]
+    assert not open_store().client.list_artifacts(run, "checkpoints")
     cli("register", run, "detector", "--alias", "best")
 
     log_in(*ADMIN)
     monkeypatch.setenv("PDLIGHTNING_CACHE", str(tmp_path / "another machine"))
-    (answer,) = cli("predict", "detector@best", min(Path("scans").rglob("*.png")), "--json").json
+    (answer,) = cli("predict", "detector@best", min(scans.rglob("*.png")), "--json").json
     assert 0 <= answer["p_PD"] <= 1
     assert not Path("mlruns/mlflow.db").exists()

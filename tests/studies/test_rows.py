@@ -139,6 +139,7 @@ def test_cells_can_be_chosen_and_a_fusion_of_one_is_left_out(capsys):
         (GRID + "headline: vgg16", "", "names 2 rows"),
         (GRID, "controls.of=vgg19", "names 0 rows"),
         (GRID, "worker=2", "Did you mean workers?"),
+        (GRID, "model.method=census", "grid.model.backbone has no effect"),
         (GRID, "workers=0", "workers is '0'"),
         (GRID, "ray=local", "HOST:PORT"),
         (GRID, "cells=a", "there is no cell a"),

@@ -1,0 +1,6 @@
+"""The first import of the process that workers are forked from. Nothing else should import it."""
+
+import gc
+
+# The libraries that follow make a million lasting objects, and each collection would visit them all.
+gc.set_threshold(100_000)

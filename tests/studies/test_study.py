@@ -1,0 +1,123 @@
+import json
+import shutil
+import signal
+from pathlib import Path
+from statistics import fmean
+
+import pytest
+
+from pdlightning.tracking.store import open_store
+from tests.studies.helpers import TINY, checkpointed, stop
+from tests.tiny import Command
+
+pytestmark = pytest.mark.slow
+
+GRID = "grid: {protocol.lr: [0.01, 0.001]}\n"
+
+
+def write(text, scans):
+    Path("study.yaml").write_text(f"{TINY}data.root: {scans}\n{text}")
+    return "study.yaml"
+
+
+def finished(runs):
+    return sorted((run.tags["cell"], run.tags["seed"]) for run in runs if run.status == "FINISHED")
+
+
+def test_cells_fusions_and_controls_are_children_of_one_parent(cli, scans):
+    rows = "seeds: [1, 2]\nfusions: {vote: {rule: soft, over: protocol.lr}}\nheadline: vote\n"
+    result = cli("study", write(GRID + rows, scans), "controls.permutations=2", "--json").json
+
+    store = open_store()
+    parent, children = store.run(result["run_id"]), store.children(result["run_id"])
+    labels = ["lr=0.001", "lr=0.01", "vote"]
+    expected = [(label, seed) for label in labels for seed in "12"]
+    expected += [(f"{label}, shuffled labels", seed) for label in labels for seed in "01"]
+    assert finished(children) == sorted(expected)
+    assert sorted(result["runs"]) == sorted(run.id for run in children)
+    assert (parent.status, parent.tags["kind"], parent.tags["phantom"]) == ("FINISHED", "study", "true")
+    assert json.loads(parent.tags["grid_keys"]) == ["protocol.lr"]
+
+    cells = [run for run in children if run.tags["role"] == "cell"]
+    assert len({store.download(run.id, "split.csv").read_text() for run in cells}) == 1
+    assert not any(store.download(run.id, "checkpoints/last.ckpt") for run in cells)
+    controls = [run for run in children if run.tags.get("control_of") == "lr=0.01"]
+    assert len({run.tags["dataset_digest"] for run in [*controls, cells[0]]}) == 3
+
+    votes = [run for run in children if run.tags["cell"] == "vote"]
+    for name in ("test/accuracy", "test/subject_accuracy", "test/auroc"):
+        assert result["metrics"][name] == parent.metrics[name] == fmean(run.metrics[name] for run in votes)
+    assert "test/accuracy_low" not in result["metrics"]
+
+
+def test_the_same_study_is_found_again_and_other_data_makes_a_new_one(cli, scans):
+    first = cli("study", write("grid: {}", scans), "--json").json
+    shutil.copytree(scans, "moved")
+    assert cli("study", "study.yaml", "data.root=moved", "workers=3", "--json").json == first
+    assert "phantom" in cli("study", "study.yaml").out
+
+    extended = cli("study", "study.yaml", "seeds=[0,1]", "--json").json
+    assert (extended["run_id"], extended["runs"][:1]) == (first["run_id"], first["runs"])
+    assert len(extended["runs"]) == 2
+
+    min(Path("moved").rglob("*.png")).unlink()
+    changed = cli("study", "study.yaml", "data.root=moved", "--json").json
+    assert changed["run_id"] != first["run_id"]
+    assert not set(changed["runs"]) & set(first["runs"])
+
+
+def test_a_failed_cell_stops_only_its_fusion_and_is_tried_again(cli, scans):
+    import timm
+    from safetensors.torch import save_file
+
+    Path("weights.safetensors").write_text("half a download")
+    rows = """
+cells: {pretrained: {protocol.pretrained: true, model.weights: weights.safetensors}, plain: {}}
+fusions: {vote: {rule: hard}}
+headline: vote
+"""
+    printed = cli("study", write(rows, scans), "workers=1", "--json", code=1)
+    assert list(printed.json["failed"]) == ["pretrained, seed 0", "vote, seed 0"]
+    assert "doesn't hold weights" in printed.err
+    assert printed.json["metrics"] == {}
+    store, run_id = open_store(), printed.json["run_id"]
+    assert (store.run(run_id).status, finished(store.children(run_id))) == ("FAILED", [("plain", "0")])
+
+    save_file(timm.create_model("test_resnet").state_dict(), "weights.safetensors")
+    assert cli("study", "study.yaml", "--json").json["run_id"] == run_id
+    assert [run.status for run in [store.run(run_id), *store.children(run_id)]] == ["FINISHED"] * 4
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("grid.model.backbone=[test_resnet,resnet5o]", "Did you mean resnet50"),
+        ("data.root=nowhere", "nowhere"),
+        ("trainer.num_nodes=2", "set ray=ADDRESS"),
+        ("ray=auto", "Set MLFLOW_TRACKING_URI"),
+    ],
+)
+def test_a_study_that_cannot_work_leaves_no_run(cli, scans, override, message):
+    assert message in cli("study", write(GRID, scans), override, code=2).err
+    assert open_store().search() == []
+
+
+@pytest.mark.parametrize(
+    ("signal_number", "status"), [(signal.SIGKILL, "DIED"), (signal.SIGINT, "KILLED")], ids=["kill", "ctrl-c"]
+)
+def test_a_study_stopped_halfway_ends_with_one_finished_child_per_cell(cli, scans, signal_number, status):
+    write("cells: {short: {}, long: {protocol.epochs: 15}, longer: {protocol.epochs: 16}, last: {}}", scans)
+    store = open_store()
+
+    with Command(".", "study", "study.yaml", "workers=2") as study:
+        broken = study.until(lambda: checkpointed(store, "longer"), pause=0.1)
+        stop(study, signal_number)
+    assert store.run(broken.id).status == store.run(broken.parent).status == status
+    assert "Traceback" not in study.err
+
+    result = cli("study", "study.yaml", "--json").json
+    children = store.children(broken.parent)
+    assert result["run_id"] == broken.parent and broken.id in result["runs"]
+    assert finished(children) == [(cell, "0") for cell in ("last", "long", "longer", "short")]
+    assert len(store.search()) == 5
+    assert [point.step for point in store.client.get_metric_history(broken.id, "val/loss")] == list(range(16))

@@ -1,0 +1,105 @@
+"""Every shipped file runs through the command line, scaled down, on phantoms."""
+
+from functools import cache
+
+import pytest
+
+from pdlightning.config.loading import load_experiment, read_yaml
+from pdlightning.config.study import load_study
+from pdlightning.config.sweep import load_sweep
+from pdlightning.inference.networks import backbone_config
+from pdlightning.phantoms import synth
+from pdlightning.studies.rows import lay_out
+from pdlightning.studies.search import corners
+from pdlightning.tracking.store import open_store
+from tests.conftest import REPOSITORY
+
+FILES = sorted((REPOSITORY / "experiments").rglob("*.yaml"))
+each_file = pytest.mark.parametrize("file", FILES, ids=lambda file: f"{file.parent.name}/{file.name}")
+
+SMALLER = {
+    "cnn": ["model.size=32", "protocol.epochs=1"],
+    "compression": ["compression.epochs=1", "compression.size=16", "compression.inner_folds=2"],
+    "census": ["census.presets=[linear-svm,fine-knn]", "census.subsets=2", "census.inner_folds=2"],
+    "ink": ["ink.candidates=[measures]"],
+}
+
+
+def command_for(file):
+    keys = read_yaml(file)
+    return "study" if "grid" in keys else "sweep" if "space" in keys else "train"
+
+
+def experiments_in(file):
+    root = ["data.root=."]
+    return {
+        "train": lambda: [load_experiment(file, root)],
+        "study": lambda: lay_out(load_study(file, root)).experiments,
+        "sweep": lambda: corners(load_sweep(file, root)),
+    }[command_for(file)]()
+
+
+def scaled_down(file):
+    first, written = experiments_in(file)[0], read_yaml(file)
+    overrides = [
+        *SMALLER[first.model.method],
+        "split.repeats=1",
+        "outputs.figures=false",
+        "outputs.umap=false",
+    ]
+    if first.model.frozen:
+        overrides += ["model.backbone=resnet18", "protocol.copies=1", "split.folds=null"]
+    elif first.model.method == "cnn":
+        fuses_backbones = any(
+            one.get("over") == "model.backbone" for one in written.get("fusions", {}).values()
+        )
+        backbones = "[test_resnet,test_efficientnet]" if fuses_backbones else "test_resnet"
+        overrides += [f"model.backbone={backbones}", "protocol.pretrained=false"]
+    if isinstance(first.split.folds, int) and not first.model.frozen:
+        overrides.append("split.folds=2")
+    for key, fewer in {
+        "seeds": "seeds=0",
+        "controls": "controls.permutations=1",
+        "trials": "trials=2",
+    }.items():
+        overrides += [fewer] if key in written else []
+    return overrides
+
+
+@pytest.fixture(scope="module")
+def phantoms_for(tmp_path_factory):
+    @cache
+    def make(kind):
+        folder = tmp_path_factory.mktemp("phantoms") / kind
+        synth(kind, folder, subjects={"large": 40, "small": 20}.get(kind, 12))
+        return folder
+
+    def choose(file):
+        if file.parent.name in ("drawings", "fmri"):
+            return make(file.parent.name)
+        return make(experiments_in(file)[0].data.rendering)
+
+    return choose
+
+
+@each_file
+def test_it_is_valid_at_full_size(file):
+    experiments = experiments_in(file)
+    assert all(backbone_config(experiment.model.backbone) for experiment in experiments)
+    assert len({experiment.to_yaml() for experiment in experiments}) > 1 or len(experiments) == 1
+
+
+@pytest.mark.slow
+@each_file
+def test_it_runs(cli, file, phantoms_for):
+    command, settings = command_for(file), [f"data.root={phantoms_for(file)}", *scaled_down(file)]
+    result = cli(command, file, *settings, "--json").json
+
+    store = open_store()
+    assert {run.status for run in store.search()} == {"FINISHED"}
+    if command == "study":
+        assert len(result["runs"]) == len(cli(command, file, *settings, "--dry-run", "--json").json["cells"])
+    for run in map(store.run, result["runs"] if command == "study" else [result["run_id"]]):
+        assert 0 <= run.metrics["test/accuracy"] <= 1
+        assert run.tags["phantom"] == "true"
+        assert (run.tags["as_published"] == "true") == ("as-published" in file.name)
