@@ -30,6 +30,7 @@ def run() -> None:
     # Importing torch and MLflow makes a great many lasting objects. Searching them for garbage again and
     # again, and once more on the way out, would add seconds to every command.
     gc.set_threshold(100_000)
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         main()
     finally:

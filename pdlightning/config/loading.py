@@ -57,7 +57,8 @@ def read_yaml(path: Path) -> dict[str, Any]:
         raise UserError(f"{path}: no such file. `pdlightning init` writes the shipped experiments.")
     if path.stat().st_size > MAX_BYTES:
         raise UserError(f"{path} is larger than {MAX_BYTES // 1024} KB, the limit for a config file.")
-    settings = parse_yaml(path.read_bytes(), str(path))
+    # Text copied from a web page has no-break spaces, which YAML would take for letters.
+    settings = parse_yaml(path.read_bytes().replace("\xa0".encode(), b" "), str(path))
     if not isinstance(settings, dict):
         raise UserError(f"{path} holds no settings. Write lines such as `seed: 0`.")
     return settings
@@ -165,4 +166,6 @@ def _explain(schema: type[BaseModel], problem: Any) -> str:
         return f"{key}: ".removeprefix(": ") + problem["msg"].removeprefix("Value error, ") + "."
     if problem["type"] == "model_type":
         return f"{key} is a section, not a value. Set one of its keys, such as {keys[keys.index(key) + 1]}."
+    if problem["input"] is None:
+        return f"{key} is empty. Give it a value, or leave it out."
     return f"{key} is {str(problem['input'])[:80]!r}: {problem['msg'].replace('Input', 'it', 1)}."
