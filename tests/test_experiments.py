@@ -86,7 +86,8 @@ def phantoms_for(tmp_path_factory):
 def test_it_is_valid_at_full_size(file):
     experiments = experiments_in(file)
     assert all(backbone_config(experiment.model.backbone) for experiment in experiments)
-    assert len({experiment.to_yaml() for experiment in experiments}) > 1 or len(experiments) == 1
+    if command_for(file) == "study":
+        assert len({experiment.to_yaml() for experiment in experiments}) == len(experiments)
 
 
 @pytest.mark.slow

@@ -7,6 +7,7 @@ import typer
 
 from pdlightning.cli.output import AsJson, Settings, print_json, print_table
 from pdlightning.console import notice
+from pdlightning.marks import marks_of
 
 if TYPE_CHECKING:
     from pdlightning.studies.rows import Layout
@@ -17,7 +18,6 @@ app = typer.Typer()
 
 Force = Annotated[bool, typer.Option("--force", help="Take it over although it seems to run elsewhere.")]
 _SHOWN = ("accuracy", "balanced_accuracy", "auroc")
-_MARKS = {"as_published": "as published", "phantom": "phantoms", "one_class": "answers one class"}
 
 
 @app.command()
@@ -98,7 +98,7 @@ def _print_study(result: "StudyResult", as_json: bool) -> None:
         return print_json(vars(result) | {"rows": rows})
     lines = []
     for label, runs in result.rows.items():
-        marks = [mark for tag, mark in _MARKS.items() if any(run.tags.get(tag) == "true" for run in runs)]
+        marks = dict.fromkeys(mark for run in runs for mark in marks_of(run.tags))
         lines.append(
             [label, len(runs), *(means[label].get(f"test/{name}") for name in _SHOWN), ", ".join(marks)]
         )

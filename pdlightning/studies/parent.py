@@ -3,6 +3,7 @@
 import json
 import math
 import sys
+import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stdout
 from dataclasses import dataclass
@@ -24,9 +25,13 @@ from pdlightning.studies.jobs import Job, Workers
 from pdlightning.studies.local_workers import LocalWorkers
 from pdlightning.studies.placement import place
 from pdlightning.studies.tasks import survey
-from pdlightning.tracking.recorder import Recorder, reopen_run, start_run
+from pdlightning.tracking.connection import StoreError
+from pdlightning.tracking.recorder import Recorder, reopen_run, settle, start_run
 from pdlightning.tracking.store import RunRecord, Store
 from pdlightning.training import changes
+
+UNDELIVERED = "The store doesn't have its result. Run `pdlightning sync` where it ran."
+_SECONDS_OF_PATIENCE = 3600
 
 
 @dataclass(frozen=True)
@@ -103,6 +108,23 @@ def parent_run(
     except (SystemExit, KeyboardInterrupt):
         notice(f"The {kind} was stopped. Run the same command again to continue it.")
         raise
+
+
+def wait_for_store(store: Store) -> None:
+    """A run can't start without the store, so an outage would otherwise fail all that are still to come."""
+    for attempt in range(_SECONDS_OF_PATIENCE):
+        try:
+            return store.check_reachable()
+        except StoreError as error:
+            if attempt == 0:
+                notice(f"{error} Waiting for it; runs that have started go on.")
+        time.sleep(1)
+    store.check_reachable()
+
+
+def settled(store: Store, run: RunRecord) -> RunRecord:
+    """A run that ended during an outage may still have its result in this folder."""
+    return run if run.status == "FINISHED" else settle(store, run.id)
 
 
 def filed_as(name: str, tags: Mapping[str, str]) -> dict[str, Any]:

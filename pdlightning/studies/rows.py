@@ -58,6 +58,7 @@ class Child:
 @dataclass(frozen=True)
 class Layout:
     rows: list[Row]
+    seeds: list[int]
     children: list[Child]
     headline: Row | None
 
@@ -93,7 +94,7 @@ def lay_out(study: Study) -> Layout:
     _check_count(len(rows) * len(seeds) + len(controlled) * study.controls.permutations)
     children = [Child(row, seed) for seed in seeds for row in rows]
     children += [Child(row, seed, True) for seed in range(study.controls.permutations) for row in controlled]
-    return Layout(rows, children, headline)
+    return Layout(rows, seeds, children, headline)
 
 
 def label_part(key: str, value: Any) -> str:
@@ -128,7 +129,7 @@ def _fusions(study: Study, name: str, cells: list[Row]) -> Iterator[Row]:
         axes = " or ".join(cells[0].parts)
         raise UserError(f"fusions.{name}.over is {fusion.over}, which this study doesn't vary. Use {axes}.")
     present = {cell.parts[fusion.over] for cell in cells}
-    for member in sorted(set(fusion.members or ()) - present - _dropped_parts(study)):
+    for member in sorted(set(fusion.members or ()) - present - set(_stand_ins(study))):
         raise UserError(f"fusions.{name}.members: no {member} among {', '.join(sorted(present))}.")
 
     groups = defaultdict(list)
@@ -146,14 +147,21 @@ def _fusions(study: Study, name: str, cells: list[Row]) -> Iterator[Row]:
         yield Row(dict(parts), shared, fusion=fusion, members=members)
 
 
-def _dropped_parts(study: Study) -> set[str]:
-    written = {label_part(key, value) for key, values in study.axes_as_written.items() for value in values}
-    return written - {part for values in _axes(study).values() for part, _ in values}
+def _stand_ins(study: Study) -> dict[str, str]:
+    """For each value that the command line took off an axis, the first one that it put there."""
+    stand_ins = {}
+    for axis, values in _axes(study).items():
+        parts = [part for part, _ in values]
+        for value in study.axes_as_written.get(axis, ()):
+            if (written := value if axis == CELLS else label_part(axis, value)) not in parts:
+                stand_ins[written] = parts[0]
+    return stand_ins
 
 
 def _find(study: Study, rows: list[Row], key: str, label: str) -> Row:
     """The row with this label, whose parts may come in any order."""
-    wanted = {part.strip() for part in label.split(",")} - _dropped_parts(study)
+    stand_ins = _stand_ins(study)
+    wanted = {stand_ins.get(part, part) for part in map(str.strip, label.split(","))}
     found = [row for row in rows if row.label == label]
     found = found or [row for row in rows if wanted <= set(row.parts.values())]
     if len(found) != 1:

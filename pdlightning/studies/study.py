@@ -57,7 +57,7 @@ class _Runner:
             row.label: parent.identity(row.experiment) if row.experiment else row.fusion
             for row in self.layout.rows
         }
-        return digest(self.study.name, rows, self.layout.children[0].seed, self.data.key)
+        return digest(self.study.name, rows, self.layout.seeds[0], self.data.key)
 
     def run(self) -> StudyResult:
         children, experiments = self.layout.children, self.layout.experiments
@@ -101,6 +101,7 @@ class _Runner:
 
     def _training(self, child: Child, parent_id: str) -> Job:
         assert child.row.experiment
+        parent.wait_for_store(self.store)
         changes = {"seed": child.seed} | parent.filed_as(child.name, self._tags(child))
         if child.shuffled:
             changes |= {"control": "shuffled-labels", "outputs.figures": False, "outputs.umap": False}
@@ -127,14 +128,10 @@ class _Runner:
             if (run := records.get(child)) and _is_done(child, run):
                 rows[child.label].append(run)
             else:
-                self.failed.setdefault(
-                    child.name, "the store doesn't have its result. Try `pdlightning sync`."
-                )
+                self.failed.setdefault(child.name, parent.UNDELIVERED)
 
         metrics = {}
-        headline = [
-            one for one in self.layout.children if one.row is self.layout.headline and not one.shuffled
-        ]
+        headline = [Child(row, seed) for seed in self.layout.seeds] if (row := self.layout.headline) else []
         if headline and not any(child.name in self.failed for child in headline):
             runs = rows[headline[0].label]
             metrics = parent.final_metrics(runs)
@@ -150,10 +147,10 @@ class _Runner:
         return tags | ({"control_of": child.row.label} if child.shuffled else {})
 
     def _records(self, parent_id: str) -> dict[Child, RunRecord]:
+        parent.wait_for_store(self.store)
+        wanted = {(child.label, str(child.seed)): child for child in self.layout.children}
         runs = {(run.tags.get("cell"), run.tags.get("seed")): run for run in self.store.children(parent_id)}
-        return {
-            child: run for child in self.layout.children if (run := runs.get((child.label, str(child.seed))))
-        }
+        return {child: parent.settled(self.store, runs[key]) for key, child in wanted.items() if key in runs}
 
     def _finished(self, parent_id: str) -> dict[Child, RunRecord]:
         return {child: run for child, run in self._records(parent_id).items() if _is_done(child, run)}

@@ -83,7 +83,7 @@ class _Runner:
     def _tell(self, number: int) -> str:
         run = self._run_of(number)
         if not run or run.status != "FINISHED":
-            return "The store doesn't have its result. Try `pdlightning sync`."
+            return parent.UNDELIVERED
         value = run.metrics.get(f"best_val/{self.sweep.objective}", math.nan)
         if run.tags.get("pruned") == "true":
             self.search.study.tell(number, state=TrialState.PRUNED)
@@ -151,7 +151,9 @@ class _Runner:
         return parent.claim(self.sweep, self.search.study.study_name, f"trial {number}", self.force)
 
     def _run_of(self, number: int) -> RunRecord | None:
-        return self.store.with_key(self._options(number)["resume_key"])
+        parent.wait_for_store(self.store)
+        run = self.store.with_key(self._options(number)["resume_key"])
+        return parent.settled(self.store, run) if run else None
 
 
 def _values_of(run: RunRecord) -> dict[str, Any]:

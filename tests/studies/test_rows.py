@@ -103,7 +103,7 @@ def test_a_fusion_takes_the_place_of_its_axis_and_its_control_shuffles_its_membe
 
 
 def test_a_headline_survives_a_replaced_axis():
-    assert layout(DRAWINGS, "model.backbone=resnet50").headline.label == "vote, resnet50"
+    assert layout(DRAWINGS, "model.backbone=[resnet50,resnet18]").headline.label == "vote, resnet50"
 
 
 def test_only_a_single_cell_is_the_headline_without_being_named():

@@ -56,6 +56,8 @@ def test_the_same_study_is_found_again_and_other_data_makes_a_new_one(cli, scans
     assert cli("study", "study.yaml", "data.root=moved", "workers=3", "--json").json == first
     assert "phantom" in cli("study", "study.yaml").out
 
+    assert cli("predict", first["run_id"], min(scans.rglob("*.png")), "--json").json[0]["prediction"]
+
     extended = cli("study", "study.yaml", "seeds=[0,1]", "--json").json
     assert (extended["run_id"], extended["runs"][:1]) == (first["run_id"], first["runs"])
     assert len(extended["runs"]) == 2
@@ -121,3 +123,15 @@ def test_a_study_stopped_halfway_ends_with_one_finished_child_per_cell(cli, scan
     assert finished(children) == [(cell, "0") for cell in ("last", "long", "longer", "short")]
     assert len(store.search()) == 5
     assert [point.step for point in store.client.get_metric_history(broken.id, "val/loss")] == list(range(16))
+
+
+def test_cells_wait_out_a_server_outage(scans, server):
+    store = open_store()
+    write("cells: {before: {protocol.epochs: 4}, after: {}}", scans)
+    with Command(".", "study", "study.yaml", "workers=1", "--json") as study:
+        study.run_id()
+        server.stop()
+        study.until(lambda: "Waiting for it" in study.err)
+        server.start()
+        study.finish()
+    assert finished(store.children(json.loads(study.out)["run_id"])) == [("after", "0"), ("before", "0")]
