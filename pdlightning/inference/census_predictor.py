@@ -3,19 +3,20 @@
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from threading import BoundedSemaphore
+from threading import Lock
 from typing import Any, Self
 
 import numpy as np
 
-from .census.features import SERIES_AT_ONCE, Recipe
+from .census.features import Recipe
 from .census.geometry import Geometry, read_series
 from .census.hierarchy import Hierarchy
 from .classical import REQUIREMENTS, read_fitted, write_fitted
 from .predictor import Answers, Predictor
 from .readers import Source
 
-_in_memory = BoundedSemaphore(SERIES_AT_ONCE)
+# One series already uses all the cores, so more at once would only take memory.
+_one_series = Lock()
 
 
 @dataclass
@@ -28,7 +29,7 @@ class CensusPredictor(Predictor):
     classes: list[str]
 
     def prepare(self, source: Source) -> np.ndarray:
-        with _in_memory:
+        with _one_series:
             scan = read_series(source)
             found = Geometry.of(scan.voxels.shape, scan.spacing, self.recipe.first_frames)
             self.geometry.check(found, "the model's series")

@@ -12,8 +12,6 @@ from .transform import WINDOWS, Frames
 
 STATISTICS = ("mean", "median", "variance", "first_quartile", "third_quartile", "minimum", "maximum", "mode")
 PER_SLICE = len(WINDOWS) * len(STATISTICS)
-# One series is read while the other has all the cores. More would only take memory.
-SERIES_AT_ONCE = 2
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """A cohort's census features. Each series is read once, and then found by its content."""
 
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
 from functools import cache
 from pathlib import Path
@@ -13,7 +12,7 @@ from filelock import FileLock
 
 from pdlightning.console import progress
 from pdlightning.inference.census import features, transform
-from pdlightning.inference.census.features import SERIES_AT_ONCE, Recipe
+from pdlightning.inference.census.features import Recipe
 from pdlightning.inference.census.geometry import Geometry, read_series
 from pdlightning.inference.errors import InputError, UserError
 from pdlightning.storage import cache_folder, digest, replacing
@@ -39,9 +38,8 @@ def code_key(*modules: ModuleType) -> str:
 
 def load_features(table: pd.DataFrame, recipe: Recipe, highest_slice: int = 1) -> Features:
     usual = _check_shapes(table, recipe, highest_slice)
-    with ThreadPoolExecutor(SERIES_AT_ONCE) as pool:
-        loading = pool.map(lambda sample, path: _load(sample, path, recipe), table["sample"], table["path"])
-        values, fills, spacings = zip(*progress(loading, "Census features", len(table)), strict=True)
+    series = progress(zip(table["sample"], table["path"], strict=True), "Census features", len(table))
+    values, fills, spacings = zip(*(_load(sample, path, recipe) for sample, path in series), strict=True)
     geometry = Geometry.of(usual, Counter(map(tuple, spacings)).most_common(1)[0][0])
     found = [Geometry.of(usual, spacing) for spacing in spacings]
     _refuse_others(geometry, dict(zip(table["path"], found, strict=True)))
