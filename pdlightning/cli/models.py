@@ -95,7 +95,7 @@ def predict(
     table = predict_files(loaded, inputs, explain)
     if output:
         with replacing(output) as partial:
-            partial.write_bytes(to_csv(table).encode(errors="backslashreplace"))
+            partial.write_bytes(to_csv(table).encode())
         notice(f"Wrote {len(table)} rows to {output}.")
     if as_json:
         print_json(table.to_dict("records"))

@@ -65,10 +65,7 @@ class Model:
         `on_input(index, prepared)` is called for each input, with None for a bad one.
         """
         sources = _as_list(files)
-        rows: list[dict[str, Any]] = [
-            {"path": str(source) if isinstance(source, str | os.PathLike) else "", "error": ""}
-            for source in sources
-        ]
+        rows: list[dict[str, Any]] = [{"path": _path_text(source), "error": ""} for source in sources]
         with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
             for start in range(0, len(sources), _BATCH):
                 batch = dict(enumerate(pool.map(self._prepare, sources[start : start + _BATCH]), start))
@@ -112,6 +109,13 @@ def _as_list(files: Any) -> list[object]:
         files = files["file"]
     several = isinstance(files, Iterable) and not isinstance(files, str | bytes | bytearray)
     return list(files) if several else [files]
+
+
+def _path_text(value: object) -> str:
+    """Names from old archives may not be UTF-8, which a table can't hold."""
+    return (
+        os.fsencode(value).decode(errors="backslashreplace") if isinstance(value, str | os.PathLike) else ""
+    )
 
 
 def _as_source(value: object) -> Source:
