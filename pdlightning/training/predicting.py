@@ -44,8 +44,10 @@ def _inputs(model: Model, path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
     found = model.predictor.inputs_in(path)
-    ignored = Counter(reason for listing in walk(path) for reason in listing.ignored.values())
-    for reason, count in ignored.items():
+    ignored = {each.folder / name: reason for each in walk(path) for name, reason in each.ignored.items()}
+    for used in found:  # such as a zip of one person's drawings
+        ignored.pop(used, None)
+    for reason, count in Counter(ignored.values()).items():
         notice(f"Passed over {counted(count, 'file')} in {path}: {reason}.")
     if not found:
         raise UserError(f"{path} holds no images or scans.")
