@@ -59,7 +59,13 @@ def joined(place: Place, meeting_point: str | None = None) -> Iterator[None]:
         slurm = SLURMEnvironment(auto_requeue=False)
         os.environ.update(MASTER_ADDR=slurm.main_address, MASTER_PORT=str(slurm.main_port))
     backend = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo"
-    distributed.init_process_group(backend, meeting_point, _PATIENCE, place.ranks, place.rank)
+    results = os.dup(1)
+    os.dup2(2, 1)  # torch 2.9's gloo greets on standard output, which is kept for results
+    try:
+        distributed.init_process_group(backend, meeting_point, _PATIENCE, place.ranks, place.rank)
+    finally:
+        os.dup2(results, 1)
+        os.close(results)
     try:
         with lost_rank_as_error():
             yield
