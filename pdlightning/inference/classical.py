@@ -26,6 +26,14 @@ def usable_cores() -> int:
     return max(1, min(int(share), cpu_count())) if share.isdigit() else cpu_count()
 
 
+def logistic_regression(C: float, max_iter: int = 100) -> Any:
+    """scikit-learn 1.10 replaces C by its inverse, and warns at each fit that uses it."""
+    from sklearn.linear_model import LogisticRegression
+
+    model = LogisticRegression(max_iter=max_iter)
+    return model.set_params(alpha=1 / C) if "alpha" in model.get_params() else model.set_params(C=C)
+
+
 def write_fitted(fitted: Any, folder: Path) -> None:
     """`fitted` is scikit-learn objects and arrays, alone or in lists and dictionaries."""
     from skops.io import dump

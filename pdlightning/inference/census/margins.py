@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import LogisticRegression
 from sklearn.svm import SVC
 
+from ..classical import logistic_regression
 from .estimator import Estimator, squared_distances
 
 
@@ -70,7 +70,7 @@ class Logistic(Estimator):
 
     def _fit(self, features: np.ndarray, labels: np.ndarray, copies: np.ndarray) -> None:
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            self.model_ = LogisticRegression(C=np.inf).fit(features, labels, copies)
+            self.model_ = logistic_regression(C=np.inf).fit(features, labels, copies)
 
     def _predict(self, features: np.ndarray) -> np.ndarray:
         return self.model_.predict(features)

@@ -7,12 +7,12 @@ import numpy as np
 from sklearn.decomposition import PCA
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import LogisticRegression
 from sklearn.neural_network import MLPRegressor
 from sklearn.svm import SVC
 from sklearn.utils.class_weight import compute_sample_weight
 
 from pdlightning.config.compression import Compression
+from pdlightning.inference.classical import logistic_regression
 
 _HIDDEN = 64
 _TREES = [{"max_depth": depth, "n_estimators": trees} for depth in (5, 10, 15) for trees in (20, 50, 80)]
@@ -60,7 +60,7 @@ def fit_classifier(
     elif name == "random-forest":
         classifier = RandomForestClassifier(**options, random_state=seed)
     elif name == "logistic":
-        classifier = LogisticRegression(**options, max_iter=1000)
+        classifier = logistic_regression(**options, max_iter=1000)
     else:
         classifier = SVC(**options, kernel=name.removesuffix("-svm"), random_state=seed)
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
