@@ -6,7 +6,7 @@ import pandas as pd
 import torch
 
 from pdlightning.config.experiment import Experiment
-from pdlightning.console import notice, progress_bar
+from pdlightning.console import counted, notice, progress_bar
 from pdlightning.data.datamodule import ImageDataModule
 from pdlightning.data.image_cache import common_background
 from pdlightning.data.plan import Plan
@@ -49,9 +49,9 @@ def fit_network(experiment: Experiment, plan: Plan, recorder: Recorder, on_epoch
         if not recorder.is_new:
             done = len(checkpoint["pdlightning"]["history"]) if checkpoint else 0
             notice(
-                f"Resuming after epoch {done}."
+                f"Resuming after {counted(done, 'epoch')}."
                 if done
-                else "No checkpoint was saved yet: starting at epoch 1."
+                else "No checkpoint was saved yet: starting anew."
             )
         module, selection = _train(experiment, plan, data, checkpoint, recorder, on_epoch)
         if selection.best_epoch is None:
@@ -59,7 +59,7 @@ def fit_network(experiment: Experiment, plan: Plan, recorder: Recorder, on_epoch
                 "Training diverged at once: the network's outputs aren't numbers. Lower protocol.lr."
             )
         if selection.has_diverged:
-            notice(f"Training diverged in epoch {len(selection.history)}. The best epoch before it is kept.")
+            notice(f"Training diverged after {len(selection.history)} epochs. The best one is kept.")
             recorder.set_tags({"diverged": True})
         module.load_state_dict(selection.best_weights)
         module.zero_grad()

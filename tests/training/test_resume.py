@@ -45,7 +45,7 @@ def test_a_resumed_run_equals_an_unbroken_one(cli, scans, capfd, device):
     run_id = interrupted(experiment)
     assert f"pdlightning resume {run_id}" in capfd.readouterr().err
     assert open_store().run(run_id).status == "KILLED"
-    assert "Resuming after epoch 2" in cli("resume", run_id[:8]).err
+    assert "Resuming after 2 epochs" in cli("resume", run_id[:8]).err
     assert open_store().run(run_id).status == "FINISHED"
     assert tiny.state_of(run_id) == tiny.state_of(pdlightning.train(experiment).run_id)
 
@@ -184,7 +184,7 @@ def test_sigkill_at_any_moment_then_resume_in_a_fresh_folder(cli, server, scans,
                 time.sleep(random.Random(seed).uniform(0, 1.5))
         assert open_store().run(run_id).status == "DIED"
         resumed = cli("resume", run_id)
-        assert "Resuming after epoch" in resumed.err or seed % 3 == 0
+        assert "Resuming after" in resumed.err or seed % 3 == 0
         if seed == first_seed:
             unbroken = tiny.state_of(cli(*line, "--json").json["run_id"])
         assert tiny.state_of(run_id) == unbroken

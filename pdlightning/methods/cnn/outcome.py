@@ -43,7 +43,8 @@ def network_outcome(
         test[0] if test else None,
         val[0],
         f"{experiment.model.backbone}, trained for {len(history)} epochs under the {experiment.protocol.base} "
-        f"protocol. Epoch {best_epoch + 1} was chosen by its {experiment.protocol.select_by} on {chosen_on}.",
+        f"protocol. Epoch {best_epoch}, counted from 0, was chosen by its {experiment.protocol.select_by} "
+        f"on {chosen_on}.",
         metrics={"best_epoch": best_epoch},
     )
     if experiment.outputs.figures:
