@@ -45,7 +45,7 @@ def _on_table(drawing: Image.Image, random: np.random.Generator) -> Image.Image:
 
 
 def _light(shape: tuple[int, ...], random: np.random.Generator, shadow: bool) -> np.ndarray:
-    """Falls to about half across the picture, and further in its corners."""
+    """Falls by a third across the picture, and further in its corners."""
     y, x = np.meshgrid(*(np.linspace(-1, 1, n, dtype=np.float32) for n in shape), indexing="ij", sparse=True)
     angle = random.uniform(0, 2 * np.pi)
     along = float(np.cos(angle)) * x + float(np.sin(angle)) * y
