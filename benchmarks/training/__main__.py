@@ -38,7 +38,7 @@ def write_images(folder: Path, count: int) -> Path:
 def measure(
     contender: str, images: Path, backbone: str, epochs: int, overrides: list[str]
 ) -> dict[str, float]:
-    """Caches start cold. An epoch includes its validation; the first one counts as start-up."""
+    """Caches start cold. An epoch includes its validation. Start-up lasts to the end of the first one."""
     with tempfile.TemporaryDirectory() as folder:
         command = [
             sys.executable,
@@ -62,7 +62,7 @@ def measure(
         total, record = time.time() - started, json.loads(Path(folder, "record.json").read_bytes())
     ends = record["epoch_ends"]
     epoch = (ends[-1] - ends[0]) / (len(ends) - 1)
-    times = {"epoch": epoch, "start": ends[0] - started - epoch, "total": total}
+    times = {"epoch": epoch, "start": ends[0] - started, "total": total}
     return times | {"host_gb": memory / 1e9, "gpu_gb": record["gpu_bytes"] / 1e9}
 
 
