@@ -9,6 +9,7 @@ from pathlib import Path
 
 from pdlightning.data.classes import is_known, meaning, plain
 from pdlightning.data.entries import Entry, stem
+from pdlightning.inference.readers.finding import DRAWING_NAME
 
 # In Kaggle's drawings, this code appears to stand for several people.
 POOLED_SUBJECT = "V55H"
@@ -17,7 +18,6 @@ _PART = re.compile(
     r"(?:(?P<train>train(?:ing)?)|(?P<val>val(?:id|idation)?|dev)|(?P<test>test(?:ing)?))(?:set|data)?"
 )
 _KIND = re.compile(r"(spiral|wave)s?")
-_DRAWING = re.compile(r"V(\d+)([HP])([EO])\d", re.I)
 _NUMBERED = re.compile(r"([1-9]\d{3,})(?:[-_ ].*)?")
 _BIDS_SUBJECT = re.compile(r"(?:^|/)(sub-[^\W_]+)")
 _PPMI_FOLDERS = re.compile(r"([^/]+)/[^/]+/\d{4}-\d\d-\d\d_[\d_.]+/[IS]\d+/[^/]+$")
@@ -53,7 +53,7 @@ def read_names(entry: Entry, root: Path, subject_pattern: str | None) -> None:
     path, folders = "/".join(entry.parts), entry.parts[:-1]
     entry.part = next(filter(None, map(part_named, folders)), "")
     entry.kind = next(filter(None, map(kind_named, reversed((root.name, *folders)))), "")
-    if drawing := _DRAWING.match(entry.parts[-1]):
+    if drawing := DRAWING_NAME.match(entry.parts[-1]):
         entry.subject = f"V{int(drawing[1]):02}{drawing[2].upper()}"
         entry.kind = "spiral" if drawing[3] in "Ee" else "wave"
     elif bids := _BIDS_SUBJECT.search(path):
@@ -113,7 +113,7 @@ def _class_candidates(folders: tuple[str, ...]) -> list[str]:
 def name_folder_layout(entries: Sequence[Entry]) -> str:
     """For labelled entries. In the Large layout a file's number is its subject, which is filled in."""
     meanings = {meaning(entry.label) for entry in entries}
-    if _most([bool(_DRAWING.match(entry.parts[-1])) for entry in entries]):
+    if _most([bool(DRAWING_NAME.match(entry.parts[-1])) for entry in entries]):
         return "drawings"
     if any(len(entry.facts.shape) != 2 for entry in entries):
         return "ppmi" if is_ppmi_tree(entries) else "folders"

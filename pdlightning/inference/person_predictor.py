@@ -13,7 +13,7 @@ from .fusion import vote
 from .ink import KINDS, Drawing, find_drawing, read_picture
 from .predictor import Answers, Predictor, load_predictor, save_predictor
 from .readers import Source, find_inputs
-from .readers.finding import members_of
+from .readers.finding import DRAWING_NAME, members_of
 from .readers.formats import HEAD_BYTES, format_of
 from .readers.limits import MAX_BYTES, check_limit
 
@@ -87,8 +87,11 @@ def known_kind(drawing: Drawing, kinds: Collection[str]) -> str:
 
 def prepare_each(source: Source, prepare: Callable[[Source], T]) -> list[T]:
     """For a folder, a zip or one drawing. One bad file refuses the person: no vote goes missing unseen."""
-    prepared = []
-    for name, file in _files_of(source):
+    prepared, files = [], _files_of(source)
+    codes = (DRAWING_NAME.match(Path(name).name) for name, _ in files)
+    if (people := len({(int(code[1]), code[2].upper()) for code in codes if code})) > 1:
+        raise InputError(f"its files' names are those of {people} people; give each a folder of their own")
+    for name, file in files:
         try:
             prepared.append(prepare(file))
         except InputError as error:

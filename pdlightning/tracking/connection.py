@@ -3,6 +3,8 @@
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from multiprocessing.pool import ThreadPool
+from pathlib import Path
 from typing import Any
 
 import requests
@@ -15,6 +17,7 @@ from mlflow.utils.rest_utils import http_request
 from pdlightning.inference.errors import UserError
 
 _PROBE_SECONDS = 5
+_UPLOADS_AT_ONCE = 8
 _LOGIN = "Check MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD."
 
 
@@ -36,6 +39,18 @@ class Client:
         with store_errors(self._uri):
             location = self._client.get_run(run_id).info.artifact_uri
             get_artifact_repository(location, self._uri).delete_artifacts(artifact_path)
+
+    def upload_folder(self, folder: Path, location: str) -> None:
+        """Several files at a time: a model has dozens of small ones, and each waits for its answer."""
+
+        def upload(file: Path) -> None:
+            within = file.parent.relative_to(folder)
+            repository.log_artifact(str(file), within.as_posix() if within.name else None)
+
+        # This pool's threads, unlike an executor's, can't keep the process waiting for a frozen server.
+        with store_errors(self._uri), ThreadPool(_UPLOADS_AT_ONCE) as pool:
+            repository = get_artifact_repository(location, self._uri)
+            pool.map(upload, filter(Path.is_file, folder.rglob("*")), chunksize=1)
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
         return store_errors(self._uri)(getattr(self._client, name))

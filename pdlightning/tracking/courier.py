@@ -13,7 +13,8 @@ from pdlightning.tracking.delivery import Delivery, TakenOver
 from pdlightning.tracking.outbox import Outbox
 from pdlightning.tracking.store import Store
 
-_ROUND_SECONDS = 3
+_ROUND_SECONDS = 5
+_PROBE_SECONDS = 3
 _UPLOAD_PAUSE_FACTOR = 4  # a slow link spends at most a fifth of its time on checkpoints
 PATIENCE_SECONDS = 8  # at the end of a run, with a store that fails
 
@@ -47,7 +48,7 @@ class Courier:
         self.hurry()
         while self.outbox.messages() and not self.taken_over:
             time.sleep(0.02)
-            if time.monotonic() - probed > _ROUND_SECONDS:
+            if time.monotonic() - probed > _PROBE_SECONDS:
                 # A call that hangs looks like a long upload; only another call can tell them apart.
                 reachable, probed = self._is_reachable(), time.monotonic()
             if reachable and not self._failure:

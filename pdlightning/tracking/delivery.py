@@ -8,7 +8,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from mlflow.entities import Dataset, DatasetInput, LoggedModelOutput, Metric, Param, RunTag
+from mlflow.entities import Dataset, DatasetInput, LoggedModel, LoggedModelOutput, Metric, Param, RunTag
 
 from pdlightning.console import notice
 from pdlightning.inference.errors import UserError
@@ -93,25 +93,26 @@ class Delivery:
 
     def _send_model(self, message: Message, parcel: Path) -> None:
         run = self.client.get_run(self.run_id)
-        model_id = self._logged_model(run, message)
-        if self.client.get_logged_model(model_id).status != "READY":
-            self.client.log_model_artifacts(model_id, str(parcel))
+        model = self._logged_model(run, message)
+        model_id = model.model_id
+        if model.status != "READY":
+            self.client.upload_folder(parcel, model.artifact_location)
             self.client.finalize_logged_model(model_id, "READY")
         if model_id not in {output.model_id for output in run.outputs.model_outputs}:
             self.client.log_outputs(self.run_id, [LoggedModelOutput(model_id, step=0)])
         metrics = [Metric(*point, model_id=model_id) for point in message["metrics"]]  # type: ignore[misc]
         self.client.log_batch(self.run_id, metrics, [], [RunTag(MODEL_ID, model_id)])
 
-    def _logged_model(self, run: Any, message: Message) -> str:
+    def _logged_model(self, run: Any, message: Message) -> LoggedModel:
         """The one that an earlier try made of this content, or a new one."""
         experiment, content = run.info.experiment_id, message["digest"]
         earlier = self.client.search_logged_models([experiment], f"tags.digest = '{content}'")
         if earlier:
-            return earlier[0].model_id
+            return earlier[0]
         tags = {"digest": content}
         return self.client.create_logged_model(
             experiment, message["name"], self.run_id, tags, run.data.params
-        ).model_id
+        )
 
     def _send_discard(self, message: Message, parcel: Path) -> None:
         with self._uploading:

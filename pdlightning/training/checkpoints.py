@@ -13,7 +13,7 @@ from pdlightning.inference.errors import UserError
 from pdlightning.storage import replacing
 
 FORMAT = 1
-_PAUSE_FACTOR = 40  # writing takes at most this fraction's inverse of the time
+_PAUSE_FACTOR = 100  # after a write, this many times its length passes before the next
 _LONGEST_PAUSE = 60
 
 Checkpoint = dict[str, Any]

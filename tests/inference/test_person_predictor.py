@@ -68,9 +68,10 @@ def test_a_folder_is_one_person_unless_it_holds_only_people(tmp_path):
         (zipped({"a.png": SPIRAL, "b.png": png(Image.linear_gradient("L"))}), "b.png: no drawing was found"),
         (zipped({"notes.txt": b"x"}), "holds no drawings"),
         (zipped({f"{n}.png": b"x" for n in range(MOST_DRAWINGS + 1)}), "limit for one person"),
+        (zipped({"V01HE01.png": SPIRAL, "V02HO01.png": WAVE}), "2 people"),
         (zipped(FILES)[:200], "can't be opened"),
     ],
-    ids=["no drawing", "empty", "a cohort", "cut short"],
+    ids=["no drawing", "empty", "a cohort", "two people", "cut short"],
 )
 def test_a_person_with_a_bad_file_gets_no_answer(source, cause):
     with pytest.raises(InputError, match=cause):

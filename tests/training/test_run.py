@@ -11,6 +11,7 @@ import pytest
 import pdlightning
 from pdlightning.data.plan import make_plan
 from pdlightning.evaluation import figures
+from pdlightning.phantoms import synth
 from pdlightning.tracking.delivery import MODEL_ID
 from pdlightning.tracking.store import open_store
 from pdlightning.training.signals import Pruned
@@ -73,6 +74,15 @@ def test_real_spirals_from_folder_to_registered_model(cli, real_data):
     assert open_store().table(run_id, "split.csv").groupby("subject")["part"].nunique().max() == 1
     assert "repeats its run's answers" in cli("register", run_id, "spirals", "--alias", "champion").out
     assert_model_repeats_run(cli, "spirals@champion", run_id, tiny.experiment(root))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("effect", [0, 1])
+def test_phantoms_are_learnt_only_where_they_have_a_signal(tmp_path, effect):
+    synth("ppmi", tmp_path / "scans", effect=effect)
+    shorter = ["protocol.epochs=12", "protocol.restart_epochs=12", "outputs.figures=false"]
+    summary = pdlightning.train(tiny.QUICKSTART, ["data.root=scans", *shorter]).summary
+    assert summary.metrics["auroc"] >= 0.9 if effect else summary.at_chance()
 
 
 @pytest.mark.slow

@@ -1,6 +1,7 @@
 """Which entries of a folder are inputs."""
 
 import os
+import re
 import zipfile
 from collections import defaultdict
 from collections.abc import Iterator
@@ -13,6 +14,9 @@ from .formats import HEAD_BYTES, format_of
 SYSTEM_FILE = "it is a hidden or system file"
 DOCUMENT = "it is a sheet, a note or another document"
 ARCHIVE = "it is an archive; unpack it if its files are wanted"
+
+# As in Kaggle's drawings: the person's number and class, then E for a spiral or O for a wave.
+DRAWING_NAME = re.compile(r"V(\d+)([HP])([EO])\d", re.I)
 
 _SYSTEM_NAMES = {
     "thumbs.db",
