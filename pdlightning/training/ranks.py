@@ -132,7 +132,7 @@ def _own_ranks(ranks: int) -> Iterator[None]:
                 str(ranks),
                 meeting_point,
             ]
-            # Its own session, so that Ctrl-C reaches rank 0 alone. It ends when its input closes.
+            # Detached from the terminal, so that Ctrl-C reaches rank 0 alone. It ends when its input closes.
             environment = os.environ | {"OMP_NUM_THREADS": str(share)}
             process = subprocess.Popen(
                 command, stdin=subprocess.PIPE, env=environment, start_new_session=True
