@@ -41,9 +41,7 @@ def learning(images: Path) -> None:
         mean(train(settings, [path, f"seed={seed}"]).metrics["test/auroc"] for seed in range(3))
         for path in ("trainer.precision=32", GRAPH)
     )
-    print(
-        f"Mean test AUROC of three seeds: {eager:.3f} eager in fp32, {fast:.3f} as a graph (allowed gap: 0.02)"
-    )
+    print(f"Mean test AUROC of three seeds: {eager:.3f} eager in fp32, {fast:.3f} as a graph (limit: 0.02)")
 
 
 def speed(images: Path) -> None:

@@ -59,7 +59,8 @@ def main() -> None:
     }
     for name, runs in results.items():
         each = ", ".join(f"{run['epoch']:.2f}" for run in runs)
-        added = f"{epoch[name] / epoch['untracked'] - 1:+.1%} an epoch, {fixed[name] - fixed['untracked']:+.1f} s a run"
+        share, seconds = epoch[name] / epoch["untracked"] - 1, fixed[name] - fixed["untracked"]
+        added = f"{share:+.1%} an epoch, {seconds:+.1f} s a run"
         print(f"{name:16}{each} s an epoch; {added}")
 
 

@@ -37,9 +37,7 @@ def demo(
         print("Test set: " + "\n".join(winner.summary.lines()))
     print("These are synthetic phantoms. The figures say nothing about patients.")
     print(f"\npdlightning predict {MODEL}@{ALIAS} {shlex.quote(answer['path'])}")
-    print(
-        f"  answers {answer['prediction']}, with p(PD) = {answer['p_PD']:.3f}. The label is {done.true_label}."
-    )
+    print(f"  answers {answer['prediction']}, p(PD) = {answer['p_PD']:.3f}. The label is {done.true_label}.")
     print(f"\nThe report: {done.report}\nThe runs, in the MLflow UI: pdlightning ui")
 
 

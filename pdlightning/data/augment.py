@@ -56,7 +56,7 @@ def augment(images: Tensor, draws: Tensor, protocol: Protocol) -> Tensor:
 
 
 def pool_draws(protocol: Protocol, sample: str) -> np.ndarray:
-    """The original and its fixed copies. They depend on the image alone, so all folds and seeds share them."""
+    """The original and its fixed copies. They depend on the image alone, so folds and seeds share them."""
     generator = np.random.default_rng(list(sample.encode()))
     return np.vstack([UNCHANGED, draw(protocol, protocol.copies or 0, generator)])
 

@@ -35,7 +35,7 @@ def prepare(database: Path) -> None:
     """Creates the database if it is missing, and mends its paths if the folder has moved."""
     if make_url(uri_of(database)).database != database.as_posix():
         raise UserError(
-            f"MLflow can't keep a store in {database.parent}, since it reads ? and %20 in a path as in a URL. "
+            f"MLflow can't keep a store in {database.parent}: it reads ? and %20 in a path as in a URL. "
             "Rename the folder, or set MLFLOW_TRACKING_URI to another."
         )
     # MLflow remembers each run's folder by the run's id, which a copy of the store shares.

@@ -191,7 +191,7 @@ class Recorder:
             self.outbox.remove()
         elif not self._courier.taken_over:
             notice(
-                f"The store doesn't have all of run {self.run_id} yet. Deliver it later with: pdlightning sync"
+                f"The store doesn't have all of run {self.run_id} yet. Send it later with: pdlightning sync"
             )
 
 

@@ -37,7 +37,8 @@ def allowed_changes(before: Experiment, after: Experiment, run_id: str) -> dict[
         )
     if after.model.method == "cnn" and after.protocol.epochs < before.protocol.epochs:
         raise UserError(
-            f"Run {run_id} has protocol.epochs={before.protocol.epochs}. A resume can add epochs, not take any away."
+            f"Run {run_id} has protocol.epochs={before.protocol.epochs}. "
+            "A resume can add epochs, not take any away."
         )
     return changes
 

@@ -55,7 +55,8 @@ def _same_plan(store: Store, run: RunRecord, experiment: Experiment, has_split: 
     if plan.cohort.digest != run.tags["dataset_digest"]:
         raise UserError(
             f"The data in {experiment.data.root} is not that of run {run.id}: its digest is "
-            f"{plan.cohort.digest}, not {run.tags['dataset_digest']}. Samples, labels or subjects have changed. "
+            f"{plan.cohort.digest}, not {run.tags['dataset_digest']}. "
+            "Samples, labels or subjects have changed. "
             "Point data.root at the original, or train a new run."
         )
     return plan

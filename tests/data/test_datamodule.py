@@ -65,5 +65,6 @@ def test_it_works_under_a_plain_trainer(scans):
 
 @pytest.mark.slow
 def test_the_modules_need_no_mlflow():
-    code = "import sys; sys.modules['mlflow'] = None; import pdlightning.methods.cnn.module as m; print(m.Classifier)"
+    code = "import sys; sys.modules['mlflow'] = None; import pdlightning.methods.cnn.module as m"
+    code += "; print(m.Classifier)"
     assert "Classifier" in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout

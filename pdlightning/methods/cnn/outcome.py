@@ -42,7 +42,7 @@ def network_outcome(
         predictor,
         test[0] if test else None,
         val[0],
-        f"{experiment.model.backbone}, trained for {len(history)} epochs under the {experiment.protocol.base} "
+        f"{experiment.model.backbone}, trained {len(history)} epochs under the {experiment.protocol.base} "
         f"protocol. Epoch {best_epoch}, counted from 0, was chosen by its {experiment.protocol.select_by} "
         f"on {chosen_on}.",
         metrics={"best_epoch": best_epoch},
