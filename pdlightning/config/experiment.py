@@ -58,7 +58,7 @@ class Tracking(Section):
     tags: dict[
         Annotated[str, Field(pattern=r"^\w[\w .-]{0,199}$")], Annotated[str, Field(max_length=5000)]
     ] = Field(default_factory=dict)
-    upload_seconds: float = Field(60, ge=0)  # the least time between checkpoints sent to a server
+    upload_seconds: float = Field(60, ge=0)  # the interval at which checkpoints are written and sent
     keep_checkpoint: bool = True  # off: a finished run keeps only its model, and can't get more epochs
 
 

@@ -14,7 +14,6 @@ from pdlightning.storage import replacing
 
 FORMAT = 1
 _PAUSE_FACTOR = 100  # after a write, this many times its length passes before the next
-_LONGEST_PAUSE = 60
 
 Checkpoint = dict[str, Any]
 
@@ -22,8 +21,10 @@ Checkpoint = dict[str, Any]
 class Checkpoints(CheckpointIO):
     """Lightning's way to the checkpoint. Ranks other than 0 have no file, and only load."""
 
-    def __init__(self, resumed: Checkpoint | None, file: Path | None = None) -> None:
-        self._resumed, self._file = resumed, file
+    def __init__(
+        self, resumed: Checkpoint | None, file: Path | None = None, longest_pause: float = 60
+    ) -> None:
+        self._resumed, self._file, self._longest_pause = resumed, file, longest_pause
         self._unwritten: Checkpoint | None = None
         self._writer: threading.Thread | None = None
         self._next_write = 0.0
@@ -78,7 +79,7 @@ class Checkpoints(CheckpointIO):
         if self._unwritten is checkpoint:
             self._unwritten = None
         now = time.monotonic()
-        self._next_write = now + min(_LONGEST_PAUSE, _PAUSE_FACTOR * (now - started))
+        self._next_write = now + min(self._longest_pause, _PAUSE_FACTOR * (now - started))
 
 
 def read_checkpoint(file: Path) -> Checkpoint:

@@ -85,7 +85,7 @@ def _train(
     if selection.is_done:
         return Classifier(experiment, data, selection.best_weights or None), selection
 
-    checkpoints = Checkpoints(checkpoint, recorder.checkpoint)
+    checkpoints = Checkpoints(checkpoint, recorder.checkpoint, experiment.tracking.upload_seconds)
     epochs, done = experiment.protocol.epochs, len(selection.history)
     keep_last = True
     try:

@@ -160,7 +160,7 @@ def test_ctrl_c_saves_and_says_how_to_go_on(scans, tmp_path):
 def test_sigkill_at_any_moment_then_resume_in_a_fresh_folder(cli, server, scans, tmp_path, first_seed):
     # A larger network, so that a save and an upload last long enough to be hit.
     settings = tiny.settings(
-        scans, "model.backbone=resnet10t", "protocol.epochs=12", "tracking.upload_seconds=0"
+        scans, "model.backbone=resnet10t", "protocol.epochs=16", "tracking.upload_seconds=0"
     )
     line = ["train", tiny.QUICKSTART, *settings]
     uploads = server.folder / "artifacts"
