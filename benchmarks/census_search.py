@@ -24,19 +24,19 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier
 
-from pdlightning.config.census import Census
-from pdlightning.config.data import Split
+from pdlightning.config.data import SplitConfig
 from pdlightning.data.cohort import Cohort
-from pdlightning.data.plan import plan_split
+from pdlightning.data.splits import split_cohort
 from pdlightning.evaluation.predictions import labels_of
 from pdlightning.inference.census.features import PER_SLICE
 from pdlightning.inference.census.geometry import Geometry
 from pdlightning.inference.classical import usable_cores
-from pdlightning.methods.census.cache import Features
-from pdlightning.methods.census.rounds import make_rounds
+from pdlightning.methods.census.config import CensusConfig
+from pdlightning.methods.census.features import Features
+from pdlightning.methods.census.folds import make_outer_folds
 from pdlightning.methods.census.search import Search
 from pdlightning.methods.census.tables import score_tests
-from pdlightning.methods.cores import one_thread
+from pdlightning.methods.cores import single_threaded
 
 SIZES = {"Control": (18, 16), "Prodromal": (60, 34), "PD": (227, 106)}  # samples, people
 SLICES = 16
@@ -51,18 +51,18 @@ def paper_cohort() -> Cohort:
     return Cohort(pd.DataFrame(rows).assign(kind="", given=""), list(SIZES))
 
 
-def ours(cohort: Cohort, features: Features, split: Split, **options: object) -> float:
-    settings = Census.model_validate(
+def ours(cohort: Cohort, features: Features, split: SplitConfig, **options: object) -> float:
+    settings = CensusConfig.model_validate(
         {"slices": list(range(1, SLICES + 1)), "schemes": ["two-stage"], **options}
     )
     with tempfile.TemporaryDirectory() as empty:
         os.environ["PDLIGHTNING_CACHE"] = empty  # or an earlier run's answers would be found
         start = time.perf_counter()
-        plan = plan_split(cohort.table, cohort, split)
+        splits = split_cohort(cohort.table, cohort, split)
         search = Search(features, labels_of(cohort.table, cohort.classes), settings, seed=0)
-        rounds, final = make_rounds(plan, split, settings.schemes, settings.inner_folds)
-        selections = search.select([one.evidence for one in (*rounds, final)])
-        _, models = score_tests(search, cohort, rounds, selections, "two-stage")
+        outer_folds, final = make_outer_folds(splits, split, settings.schemes, settings.inner_folds)
+        selections = search.select([one.inner_cv for one in (*outer_folds, final)])
+        _, models = score_tests(search, cohort, outer_folds, selections, "two-stage")
         assert len(models) == 625
         return time.perf_counter() - start
 
@@ -94,7 +94,7 @@ def stock(cohort: Cohort, features: Features) -> float:
     tested = np.arange(len(labels)) % 5 == 0
     copies = np.repeat(np.flatnonzero(~tested), np.array([26, 4, 1])[labels[~tested]])
     start = time.perf_counter()
-    with one_thread(), warnings.catch_warnings(action="ignore"):
+    with single_threaded(), warnings.catch_warnings(action="ignore"):
         for rows, answers in ((copies, labels > 0), (copies[labels[copies] > 0], labels)):
             scaled = StandardScaler().fit(values[rows]).transform(values)
             for preset in stock_presets(values.shape[1]):
@@ -108,14 +108,14 @@ def main() -> None:
     values = np.random.default_rng(0).normal(size=(len(cohort.table), SLICES, PER_SLICE))
     features = Features(values, np.ones(values.shape[:2]), Geometry(210, (SLICES, 66, 68), ()))
     pair = ["medium-gaussian-svm", "fine-gaussian-svm"]
-    ours(cohort, features, Split(), classifier=pair)  # compiles the trees
+    ours(cohort, features, SplitConfig(), classifier=pair)  # compiles the trees
     baseline = stock(cohort, features) * repeats / usable_cores()
     print(f"305 samples, {repeats} hold-outs, 625 pairs, {SLICES} slices, {usable_cores()} cores")
     print(f"Stock scikit-learn, 22 presets (scaled up)  {baseline:6.1f} s")
-    seconds = ours(cohort, features, Split(repeats=repeats), classifier=pair)
+    seconds = ours(cohort, features, SplitConfig(repeats=repeats), classifier=pair)
     print(f"Ours, without inner selection               {seconds:6.1f} s  {baseline / seconds:.1f}×")
     for name, as_published in (("with inner selection", False), ("as published", True)):
-        seconds = ours(cohort, features, Split(repeats=repeats, as_published=as_published))
+        seconds = ours(cohort, features, SplitConfig(repeats=repeats, as_published=as_published))
         print(f"Ours, {name:37} {seconds:6.1f} s")
 
 

@@ -17,9 +17,9 @@ from benchmarks.training.__main__ import PAPER_BACKBONES, write_images
 from pdlightning import train
 from pdlightning.config.loading import load_experiment
 from pdlightning.data.datamodule import ImageDataModule
+from pdlightning.distributed import RankInfo
+from pdlightning.methods.cnn import trainer
 from pdlightning.methods.cnn.graph import GraphedClassifier
-from pdlightning.training import trainer
-from pdlightning.training.ranks import Place
 
 REPOSITORY = Path(__file__).parents[1]
 GRAPH = "trainer.cuda_graph=true"
@@ -69,7 +69,7 @@ def bare_step(images: Path) -> None:
             torch.cuda.synchronize()
             seconds.append(time.perf_counter() - started)
 
-        trainer.run_trainer(experiment, data, None, Place(), on_epoch=replay_an_epoch)
+        trainer.run_trainer(experiment, data, None, RankInfo(), on_epoch=replay_an_epoch)
         print(f"{backbone}: {min(seconds):.2f} s for an epoch's bare steps")
 
 

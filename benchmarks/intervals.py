@@ -15,7 +15,7 @@ from scipy.stats import bootstrap, rankdata
 from pdlightning.evaluation.bootstrap import DRAWS
 from pdlightning.evaluation.predictions import make_predictions
 from pdlightning.evaluation.summary import summarize
-from pdlightning.inference.predictor import Answers
+from pdlightning.inference.predictor import ModelOutput
 
 CLASSES = ["Control", "PD"]
 
@@ -40,7 +40,7 @@ for size in (300, 15_000):
     labels = (np.arange(size) % 4 > 0).astype(int)
     scores = expit(np.random.default_rng(0).normal(size=size) + 2 * labels - 1)
     rows = pd.DataFrame({"sample": range(size), "subject": range(size)}).astype(str)
-    answers = Answers.from_probabilities(np.column_stack([1 - scores, scores]))
+    answers = ModelOutput.from_probabilities(np.column_stack([1 - scores, scores]))
     table = make_predictions(rows.assign(label=np.array(CLASSES)[labels]), CLASSES, answers)
     by_class = scores[labels == 0], scores[labels == 1]
     options = {"n_resamples": DRAWS, "batch": 200, "method": "percentile"}

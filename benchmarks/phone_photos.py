@@ -13,7 +13,7 @@ from PIL import Image
 
 from pdlightning import load_model
 from pdlightning.console import progress
-from pdlightning.inference.readers import find_inputs
+from pdlightning.inference.io import find_inputs
 from pdlightning.phantoms.photo import phone_photo
 
 SETTINGS = {"filling the frame": False, "askew on a table, in shadow": True}

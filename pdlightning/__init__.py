@@ -14,11 +14,11 @@ os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
 # Loaded on first use: importing torch would add seconds to `pdlightning --help`.
 _PUBLIC = {
-    "train": "training.run",
-    "resume": "training.run",
-    "load_model": "tracking.models",
+    "train": "training.train",
+    "resume": "training.train",
+    "load_model": "models.registry",
     "score": "evaluation.metrics",
-    "read_scan": "inference.readers",
+    "read_scan": "inference.io",
     "UserError": "inference.errors",
 }
 __all__ = list(_PUBLIC)

@@ -14,7 +14,7 @@ R = TypeVar("R")
 _MOST_THREADS = 16
 
 
-def in_threads(function: Callable[[T], R], items: Sequence[T], description: str) -> Iterator[R]:
+def map_in_threads(function: Callable[[T], R], items: Sequence[T], description: str) -> Iterator[R]:
     """The results in order, with progress. Few are held at a time, so memory doesn't grow with `items`."""
     return progress(_results(function, items), description, len(items)) if len(items) else iter(())
 

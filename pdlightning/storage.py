@@ -24,7 +24,7 @@ def digest(*parts: object) -> str:
 
 
 @contextmanager
-def replacing(target: Path, durable: bool = True) -> Iterator[Path]:
+def atomic_write(target: Path, durable: bool = True) -> Iterator[Path]:
     """Yields a path beside `target`, which takes its place once the block has succeeded."""
     target.parent.mkdir(parents=True, exist_ok=True)
     partial = target.with_name(f".{uuid.uuid4().hex[:8]}.partial{target.suffix}")

@@ -3,14 +3,14 @@
 import numpy as np
 import pandas as pd
 
-from pdlightning.config.census import Census
-from pdlightning.config.data import Split
+from pdlightning.config.data import SplitConfig
 from pdlightning.data.cohort import Cohort
-from pdlightning.data.plan import plan_split
+from pdlightning.data.splits import split_cohort
 from pdlightning.evaluation.predictions import labels_of
 from pdlightning.inference.census.geometry import Geometry
-from pdlightning.methods.census.cache import Features
-from pdlightning.methods.census.rounds import make_rounds
+from pdlightning.methods.census.config import CensusConfig
+from pdlightning.methods.census.features import Features
+from pdlightning.methods.census.folds import make_outer_folds
 from pdlightning.methods.census.search import Search
 
 CLASSES = ["Control", "Prodromal", "PD"]
@@ -27,14 +27,14 @@ def cohort_of(samples=(18, 60, 227), people=(16, 34, 106)):
 
 
 def rounds_of(cohort, schemes=("two-stage", "multiclass"), **split):
-    split = Split(**split)
-    return make_rounds(plan_split(cohort.table, cohort, split), split, schemes, inner_folds=3)
+    split = SplitConfig(**split)
+    return make_outer_folds(split_cohort(cohort.table, cohort, split), split, schemes, inner_folds=3)
 
 
 def search_of(cohort, values, fill=None, **settings):
     fill = np.ones(values.shape[:2]) if fill is None else np.broadcast_to(fill, values.shape[:2])
     features = Features(values, fill, Geometry(1, (), ()))
-    return Search(features, labels_of(cohort.table, CLASSES), Census(**settings), seed=0)
+    return Search(features, labels_of(cohort.table, CLASSES), CensusConfig(**settings), seed=0)
 
 
 def noise(cohort, slices, seed=0):

@@ -5,7 +5,7 @@ import pandas as pd
 from scipy.special import expit
 
 from pdlightning.evaluation.predictions import make_predictions
-from pdlightning.inference.predictor import Answers
+from pdlightning.inference.predictor import ModelOutput
 
 CLASSES = ["Control", "PD"]
 
@@ -24,7 +24,7 @@ def table_of(labels, probabilities, subjects=None, classes=CLASSES, repeat=0, pr
             "kind": kind,
         }
     )
-    return make_predictions(rows, classes, Answers.from_probabilities(probabilities), repeat)
+    return make_predictions(rows, classes, ModelOutput.from_probabilities(probabilities), repeat)
 
 
 def from_counts(true_positive, false_negative, false_positive, true_negative):

@@ -4,11 +4,11 @@ import json
 
 import pandas as pd
 
-from pdlightning.config.experiment import Outputs
+from pdlightning.config.experiment import OutputsConfig
 from pdlightning.methods.outcome import Outcome
-from pdlightning.tracking.recorder import start_run
+from pdlightning.tracking.logger import start_run
 from pdlightning.tracking.store import open_store
-from pdlightning.training.conclude import conclude
+from pdlightning.training.finalize import finalize_run
 from tests.predictions import CLASSES
 
 _SPLIT_COLUMNS = ["sample", "subject", "label", "kind", "repeat", "fold"]
@@ -24,13 +24,15 @@ def stored_run(
         if rows is not None
     )
     tags = {"kind": "run", "classes": json.dumps(classes)} | (tags or {})
-    with start_run(open_store(), "tests", name, params=params, tags=tags, parent=parent) as recorder:
+    with start_run(open_store(), "tests", name, params=params, tags=tags, parent=parent) as logger:
         for epoch, accuracy in enumerate(outcome.pop("curve", ())):
-            recorder.log_metrics({"train/accuracy": accuracy, "val/accuracy": accuracy - 0.1}, epoch)
+            logger.log_metrics({"train/accuracy": accuracy, "val/accuracy": accuracy - 0.1}, epoch)
         result = Outcome(None, test, val, "Given.", split=split, **outcome)
-        return conclude(recorder, result, classes, outputs=Outputs(figures=bool(result.figures))).run_id
+        return finalize_run(
+            logger, result, classes, outputs=OutputsConfig(figures=bool(result.figures))
+        ).run_id
 
 
 def stored_parent(name="study", **tags):
-    with start_run(open_store(), "tests", name, tags={"kind": "study"} | tags) as recorder:
-        return recorder.run_id
+    with start_run(open_store(), "tests", name, tags={"kind": "study"} | tags) as logger:
+        return logger.run_id

@@ -7,9 +7,9 @@ import pytest
 from pdlightning.config.loading import load_experiment, read_yaml
 from pdlightning.config.study import load_study
 from pdlightning.config.sweep import load_sweep
-from pdlightning.inference.networks import backbone_config
+from pdlightning.inference.cnn.networks import backbone_config
 from pdlightning.phantoms import synth
-from pdlightning.studies.rows import lay_out
+from pdlightning.studies.grid import expand_grid
 from pdlightning.studies.search import corners
 from pdlightning.tracking.store import open_store
 from tests.conftest import REPOSITORY
@@ -34,7 +34,7 @@ def experiments_in(file):
     root = ["data.root=."]
     return {
         "train": lambda: [load_experiment(file, root)],
-        "study": lambda: lay_out(load_study(file, root)).experiments,
+        "study": lambda: expand_grid(load_study(file, root)).experiments,
         "sweep": lambda: corners(load_sweep(file, root)),
     }[command_for(file)]()
 

@@ -58,7 +58,7 @@ def inspect(
 ) -> None:
     """Audit a dataset: classes, subjects, copies, leaks and skipped files."""
     from pdlightning.config.loading import load_experiment, parse_overrides
-    from pdlightning.data import inspection
+    from pdlightning.data import inspect as inspection
     from pdlightning.data.contact_sheet import save_contact_sheet
 
     overrides = parse_overrides(settings) | {"data.root": path}

@@ -8,10 +8,10 @@ from typing import Annotated
 
 import typer
 
+from pdlightning.caveats import caveats_of
 from pdlightning.cli.output import AsJson, RunId, Settings, print_json, print_result, print_table
 from pdlightning.console import notice
 from pdlightning.inference.errors import UserError
-from pdlightning.marks import marks_of
 
 app = typer.Typer()
 
@@ -28,7 +28,7 @@ def register(
     as_json: AsJson = False,
 ) -> None:
     """Check a run's model, and register it."""
-    from pdlightning.training import registering
+    from pdlightning.models import register as registering
 
     version = registering.register(run_id, name, alias, settings)
     if as_json:
@@ -45,8 +45,8 @@ def models(
     as_json: AsJson = False,
 ) -> None:
     """List the registered models, or show one's card."""
-    from pdlightning.tracking.models import find_model, list_models
-    from pdlightning.tracking.store import NoStore, open_store
+    from pdlightning.models.registry import find_model, list_models
+    from pdlightning.tracking.store import NoStoreError, open_store
 
     if model:
         found = find_model(model)
@@ -57,7 +57,7 @@ def models(
         return
     try:
         rows = list_models(open_store(create=False))
-    except NoStore as error:
+    except NoStoreError as error:
         notice(str(error))
         rows = []
     if as_json:
@@ -68,7 +68,7 @@ def models(
             ["model", "version", "aliases", "run", *shown, "marks"],
             (
                 [row["name"], row["version"], " ".join(row["aliases"]), (row["run_id"] or "")[:8]]
-                + [*map(row["tags"].get, shown), ", ".join(marks_of(row["tags"]))]
+                + [*map(row["tags"].get, shown), ", ".join(caveats_of(row["tags"]))]
                 for row in rows
             ),
         )
@@ -84,9 +84,9 @@ def predict(
 ) -> None:
     """Answer for each file, as CSV. Exits 2 if a file has an error."""
     from pdlightning.inference.spreadsheet import to_csv
-    from pdlightning.storage import replacing
-    from pdlightning.tracking.models import load_model
-    from pdlightning.training.predicting import inputs_in, predict_files
+    from pdlightning.models.predict import inputs_in, predict_files
+    from pdlightning.models.registry import load_model
+    from pdlightning.storage import atomic_write
 
     loaded = load_model(model)
     inputs = inputs_in(loaded, paths)
@@ -94,7 +94,7 @@ def predict(
         raise UserError(f"-o {output} is a folder or one of the inputs. Name a file such as predictions.csv.")
     table = predict_files(loaded, inputs, explain)
     if output:
-        with replacing(output) as partial:
+        with atomic_write(output) as partial:
             partial.write_bytes(to_csv(table).encode())
         notice(f"Wrote {len(table)} rows to {output}.")
     if as_json:
@@ -116,6 +116,6 @@ def evaluate(
     as_json: AsJson = False,
 ) -> None:
     """Score a model on another labelled cohort, as a run."""
-    from pdlightning.training import external
+    from pdlightning.models import evaluate as evaluation
 
-    print_result(external.evaluate(model, path, settings), as_json)
+    print_result(evaluation.evaluate(model, path, settings), as_json)

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from pdlightning.caveats import caveats_of, explain_caveats
 from pdlightning.console import printable
-from pdlightning.marks import cautions, marks_of
 
 if TYPE_CHECKING:
-    from pdlightning.training.conclude import Result
+    from pdlightning.training.finalize import RunResult
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON value.")]
 Settings = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Settings to override.")]
@@ -29,11 +29,11 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
     sys.stdout.writelines("  ".join(map(str.ljust, line, widths)).rstrip() + "\n" for line in lines)
 
 
-def print_result(result: "Result", as_json: bool) -> None:
+def print_result(result: "RunResult", as_json: bool) -> None:
     """The closing summary of a run, with the next command."""
-    from pdlightning.training.ranks import launcher_place
+    from pdlightning.distributed import launcher_rank
 
-    if (place := launcher_place()) and place.rank:
+    if (place := launcher_rank()) and place.rank:
         return
     if as_json:
         summary = result.summary and result.summary.to_dict()
@@ -41,7 +41,7 @@ def print_result(result: "Result", as_json: bool) -> None:
             {
                 "run_id": result.run_id,
                 "metrics": result.metrics,
-                "marks": marks_of(result.tags),
+                "marks": caveats_of(result.tags),
                 "summary": summary,
             }
         )
@@ -50,7 +50,7 @@ def print_result(result: "Result", as_json: bool) -> None:
     print(
         "Test set: " + "\n".join(result.summary.lines()) if result.summary else "The test set was not scored."
     )
-    for caution in cautions({**result.tags, "one_class": ""}):  # the summary has said that one
+    for caution in explain_caveats({**result.tags, "one_class": ""}):  # the summary has said that one
         print(caution)
     short = result.run_id[:8]
     if result.tags.get("kind") == "evaluation":

@@ -9,7 +9,7 @@ from pdlightning.cli.output import AsJson, RunId, print_json, print_result, prin
 from pdlightning.console import notice
 
 if TYPE_CHECKING:
-    from pdlightning.studies.compare import Comparison
+    from pdlightning.reports.compare import Comparison
 
 app = typer.Typer()
 
@@ -23,7 +23,7 @@ _SIDE_BY_SIDE = ("accuracy", "balanced_accuracy", "auroc", "ece")
 @app.command()
 def compare(runs: RunIds, as_json: AsJson = False) -> None:
     """Show runs side by side, and test their differences."""
-    from pdlightning.studies import compare as comparing
+    from pdlightning.reports import compare as comparing
 
     comparison = comparing.compare(runs)
     if as_json:
@@ -45,7 +45,7 @@ def fuse(
     as_json: AsJson = False,
 ) -> None:
     """Join runs into an ensemble, as a run of its own."""
-    from pdlightning.studies import fuse as fusing
+    from pdlightning.models import fuse as fusing
 
     print_result(fusing.fuse(runs, rule, top_k=top_k, name=name), as_json)
 
@@ -59,7 +59,7 @@ def report(
     as_json: AsJson = False,
 ) -> None:
     """Write one HTML page on a run, study or sweep, with its tables in CSV, Markdown and LaTeX."""
-    from pdlightning.studies.report import tables_folder, write_report
+    from pdlightning.reports import tables_folder, write_report
 
     page = write_report(run, output)
     if as_json:
@@ -86,7 +86,7 @@ def _print_comparison(comparison: "Comparison") -> None:
         [
             [run_id, row.label, row.summary.samples, row.summary.subjects, row.summary.majority]
             + [row.summary.text(name) for name in _SIDE_BY_SIDE]
-            + [", ".join(row.marks)]
+            + [", ".join(row.caveats)]
             for run_id, row in zip(ids, comparison.rows, strict=True)
         ],
     )

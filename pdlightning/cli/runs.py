@@ -6,9 +6,9 @@ from typing import Annotated
 
 import typer
 
+from pdlightning.caveats import caveats_of
 from pdlightning.cli.output import AsJson, RunId, Settings, print_json, print_result, print_table
 from pdlightning.console import notice
-from pdlightning.marks import marks_of
 
 app = typer.Typer()
 
@@ -27,17 +27,17 @@ def train(
     from pdlightning.config.loading import load_experiment
 
     loaded = load_experiment(experiment, settings)  # before the heavy imports, so that a typo shows at once
-    from pdlightning.training import run
+    from pdlightning.training import train as training
 
-    print_result(run.train(loaded, resume_key=resume_key, force=force), as_json)
+    print_result(training.train(loaded, resume_key=resume_key, force=force), as_json)
 
 
 @app.command()
 def resume(run_id: RunId, settings: Settings = None, force: Force = False, as_json: AsJson = False) -> None:
     """Continue a run from its last checkpoint."""
-    from pdlightning.training import run
+    from pdlightning.training import train as training
 
-    print_result(run.resume(run_id, settings, force=force), as_json)
+    print_result(training.resume(run_id, settings, force=force), as_json)
 
 
 @app.command()
@@ -47,11 +47,11 @@ def runs(
     as_json: AsJson = False,
 ) -> None:
     """List the runs, newest first."""
-    from pdlightning.tracking.store import NoStore, open_store
+    from pdlightning.tracking.store import NoStoreError, open_store
 
     try:
         found = open_store(create=False).search(limit=limit, experiment=experiment)
-    except NoStore as error:
+    except NoStoreError as error:
         notice(str(error))
         found = []
     rows = [
@@ -62,7 +62,7 @@ def runs(
             "started": datetime.fromtimestamp(run.started).strftime("%Y-%m-%d %H:%M"),
             "experiment": run.experiment,
             "parent": run.parent,
-            "marks": marks_of(run.tags),
+            "marks": caveats_of(run.tags),
             "metrics": run.metrics,
         }
         for run in found
@@ -77,7 +77,7 @@ def runs(
                 + [
                     run.metrics.get("test/accuracy"),
                     run.metrics.get("test/auroc"),
-                    ", ".join(marks_of(run.tags)),
+                    ", ".join(caveats_of(run.tags)),
                 ]
                 for run, row in zip(found, rows, strict=True)
             ),

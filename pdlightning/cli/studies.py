@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from pdlightning.caveats import caveats_of
 from pdlightning.cli.output import AsJson, Settings, print_json, print_table
 from pdlightning.console import notice
-from pdlightning.marks import marks_of
 
 if TYPE_CHECKING:
-    from pdlightning.studies.rows import Layout
+    from pdlightning.studies.grid import Grid
     from pdlightning.studies.study import StudyResult
     from pdlightning.studies.sweep import SweepResult
 
@@ -30,22 +30,22 @@ def study(
 ) -> None:
     """Run a grid of experiments. Run it again to continue."""
     from pdlightning.config.study import load_study
-    from pdlightning.studies.local_workers import start_importing
-    from pdlightning.studies.rows import lay_out
-    from pdlightning.studies.tasks import modules_for
+    from pdlightning.studies.executors.local import start_importing
+    from pdlightning.studies.executors.tasks import modules_for
+    from pdlightning.studies.grid import expand_grid
 
     definition = load_study(file, settings, needs_data=not dry_run)
-    layout = lay_out(definition)
+    grid = expand_grid(definition)
     if dry_run:
-        return _print_layout(layout, as_json)
-    start_importing(modules_for(layout.experiments))
+        return _print_grid(grid, as_json)
+    start_importing(modules_for(grid.experiments))
     from pdlightning.studies.study import run_study
 
-    result = run_study(definition, layout, force)
+    result = run_study(definition, grid, force)
     _print_study(result, as_json)
     if result.failed:
         notice(
-            f"{len(result.failed)} of {len(layout.children)} runs failed. The same command tries them again."
+            f"{len(result.failed)} of {len(grid.children)} runs failed. The same command tries them again."
         )
         for name, cause in result.failed.items():
             notice(f"  {name}: {cause}")
@@ -61,9 +61,9 @@ def sweep(
 ) -> None:
     """Search for the best settings, and test only the winner. Run it again to continue."""
     from pdlightning.config.sweep import load_sweep
-    from pdlightning.studies.local_workers import start_importing
+    from pdlightning.studies.executors.local import start_importing
+    from pdlightning.studies.executors.tasks import modules_for
     from pdlightning.studies.search import corners
-    from pdlightning.studies.tasks import modules_for
 
     definition = load_sweep(file, settings)
     experiments = corners(definition)
@@ -73,17 +73,15 @@ def sweep(
     _print_sweep(run_sweep(definition, experiments, force), as_json)
 
 
-def _print_layout(layout: "Layout", as_json: bool) -> None:
+def _print_grid(grid: "Grid", as_json: bool) -> None:
     if as_json:
         cells = [
             {"cell": child.label, "seed": child.seed, "role": child.role, "values": child.row.values}
-            for child in layout.children
+            for child in grid.children
         ]
         return print_json({"cells": cells})
-    print_table(
-        ["cell", "seed", "role"], [(child.label, child.seed, child.role) for child in layout.children]
-    )
-    notice(f"{len(layout.children)} runs.")
+    print_table(["cell", "seed", "role"], [(child.label, child.seed, child.role) for child in grid.children])
+    notice(f"{len(grid.children)} runs.")
 
 
 def _print_study(result: "StudyResult", as_json: bool) -> None:
@@ -98,9 +96,9 @@ def _print_study(result: "StudyResult", as_json: bool) -> None:
         return print_json(vars(result) | {"rows": rows})
     lines = []
     for label, runs in result.rows.items():
-        marks = dict.fromkeys(mark for run in runs for mark in marks_of(run.tags))
+        caveats = dict.fromkeys(caveat for run in runs for caveat in caveats_of(run.tags))
         lines.append(
-            [label, len(runs), *(means[label].get(f"test/{name}") for name in _SHOWN), ", ".join(marks)]
+            [label, len(runs), *(means[label].get(f"test/{name}") for name in _SHOWN), ", ".join(caveats)]
         )
     print_table(["cell", "runs", *(f"test/{name}" for name in _SHOWN), "notes"], lines)
     print(f"\nMeans over each row's runs. For intervals and tests: pdlightning report {result.run_id}")

@@ -12,7 +12,7 @@ from pdlightning.config.section import Section
 LocalPath = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
 
 
-class Data(Section):
+class DataConfig(Section):
     root: LocalPath
     labels: LocalPath | None = None
     task: Literal["auto", "all", "pd-vs-nonpd", "pd-vs-control", "pd-vs-swedd", "staging"] = "auto"
@@ -44,7 +44,7 @@ class Data(Section):
         return pattern
 
 
-class Split(Section):
+class SplitConfig(Section):
     seed: int = Field(0, ge=0, lt=2**32)
     test: float = Field(0.2, gt=0, lt=1)
     val: float = Field(0.2, gt=0, lt=1)  # of the training side

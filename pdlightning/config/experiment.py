@@ -5,12 +5,12 @@ from typing import Annotated, Any, Literal, Self
 import yaml
 from pydantic import Field, PositiveInt, field_validator, model_validator
 
-from pdlightning.config.census import Census
-from pdlightning.config.compression import Compression
-from pdlightning.config.data import Data, LocalPath, Split
-from pdlightning.config.ink import Ink
-from pdlightning.config.protocol import Protocol
+from pdlightning.config.data import DataConfig, LocalPath, SplitConfig
+from pdlightning.config.protocol import ProtocolConfig
 from pdlightning.config.section import Section
+from pdlightning.methods.census.config import CensusConfig
+from pdlightning.methods.compression.config import CompressionConfig
+from pdlightning.methods.ink.config import InkConfig
 
 _SECTIONS_OF_METHOD = {
     "cnn": {"protocol", "trainer"},
@@ -20,7 +20,7 @@ _SECTIONS_OF_METHOD = {
 }
 
 
-class Model(Section):
+class ModelConfig(Section):
     method: Literal["cnn", "census", "compression", "ink"] = "cnn"
     backbone: str = Field("resnet50", pattern=r"^[\w.-]+$")  # a timm name; hub addresses aren't accepted
     size: int | None = Field(None, ge=32, le=2048)  # default: the backbone's own
@@ -37,7 +37,7 @@ class Model(Section):
         return "legacy_xception" if name == "xception" else name
 
 
-class Trainer(Section):
+class TrainerConfig(Section):
     accelerator: Literal["auto", "cpu", "gpu", "cuda"] = "auto"
     devices: PositiveInt | Literal["auto"] = 1
     num_nodes: PositiveInt = 1
@@ -52,7 +52,7 @@ class Trainer(Section):
         return {"32": "32-true", "16": "16-mixed", "bf16": "bf16-mixed"}.get(str(name), name)
 
 
-class Tracking(Section):
+class TrackingConfig(Section):
     experiment: str = Field("pdlightning", min_length=1, max_length=200)
     name: str | None = Field(None, min_length=1, max_length=200)
     tags: dict[
@@ -62,7 +62,7 @@ class Tracking(Section):
     keep_checkpoint: bool = True  # off: a finished run keeps only its model, and can't get more epochs
 
 
-class Outputs(Section):
+class OutputsConfig(Section):
     test: bool = True  # off: the test set stays unseen
     figures: bool = True
     umap: bool = True
@@ -73,16 +73,16 @@ class Experiment(Section):
     format: Literal[1] = 1
     seed: int = Field(0, ge=0, lt=2**32)
     control: Literal["shuffled-labels"] | None = None
-    data: Data
-    split: Split = Split()
-    model: Model = Model()
-    protocol: Protocol = Protocol()
-    census: Census = Census()
-    compression: Compression = Compression()
-    ink: Ink = Ink()
-    trainer: Trainer = Trainer()
-    tracking: Tracking = Tracking()
-    outputs: Outputs = Outputs()
+    data: DataConfig
+    split: SplitConfig = SplitConfig()
+    model: ModelConfig = ModelConfig()
+    protocol: ProtocolConfig = ProtocolConfig()
+    census: CensusConfig = CensusConfig()
+    compression: CompressionConfig = CompressionConfig()
+    ink: InkConfig = InkConfig()
+    trainer: TrainerConfig = TrainerConfig()
+    tracking: TrackingConfig = TrackingConfig()
+    outputs: OutputsConfig = OutputsConfig()
 
     @field_validator("format", mode="before")
     @classmethod

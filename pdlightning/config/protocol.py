@@ -34,7 +34,7 @@ BASES: dict[str, dict[str, Any]] = {
 }
 
 
-class Protocol(Section):
+class ProtocolConfig(Section):
     """The defaults of the fields are those of `baseline`; the base fills in what it changes."""
 
     base: Literal["baseline", "optimized", "optimized-transfer", "spiral", "wave"] = "optimized"

@@ -9,9 +9,9 @@ from pathlib import Path
 import pandas as pd
 
 from pdlightning.console import counted, printable
+from pdlightning.data.discovery import Discovery
 from pdlightning.data.entries import Entry, id_key
 from pdlightning.data.layouts import POOLED_SUBJECT, contradicts_folder
-from pdlightning.data.survey import Survey
 
 CONFLICT = "the same image also has another label"
 
@@ -24,7 +24,7 @@ class Audit:
     """It names files and people, so it is shown where the data is and never stored with a run."""
 
     root: Path = Path()
-    survey: Survey = field(default_factory=Survey)
+    discovery: Discovery = field(default_factory=Discovery)
     duplicates: list[list[str]] = field(default_factory=list)  # files with the same pixels
     conflicts: list[list[str]] = field(default_factory=list)  # those of them whose labels differ
     subjects_in_two_classes: int = 0
@@ -33,7 +33,7 @@ class Audit:
     def skipped_by_reason(self) -> dict[str, list[Path]]:
         """The commonest reason first. Details in brackets differ from file to file, and don't count."""
         reasons = defaultdict(list)
-        for path, reason in sorted(self.survey.skipped.items()):
+        for path, reason in sorted(self.discovery.skipped.items()):
             reasons[re.sub(r"(?<=cut short) \(.*", "", reason)].append(path)
         return dict(sorted(reasons.items(), key=lambda item: -len(item[1])))
 
@@ -51,13 +51,13 @@ class Audit:
         return lines + list(self.warnings())
 
     def warnings(self) -> Iterator[str]:
-        if sheet := self.survey.sheet:
-            if rows := self.survey.unmatched_rows:
+        if sheet := self.discovery.sheet:
+            if rows := self.discovery.unmatched_rows:
                 yield (
                     f"Left out {counted(len(rows), 'row')} of {sheet.file.name} that no file matches, "
                     f"{'such as ' * (len(rows) > 1)}row {rows[0].number}."
                 )
-            if differing := sum(map(contradicts_folder, self.survey.entries)):
+            if differing := sum(map(contradicts_folder, self.discovery.entries)):
                 yield (
                     f"{sheet.file.name} gives {counted(differing, 'file')} another class than the folder "
                     "does. The sheet's labels are used."
@@ -75,15 +75,15 @@ class Audit:
             )
 
 
-def audited(survey: Survey, root: Path) -> tuple[pd.DataFrame, Audit]:
+def audited(discovery: Discovery, root: Path) -> tuple[pd.DataFrame, Audit]:
     """A row per sample, sorted by sample."""
-    audit = Audit(root, survey)
+    audit = Audit(root, discovery)
     copies = defaultdict(list)
     for entry in sorted(
-        survey.entries, key=lambda entry: (entry.facts.sample, len(entry.parts), entry.parts)
+        discovery.entries, key=lambda entry: (entry.facts.sample, len(entry.parts), entry.parts)
     ):
         copies[entry.facts.sample].append(entry)
-    person_of, named = _people(survey.entries)
+    person_of, named = _people(discovery.entries)
 
     pseudonyms: dict[Hashable, str] = {}
     rows = []
@@ -93,7 +93,7 @@ def audited(survey: Survey, root: Path) -> tuple[pd.DataFrame, Audit]:
             audit.duplicates.append(paths)
         if len({entry.label for entry in entries}) > 1:
             audit.conflicts.append(paths)
-            survey.skipped |= {entry.path: CONFLICT for entry in entries}
+            discovery.skipped |= {entry.path: CONFLICT for entry in entries}
             continue
         first = entries[0]
         subject = pseudonyms.setdefault(person_of[sample], sample)  # the least of the person's hashes

@@ -8,13 +8,13 @@ import torch
 from torch import Tensor
 from torch.nn.functional import affine_grid, grid_sample
 
-from pdlightning.config.protocol import Protocol
+from pdlightning.config.protocol import ProtocolConfig
 
 UNCHANGED = np.array([1, 0, 0, 0, 1, 0, 1], dtype=np.float32)
 FIELDS = {"flip", "rotation", "brightness", "zoom", "shift", "shear", "fill"}
 
 
-def draw(protocol: Protocol, count: int, generator: np.random.Generator) -> np.ndarray:
+def draw(protocol: ProtocolConfig, count: int, generator: np.random.Generator) -> np.ndarray:
     # Every field always takes its numbers, so that switching one off leaves the others' draws alone.
     flip, angle, shear, zoom_x, zoom_y, shift_x, shift_y, light = generator.uniform(-1, 1, (count, 8)).T
     darkest, brightest = protocol.brightness
@@ -46,7 +46,7 @@ def as_draws(
     return np.column_stack([matrices.reshape(-1, 6), brightness]).astype(np.float32)
 
 
-def augment(images: Tensor, draws: Tensor, protocol: Protocol) -> Tensor:
+def augment(images: Tensor, draws: Tensor, protocol: ProtocolConfig) -> Tensor:
     """Square images from 0 to 1, [n, channels, size, size]."""
     if protocol.flip or protocol.rotation or protocol.zoom or protocol.shift or protocol.shear:
         grid = affine_grid(draws[:, :6].reshape(-1, 2, 3), list(images.shape), align_corners=False)
@@ -55,7 +55,7 @@ def augment(images: Tensor, draws: Tensor, protocol: Protocol) -> Tensor:
     return torch.clamp(images * draws[:, 6, None, None, None], max=1)
 
 
-def pool_draws(protocol: Protocol, sample: str) -> np.ndarray:
+def pool_draws(protocol: ProtocolConfig, sample: str) -> np.ndarray:
     """The original and its fixed copies. They depend on the image alone, so folds and seeds share them."""
     generator = np.random.default_rng(list(sample.encode()))
     return np.vstack([UNCHANGED, draw(protocol, protocol.copies or 0, generator)])

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 
-class Order(NamedTuple):
+class BatchIndices(NamedTuple):
     """A batch before its pixels are gathered."""
 
     rows: Tensor
@@ -26,7 +26,7 @@ class Batch(NamedTuple):
 
 
 @dataclass
-class TrainingOrders:
+class TrainingBatches:
     rows: np.ndarray
     draw: Callable[[np.random.Generator], np.ndarray] | None  # one draw for each of the rows
     batch_size: int  # over all ranks
@@ -46,7 +46,7 @@ class TrainingOrders:
     def __len__(self) -> int:
         return len(self.bounds())
 
-    def __iter__(self) -> Iterator[Order]:
+    def __iter__(self) -> Iterator[BatchIndices]:
         generator = np.random.default_rng([self.seed, self.epoch()])
         shuffled = generator.permutation(len(self.rows))
         # One copy to the device for the whole epoch.
@@ -55,11 +55,11 @@ class TrainingOrders:
         for start, stop in self.bounds():
             share = slice(start + self.rank, stop, self.ranks)
             weight = len(rows[share]) * self.ranks / (stop - start)
-            yield Order(rows[share], None if draws is None else draws[share], weight)
+            yield BatchIndices(rows[share], None if draws is None else draws[share], weight)
 
 
 @dataclass
-class ScoringOrders:
+class EvaluationBatches:
     rows: np.ndarray
     batch_size: int
     device: torch.device
@@ -76,5 +76,5 @@ class ScoringOrders:
     def __len__(self) -> int:
         return len(self._batches)
 
-    def __iter__(self) -> Iterator[Order]:
-        return map(Order, self._batches)
+    def __iter__(self) -> Iterator[BatchIndices]:
+        return map(BatchIndices, self._batches)

@@ -7,11 +7,11 @@ from typing import Self
 import pandas as pd
 
 from pdlightning import storage
-from pdlightning.config.data import Data
+from pdlightning.config.data import DataConfig
 from pdlightning.console import counted, notice, printable
 from pdlightning.data.audit import CONFLICT, Audit, audited
 from pdlightning.data.classes import automatic_task, in_order, task_labels
-from pdlightning.data.survey import survey
+from pdlightning.data.discovery import discover
 from pdlightning.inference.errors import UserError
 
 
@@ -36,9 +36,9 @@ class Cohort:
         return replace(self, table=table.reset_index(drop=True))
 
 
-def load_cohort(data: Data, *, time_series: bool | None = None, quiet: bool = False) -> Cohort:
+def load_cohort(data: DataConfig, *, time_series: bool | None = None, quiet: bool = False) -> Cohort:
     """The whole dataset. Where it holds both DaT-SPECT and fMRI, `time_series` says which is wanted."""
-    found = survey(data, time_series)
+    found = discover(data, time_series)
     table, audit = audited(found, data.root)
     if table.empty:
         raise UserError(f"{data.root} holds no usable sample. {audit.conflicts[0][0]}: {CONFLICT}.")
@@ -55,13 +55,13 @@ def load_cohort(data: Data, *, time_series: bool | None = None, quiet: bool = Fa
     )
 
 
-def resolved_task(cohort: Cohort, data: Data) -> str:
+def resolved_task(cohort: Cohort, data: DataConfig) -> str:
     if data.task != "auto":
         return data.task
     return automatic_task(cohort.classes, is_time_series=len(cohort.table["shape"].iloc[0]) == 4)
 
 
-def select(cohort: Cohort, data: Data) -> Cohort:
+def select(cohort: Cohort, data: DataConfig) -> Cohort:
     """The samples of the task and the kind, under the task's labels."""
     task = resolved_task(cohort, data)
     labels = task_labels(cohort.classes, task)
@@ -82,7 +82,7 @@ def select(cohort: Cohort, data: Data) -> Cohort:
     return replace(cohort.with_rows(table), classes=in_order(labels.values()), task=task)
 
 
-def _of_kind(table: pd.DataFrame, data: Data) -> pd.DataFrame:
+def _of_kind(table: pd.DataFrame, data: DataConfig) -> pd.DataFrame:
     if data.kind is None:
         return table
     if (table["kind"] == "").all():

@@ -7,13 +7,13 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from pdlightning.config.experiment import Experiment
+from pdlightning.data.cache import preprocessing_for
 from pdlightning.data.cohort import Cohort
-from pdlightning.data.image_cache import preprocessing_for
 from pdlightning.inference.errors import InputError, UserError
+from pdlightning.inference.io import Scan, read
 from pdlightning.inference.preprocess import Preprocessing, preprocess
-from pdlightning.inference.readers import Scan, read
-from pdlightning.parallel import in_threads
-from pdlightning.storage import replacing
+from pdlightning.parallel import map_in_threads
+from pdlightning.storage import atomic_write
 
 _TILE, _GAP, _LINE = 150, 6, 26
 _COLUMNS, _ROWS_PER_CLASS, _MOST_CLASSES = 8, 2, 12
@@ -28,7 +28,7 @@ def save_contact_sheet(cohort: Cohort, experiment: Experiment, file: Path) -> No
     blocks = {name: table[table["label"] == name] for name in cohort.classes[:_MOST_CLASSES]}
     shown = {name: rows.head(_COLUMNS * _ROWS_PER_CLASS) for name, rows in blocks.items()}
     paths = [path for rows in shown.values() for path in rows["path"]]
-    tiles = dict(zip(paths, in_threads(lambda path: _tile(path, spec), paths, "Drawing"), strict=True))
+    tiles = dict(zip(paths, map_in_threads(lambda path: _tile(path, spec), paths, "Drawing"), strict=True))
 
     cell_width, cell_height = _TILE + _GAP, _TILE + _LINE
     heights = [_LINE + cell_height * math.ceil(len(rows) / _COLUMNS) for rows in shown.values()]
@@ -44,7 +44,7 @@ def save_contact_sheet(cohort: Cohort, experiment: Experiment, file: Path) -> No
             draw.rectangle((x, y, x + _TILE - 1, y + _TILE - 1), outline="grey")
             draw.text((x, y + _TILE + 2), sample, "dimgrey", small)
         top += height
-    with replacing(file, durable=False) as partial:
+    with atomic_write(file, durable=False) as partial:
         sheet.save(partial)
 
 

@@ -12,9 +12,9 @@ from torch import Tensor
 from pdlightning.config.experiment import Experiment
 from pdlightning.config.loading import Overrides, apply_overrides, load_experiment
 from pdlightning.data.augment import augment, draw, pool_draws
-from pdlightning.data.batches import Batch, Order, ScoringOrders, TrainingOrders
-from pdlightning.data.image_cache import load_images, preprocessing_for
-from pdlightning.data.plan import Plan, make_plan
+from pdlightning.data.batches import Batch, BatchIndices, EvaluationBatches, TrainingBatches
+from pdlightning.data.cache import load_images, preprocessing_for
+from pdlightning.data.splits import Splits, make_splits
 
 _SHARE_OF_FREE_MEMORY = 0.3  # the rest is for the network
 
@@ -22,12 +22,12 @@ _SHARE_OF_FREE_MEMORY = 0.3  # the rest is for the network
 class ImageDataModule(LightningDataModule):
     """The first fold of a plan. Under DDP it divides each batch between the ranks itself."""
 
-    def __init__(self, experiment: Experiment, plan: Plan | None = None) -> None:
+    def __init__(self, experiment: Experiment, splits: Splits | None = None) -> None:
         super().__init__()
-        plan = plan or make_plan(experiment)
+        splits = splits or make_splits(experiment)
         self.protocol, self.seed = experiment.protocol, experiment.seed
-        self.fold, self.table, self.classes = plan.folds[0], plan.cohort.table, plan.cohort.classes
-        self.preprocessing = preprocessing_for(experiment, plan.cohort)
+        self.fold, self.table, self.classes = splits.folds[0], splits.cohort.table, splits.cohort.classes
+        self.preprocessing = preprocessing_for(experiment, splits.cohort)
         self.images = load_images(self.table, self.preprocessing)
         self.labels = np.array([self.classes.index(label) for label in self.table["label"]])
         # Each image has this many rows: the original, then its fixed copies.
@@ -52,7 +52,7 @@ class ImageDataModule(LightningDataModule):
     def is_resident(self) -> bool:
         return self._resident is not None
 
-    def train_dataloader(self) -> TrainingOrders:
+    def train_dataloader(self) -> TrainingBatches:
         protocol, train = self.protocol, self.fold.train
         rows = (self.positions(train)[:, None] * self.versions + np.arange(self.versions)).ravel()
         pool = (
@@ -64,7 +64,7 @@ class ImageDataModule(LightningDataModule):
         def draws(generator: np.random.Generator) -> np.ndarray:
             return draw(protocol, len(rows), generator) if pool is None else pool
 
-        return TrainingOrders(
+        return TrainingBatches(
             rows,
             draws if self.features is None else None,
             protocol.batch_size,
@@ -73,19 +73,19 @@ class ImageDataModule(LightningDataModule):
             *self._place(),
         )
 
-    def val_dataloader(self) -> ScoringOrders:
-        return self._scoring_orders(self.fold.val)
+    def val_dataloader(self) -> EvaluationBatches:
+        return self._evaluation_batches(self.fold.val)
 
-    def test_dataloader(self) -> ScoringOrders:
-        return self._scoring_orders(self.fold.test)
+    def test_dataloader(self) -> EvaluationBatches:
+        return self._evaluation_batches(self.fold.test)
 
     def transfer_batch_to_device(
-        self, batch: Order, device: torch.device, dataloader_idx: int
-    ) -> Batch | Order:
+        self, batch: BatchIndices, device: torch.device, dataloader_idx: int
+    ) -> Batch | BatchIndices:
         training = self.trainer is not None and self.trainer.training
         return batch if training and not self.assembles_training_batches else self.assemble(batch)
 
-    def assemble(self, order: Order) -> Batch:
+    def assemble(self, order: BatchIndices) -> Batch:
         """Gathers and augments. With resident data nothing here waits for the device."""
         images = order.rows // self.versions
         inputs = self._gather(images) / 255 if self.features is None else self._gather(order.rows)
@@ -98,10 +98,10 @@ class ImageDataModule(LightningDataModule):
             return self._resident[positions]
         return torch.from_numpy(self._host[positions.numpy()]).to(self.device)
 
-    def _scoring_orders(self, part: pd.DataFrame) -> ScoringOrders:
+    def _evaluation_batches(self, part: pd.DataFrame) -> EvaluationBatches:
         # Without gradients a GPU has room for far more; a CPU is fastest within its cache.
         batch_size = self.protocol.batch_size * (8 if self.device.type == "cuda" else 1)
-        return ScoringOrders(self.positions(part) * self.versions, batch_size, *self._place())
+        return EvaluationBatches(self.positions(part) * self.versions, batch_size, *self._place())
 
     def _place(self) -> tuple[torch.device, int, int]:
         rank, ranks = (self.trainer.global_rank, self.trainer.world_size) if self.trainer else (0, 1)

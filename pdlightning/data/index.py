@@ -12,11 +12,11 @@ from typing import Any, TypeVar
 
 from filelock import FileLock
 
-from pdlightning.inference import readers
+from pdlightning.inference import io as readers
 from pdlightning.inference.errors import InputError, UserError
-from pdlightning.inference.readers import Scan, read, sample_hash
-from pdlightning.inference.readers.finding import Listing, input_names
-from pdlightning.parallel import in_threads
+from pdlightning.inference.io import Scan, read, sample_hash
+from pdlightning.inference.io.finding import Listing, input_names
+from pdlightning.parallel import map_in_threads
 from pdlightning.phantoms import is_phantom
 from pdlightning.storage import cache_folder, digest
 
@@ -116,7 +116,7 @@ def _through_index(
 
         missing = [number for number, found in enumerate(stored) if not found]
         unwritten = []
-        computed = in_threads(compute, [items[number] for number in missing], description)
+        computed = map_in_threads(compute, [items[number] for number in missing], description)
         for number, result in zip(missing, computed, strict=True):
             results[number] = result
             if not (isinstance(result, dict) and result.pop("passing", False)):

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from pdlightning.data.classes import is_known, meaning, plain
 from pdlightning.data.entries import Entry, stem
-from pdlightning.inference.readers.finding import DRAWING_NAME
+from pdlightning.inference.io.finding import DRAWING_NAME
 
 # In Kaggle's drawings, this code appears to stand for several people.
 POOLED_SUBJECT = "V55H"

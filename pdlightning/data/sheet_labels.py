@@ -10,14 +10,14 @@ from pathlib import Path
 from pdlightning.data.classes import meaning
 from pdlightning.data.entries import Entry, id_key, stem
 from pdlightning.data.layouts import ppmi_image_id
-from pdlightning.data.sheets import NotALabelSheet, Row, Sheet
+from pdlightning.data.sheets import NotALabelSheet, Sheet, SheetRow
 
 Key = tuple[str, ...]
 
 
-def label_by_sheet(entries: Sequence[Entry], sheet: Sheet, root: Path) -> list[Row]:
+def label_by_sheet(entries: Sequence[Entry], sheet: Sheet, root: Path) -> list[SheetRow]:
     """Fills in the entries, and returns the rows that match none."""
-    index: dict[Key, list[Row]] = defaultdict(list)
+    index: dict[Key, list[SheetRow]] = defaultdict(list)
     for row in sheet.rows:
         for key in _row_keys(row):
             index[key].append(row)
@@ -50,7 +50,7 @@ def label_by_sheet(entries: Sequence[Entry], sheet: Sheet, root: Path) -> list[R
     return [row for row in sheet.rows if row.number not in used]
 
 
-def _fill(entry: Entry, rows: list[Row], is_shared: bool) -> None:
+def _fill(entry: Entry, rows: list[SheetRow], is_shared: bool) -> None:
     labelled = [row for row in rows if row.label]
     if not labelled:
         entry.problem = entry.problem or "its row in the label sheet has no usable label"
@@ -73,7 +73,7 @@ def _refuse_namesakes(entries: list[Entry], key: Key) -> None:
                 entry.problem = "its row in the label sheet fits other files too; give whole paths there"
 
 
-def _row_keys(row: Row) -> Iterator[Key]:
+def _row_keys(row: SheetRow) -> Iterator[Key]:
     for name in filter(None, (row.path, row.image)):
         parts = [part for part in re.split(r"[\\/]+", name) if part not in ("", ".", "..")]
         for spelling in dict.fromkeys(_spellings(parts)):

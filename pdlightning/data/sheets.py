@@ -45,7 +45,7 @@ class NotALabelSheet(UserError):
 
 
 @dataclass(frozen=True, slots=True)
-class Row:
+class SheetRow:
     number: int  # as a spreadsheet counts
     label: str
     path: str = ""
@@ -59,7 +59,7 @@ class Row:
 class Sheet:
     file: Path
     headings: dict[str, str]  # column → its heading in the file
-    rows: list[Row]
+    rows: list[SheetRow]
 
 
 def read_sheet(file: Path) -> Sheet:
@@ -168,7 +168,7 @@ def _cleaned(cell: str) -> str:
     return "" if text.casefold() in _EMPTY else text
 
 
-def _row(where: str, number: int, values: dict[str, str], is_yes_or_no: bool) -> Row:
+def _row(where: str, number: int, values: dict[str, str], is_yes_or_no: bool) -> SheetRow:
     for value in values.values():
         if "\ufffd" in value:
             raise UserError(f"{where}: {value!r} is not UTF-8 text. Save the sheet as CSV UTF-8 or as .xlsx.")
@@ -185,4 +185,4 @@ def _row(where: str, number: int, values: dict[str, str], is_yes_or_no: bool) ->
     if part and not part_named(part):
         raise UserError(f"{where}: the split is {part!r}. Write train, val or test, or rename that column.")
     read = {"label": label, "part": part_named(part), "kind": kind_named(values.get("kind", ""))}
-    return Row(number, **values | read)
+    return SheetRow(number, **values | read)

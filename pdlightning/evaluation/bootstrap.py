@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from pdlightning.evaluation.metrics import NAMES, mean_where_defined, weighted_metrics
-from pdlightning.evaluation.predictions import answers_of, labels_of
+from pdlightning.evaluation.predictions import labels_of, output_of
 
 DRAWS = 2000
 
@@ -23,7 +23,7 @@ class Scorer:
 
     def __init__(self, table: pd.DataFrame, classes: Sequence[str]) -> None:
         self.subject, subjects = pd.factorize(table["subject"], sort=True)
-        self.labels, self.answers = labels_of(table, classes), answers_of(table, classes)
+        self.labels, self.answers = labels_of(table, classes), output_of(table, classes)
         self.classes = len(classes)
         self.repeats = list(table.groupby("repeat").indices.values())
         # A diagnosis can change between visits, and a shuffled label between repeats: the last one counts.

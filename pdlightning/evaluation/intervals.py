@@ -29,8 +29,8 @@ def effective_size(rows: pd.DataFrame, hits: np.ndarray) -> float:
     scatter = ((np.bincount(subject, hits) - proportion * sizes) ** 2).sum() * len(sizes) / (len(sizes) - 1)
     measured = np.clip(scatter / (len(rows) ** 2 * proportion * (1 - proportion)), 1 / most, 1 / fewest)
     # A few errors say little about how errors cluster, so the worst case counts as two of them.
-    evidence = min(proportion, 1 - proportion) * most
-    return float((evidence + 2) / (evidence * measured + 2 / fewest))
+    inner_cv = min(proportion, 1 - proportion) * most
+    return float((inner_cv + 2) / (inner_cv * measured + 2 / fewest))
 
 
 def bootstrap_interval(estimate: float, resampled: np.ndarray, share: bool = False) -> Interval | None:

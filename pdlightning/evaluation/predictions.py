@@ -6,13 +6,13 @@ import numpy as np
 import pandas as pd
 
 from pdlightning.inference.errors import UserError
-from pdlightning.inference.predictor import Answers
+from pdlightning.inference.predictor import ModelOutput
 
 
 def make_predictions(
     rows: pd.DataFrame,
     classes: Sequence[str],
-    answers: Answers,
+    answers: ModelOutput,
     repeat: int | np.ndarray = 0,
     fold: int | np.ndarray = 0,
 ) -> pd.DataFrame:
@@ -36,8 +36,8 @@ def labels_of(table: pd.DataFrame, classes: Sequence[str]) -> np.ndarray:
     return _indices(table["label"], classes)
 
 
-def answers_of(table: pd.DataFrame, classes: Sequence[str]) -> Answers:
-    return Answers(_indices(table["prediction"], classes), probabilities_of(table, classes))
+def output_of(table: pd.DataFrame, classes: Sequence[str]) -> ModelOutput:
+    return ModelOutput(_indices(table["prediction"], classes), probabilities_of(table, classes))
 
 
 def by_subject(table: pd.DataFrame, classes: Sequence[str]) -> pd.DataFrame:
@@ -47,7 +47,7 @@ def by_subject(table: pd.DataFrame, classes: Sequence[str]) -> pd.DataFrame:
     """
     grouped = table.groupby(["repeat", "fold", "subject", "label"], sort=False, as_index=False)
     group, rows = grouped.ngroup().to_numpy(), grouped.size()
-    answers = answers_of(table, classes)
+    answers = output_of(table, classes)
 
     def means(values: np.ndarray) -> np.ndarray:
         return pd.DataFrame(values).groupby(group).mean().to_numpy()
@@ -61,7 +61,7 @@ def by_subject(table: pd.DataFrame, classes: Sequence[str]) -> pd.DataFrame:
         probabilities = means(answers.probabilities)
         # A method may decide otherwise than by the largest probability, so unanimous answers stand.
         predicted = np.where(votes.max(axis=1) == 1, predicted, probabilities.argmax(axis=1))
-    joined = Answers(predicted, probabilities)
+    joined = ModelOutput(predicted, probabilities)
     rows["sample"] = rows["subject"]
     return make_predictions(rows, classes, joined, rows["repeat"].to_numpy(), rows["fold"].to_numpy())
 

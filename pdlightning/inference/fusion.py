@@ -7,8 +7,8 @@ from typing import Any, Self
 import numpy as np
 
 from .errors import UserError
-from .predictor import Answers, Predictor, load_predictor, save_predictor
-from .readers import Source
+from .io import Source
+from .predictor import ModelOutput, Predictor, load_predictor, save_predictor
 
 RULES = {"fuzzy": "fuzzy rank level fusion", "soft": "soft vote", "hard": "hard vote"}
 
@@ -17,19 +17,19 @@ _RANK_PENALTY = 0.33
 _CONFIDENCE_PENALTY = 0.05
 
 
-def vote(rule: str, answers: Sequence[Answers], top_k: int | None = None) -> Answers:
+def vote(rule: str, answers: Sequence[ModelOutput], top_k: int | None = None) -> ModelOutput:
     """One answer per row from each member's. Only the soft vote gives probabilities."""
     if rule not in RULES:
         raise UserError(f"There is no rule {rule!r}. Choose from: {', '.join(RULES)}.")
     given = [member.probabilities for member in answers if member.probabilities is not None]
     probabilities = np.stack(given) if len(given) == len(answers) else None
     if rule == "hard":
-        return Answers(_majority(np.stack([member.predicted for member in answers]), probabilities))
+        return ModelOutput(_majority(np.stack([member.predicted for member in answers]), probabilities))
     if probabilities is None:
         raise UserError(f"The {RULES[rule]} needs probabilities, and a member has none. Use the rule hard.")
     if rule == "soft":
-        return Answers.from_probabilities(probabilities.mean(axis=0))
-    return Answers(fuzzy_scores(probabilities, top_k).argmin(axis=1))
+        return ModelOutput.from_probabilities(probabilities.mean(axis=0))
+    return ModelOutput(fuzzy_scores(probabilities, top_k).argmin(axis=1))
 
 
 def fuzzy_scores(probabilities: np.ndarray, top_k: int | None = None) -> np.ndarray:
@@ -50,17 +50,17 @@ def _majority(predicted: np.ndarray, probabilities: np.ndarray | None) -> np.nda
 
 
 class FusionPredictor(Predictor):
-    kind = "fusion"
+    stored_as = "fusion"
 
     def __init__(self, members: Sequence[Predictor], rule: str, top_k: int | None = None) -> None:
         self.members, self.rule, self.top_k = list(members), rule, top_k
         self.classes = self.members[0].classes
 
-    def prepare(self, source: Source) -> list[Any]:
-        return [member.prepare(source) for member in self.members]
+    def preprocess(self, source: Source) -> list[Any]:
+        return [member.preprocess(source) for member in self.members]
 
-    def answer(self, inputs: Sequence[Any]) -> Answers:
-        answers = [member.answer([each[i] for each in inputs]) for i, member in enumerate(self.members)]
+    def predict(self, inputs: Sequence[Any]) -> ModelOutput:
+        answers = [member.predict([each[i] for each in inputs]) for i, member in enumerate(self.members)]
         return vote(self.rule, answers, self.top_k)
 
     def describe_input(self) -> str:

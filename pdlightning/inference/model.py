@@ -12,8 +12,8 @@ import numpy as np
 import pandas as pd
 
 from .errors import InputError, UserError
-from .predictor import Answers, Predictor, load_predictor, save_predictor
-from .readers import Source
+from .io import Source
+from .predictor import ModelOutput, Predictor, load_predictor, save_predictor
 
 _BATCH = 32
 
@@ -25,7 +25,7 @@ class Calibration:
     temperature: float | None = None
     threshold: float | None = None  # on the positive class's raw probability
 
-    def columns(self, answers: Answers, classes: Sequence[str]) -> dict[str, np.ndarray]:
+    def columns(self, answers: ModelOutput, classes: Sequence[str]) -> dict[str, np.ndarray]:
         """`prediction`, `p_<class>` and `calibrated_<class>`, as far as the answers give them."""
         raw, predicted = answers.probabilities, answers.predicted
         if raw is not None and self.threshold is not None:
@@ -55,7 +55,7 @@ class Model:
     @property
     def columns(self) -> list[str]:
         nothing = np.empty((0, len(self.classes))) if self.has_probabilities else None
-        answer_columns = self.calibration.columns(Answers(np.empty(0, int), nothing), self.classes)
+        answer_columns = self.calibration.columns(ModelOutput(np.empty(0, int), nothing), self.classes)
         return ["path", *answer_columns, "model", "error"]
 
     def predict(self, files: Any, on_input: OnInput | None = None) -> pd.DataFrame:
@@ -72,7 +72,7 @@ class Model:
                 good = {index: item for index, item in batch.items() if not isinstance(item, InputError)}
                 if good:
                     columns = self.calibration.columns(
-                        self.predictor.answer(list(good.values())), self.classes
+                        self.predictor.predict(list(good.values())), self.classes
                     )
                     for position, index in enumerate(good):
                         rows[index] |= {name: column[position] for name, column in columns.items()}
@@ -85,7 +85,7 @@ class Model:
 
     def _prepare(self, source: object) -> Any:
         try:
-            return self.predictor.prepare(_as_source(source))
+            return self.predictor.preprocess(_as_source(source))
         except InputError as error:
             return error
 

@@ -11,23 +11,23 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from .errors import UserError
-from .readers import Source, find_inputs
+from .io import Source, find_inputs
 
 FORMAT = 1
 
 # A stored model names its kind, never code. Imported on demand: each kind has its own requirements.
-_KINDS = {
-    "network": ("network_predictor", "NetworkPredictor"),
+_PREDICTORS = {
+    "network": ("cnn.predictor", "NetworkPredictor"),
     "fusion": ("fusion", "FusionPredictor"),
-    "compression": ("compression_predictor", "CompressionPredictor"),
-    "census": ("census_predictor", "CensusPredictor"),
-    "ink": ("ink_predictor", "InkPredictor"),
-    "person": ("person_predictor", "PersonPredictor"),
+    "compression": ("compression.predictor", "CompressionPredictor"),
+    "census": ("census.predictor", "CensusPredictor"),
+    "ink": ("ink.predictor", "InkPredictor"),
+    "person": ("ink.person", "PersonPredictor"),
 }
 
 
 @dataclass(frozen=True)
-class Answers:
+class ModelOutput:
     predicted: np.ndarray  # [n] indices into the classes
     probabilities: np.ndarray | None = None  # [n, classes], float64, never calibrated
 
@@ -37,15 +37,15 @@ class Answers:
 
 
 class Predictor(ABC):
-    kind: ClassVar[str]
+    stored_as: ClassVar[str]  # its key in _PREDICTORS
     classes: list[str]  # of two, the second is the positive one
 
     @abstractmethod
-    def prepare(self, source: Source) -> Any:
+    def preprocess(self, source: Source) -> Any:
         """Reads and preprocesses one input, or raises InputError. Called from several threads."""
 
     @abstractmethod
-    def answer(self, inputs: Sequence[Any]) -> Answers:
+    def predict(self, inputs: Sequence[Any]) -> ModelOutput:
         """Answers for results of `prepare`. An answer doesn't depend on the rest of its batch."""
 
     @abstractmethod
@@ -76,7 +76,12 @@ class Predictor(ABC):
 def save_predictor(predictor: Predictor, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     settings = predictor.write(folder)
-    record = {"format": FORMAT, "kind": predictor.kind, "classes": predictor.classes, "settings": settings}
+    record = {
+        "format": FORMAT,
+        "kind": predictor.stored_as,
+        "classes": predictor.classes,
+        "settings": settings,
+    }
     (folder / "predictor.json").write_text(json.dumps(record, indent=1), encoding="utf-8")
 
 
@@ -84,6 +89,6 @@ def load_predictor(folder: Path) -> Predictor:
     record = json.loads((folder / "predictor.json").read_bytes())
     if record["format"] > FORMAT:
         raise UserError(f"This model has format {record['format']}, from a newer pdlightning. Upgrade it.")
-    module, name = _KINDS[record["kind"]]
-    kind: type[Predictor] = getattr(import_module(f".{module}", __package__), name)
-    return kind.read(folder, record["classes"], record["settings"])
+    module, name = _PREDICTORS[record["kind"]]
+    predictor: type[Predictor] = getattr(import_module(f".{module}", __package__), name)
+    return predictor.read(folder, record["classes"], record["settings"])

@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 
 from .errors import InputError
-from .readers import Scan
+from .io import Scan
 
 TEMPLATE_GRID = (91, 109, 91)
 LARGE_SIZE = (612, 733)  # width, height

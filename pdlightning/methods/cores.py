@@ -21,12 +21,12 @@ def _thread_pools() -> ThreadpoolController:
     return ThreadpoolController()
 
 
-def one_thread() -> Any:
+def single_threaded() -> Any:
     """The matrices are small, and a result must not depend on the number of cores."""
     return _thread_pools().limit(limits=1)
 
 
-def on_all_cores(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+def map_in_processes(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
     """In order, and only a few items ahead. Processes, as small fits spend their time in Python."""
     start = {"initializer": _end_with, "initargs": (os.getpid(),)}
     return Parallel(usable_cores(), return_as="generator", max_nbytes=None, **start)(

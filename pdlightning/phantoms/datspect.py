@@ -4,9 +4,9 @@ from pathlib import Path
 
 import numpy as np
 
+from pdlightning.inference.io import Scan
 from pdlightning.inference.preprocess import render
-from pdlightning.inference.readers import Scan
-from pdlightning.parallel import in_threads
+from pdlightning.parallel import map_in_threads
 from pdlightning.phantoms.striatum import anatomy_of, projections_of, scan_of
 from pdlightning.phantoms.writing import Person, Series, people, save_image, write_collection_sheet
 
@@ -27,7 +27,7 @@ def write_small(out: Path, subjects: int | None, seed: int, effect: float) -> No
         image = render(_scans(person, effect, visits=1)[0], (41,), large=False)[0]
         save_image(image, folder / f"scan_{person.number + 1:04}.png")
 
-    list(in_threads(write, everybody, "Writing phantoms"))
+    list(map_in_threads(write, everybody, "Writing phantoms"))
 
 
 def write_large(out: Path, subjects: int | None, seed: int, effect: float) -> None:
@@ -38,7 +38,7 @@ def write_large(out: Path, subjects: int | None, seed: int, effect: float) -> No
                 render(scan, (42, 43, 44), large=True)[0], out / "Dataset" / person.group / name, "RGB"
             )
 
-    list(in_threads(write, people(subjects or _DEFAULT_SUBJECTS, _SHARES, seed), "Writing phantoms"))
+    list(map_in_threads(write, people(subjects or _DEFAULT_SUBJECTS, _SHARES, seed), "Writing phantoms"))
 
 
 def write_ppmi(out: Path, subjects: int | None, seed: int, effect: float) -> None:
@@ -62,7 +62,7 @@ def write_ppmi(out: Path, subjects: int | None, seed: int, effect: float) -> Non
 
     everybody = people(subjects or _DEFAULT_SUBJECTS, _SHARES, seed)
     write_collection_sheet(
-        out, [one for some in in_threads(write, everybody, "Writing phantoms") for one in some]
+        out, [one for some in map_in_threads(write, everybody, "Writing phantoms") for one in some]
     )
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw
 
-from pdlightning.parallel import in_threads
+from pdlightning.parallel import map_in_threads
 from pdlightning.phantoms.writing import Person, people, save_image
 
 _DEFAULT_SUBJECTS = 28
@@ -47,7 +47,7 @@ def write_drawings(out: Path, subjects: int | None, seed: int, effect: float) ->
                 drawing = _drawing(kind, hand, person.random(ord(letter), repeat))
                 save_image(drawing, folder / f"{codes[person]}{letter}{repeat:02}.png", "RGB")
 
-    list(in_threads(write, everybody, "Writing phantoms"))
+    list(map_in_threads(write, everybody, "Writing phantoms"))
 
 
 def _hand_of(person: Person, effect: float) -> Hand:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pdlightning.parallel import in_threads
+from pdlightning.parallel import map_in_threads
 from pdlightning.phantoms.mosaic import as_mosaic
 from pdlightning.phantoms.writing import Person, Series, people, write_collection_sheet
 
@@ -45,7 +45,7 @@ def write_fmri(out: Path, subjects: int | None, seed: int, effect: float, full_s
     shares = {stage: fewest + share * (count - fewest * len(_SHARES)) for stage, share in _SHARES.items()}
     everybody = people(count, shares, seed)
     write_collection_sheet(
-        out, [one for some in in_threads(write, everybody, "Writing phantoms") for one in some]
+        out, [one for some in map_in_threads(write, everybody, "Writing phantoms") for one in some]
     )
 
 

@@ -9,16 +9,16 @@ from pdlightning.config.loading import Overrides, parse_overrides
 from pdlightning.config.shipped import SHIPPED
 from pdlightning.config.study import load_study
 from pdlightning.console import notice
-from pdlightning.data.plan import make_plan
+from pdlightning.data.splits import make_splits
 from pdlightning.inference.errors import UserError
+from pdlightning.models.register import register
+from pdlightning.models.registry import load_model
 from pdlightning.phantoms import synth
-from pdlightning.studies.report import write_report
-from pdlightning.studies.rows import lay_out
+from pdlightning.reports import write_report
+from pdlightning.studies.grid import expand_grid
 from pdlightning.studies.study import StudyResult, run_study
-from pdlightning.tracking.models import load_model
 from pdlightning.tracking.store import RunRecord, open_store
-from pdlightning.training.conclude import Result
-from pdlightning.training.registering import register
+from pdlightning.training.finalize import RunResult
 
 MODEL, ALIAS = "demo", "champion"
 
@@ -26,7 +26,7 @@ MODEL, ALIAS = "demo", "champion"
 @dataclass(frozen=True)
 class Demo:
     study: StudyResult
-    winner: Result
+    winner: RunResult
     answer: pd.Series
     true_label: str
     report: Path
@@ -36,13 +36,13 @@ def run_demo(folder: Path, subjects: int, overrides: Overrides | None = None) ->
     scans = folder / f"phantoms-{subjects}"
     settings = {"data.root": str(scans), "tracking.experiment": "demo"} | parse_overrides(overrides)
     definition = load_study(SHIPPED / "demo.yaml", settings)
-    layout = lay_out(definition)
+    grid = expand_grid(definition)
 
     notice(f"1/5 Phantoms: DaT-SPECT scans of {subjects} made-up subjects, as DICOM, in {scans}")
     if not scans.exists():
         synth("ppmi", scans, subjects)
     notice("2/5 Training a small network under two protocols")
-    study = run_study(definition, layout)
+    study = run_study(definition, grid)
     if study.failed:
         raise UserError("The demo's training failed: " + "; ".join(study.failed.values()))
 
@@ -50,11 +50,11 @@ def run_demo(folder: Path, subjects: int, overrides: Overrides | None = None) ->
     notice(f"3/5 Registering {winner.name}, the better one on the validation subjects, as {MODEL}@{ALIAS}")
     register(winner.id, MODEL, ALIAS)
     notice("4/5 Predicting on a DICOM file of a test subject")
-    scan = make_plan(layout.experiments[0]).folds[0].test.iloc[0]
+    scan = make_splits(grid.experiments[0]).folds[0].test.iloc[0]
     answer = load_model(f"{MODEL}@{ALIAS}").predict(scan["path"]).iloc[0]
     notice("5/5 Writing the report")
     report = write_report(study.run_id, folder / "report.html")
-    return Demo(study, Result.stored(open_store(), winner), answer, scan["label"], report)
+    return Demo(study, RunResult.stored(open_store(), winner), answer, scan["label"], report)
 
 
 def _validation_merit(run: RunRecord) -> tuple[float, float]:

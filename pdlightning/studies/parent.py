@@ -18,15 +18,15 @@ from pdlightning.config.experiment import Experiment
 from pdlightning.config.loading import flatten
 from pdlightning.config.study import ManyRuns
 from pdlightning.console import notice
-from pdlightning.data.plan import make_plan
+from pdlightning.data.splits import make_splits
 from pdlightning.inference.errors import UserError
 from pdlightning.storage import cache_folder, digest
-from pdlightning.studies.jobs import Job, Workers
-from pdlightning.studies.local_workers import LocalWorkers
-from pdlightning.studies.placement import place
-from pdlightning.studies.tasks import survey
+from pdlightning.studies.executors.jobs import Job, Workers
+from pdlightning.studies.executors.local import LocalWorkers
+from pdlightning.studies.executors.placement import place
+from pdlightning.studies.executors.tasks import check_on_worker
 from pdlightning.tracking.connection import StoreError
-from pdlightning.tracking.recorder import Recorder, reopen_run, settle, start_run
+from pdlightning.tracking.logger import RunLogger, flush_outbox, reopen_run, start_run
 from pdlightning.tracking.store import RunRecord, Store
 from pdlightning.training import changes
 
@@ -52,12 +52,12 @@ def check_data(experiments: Sequence[Experiment]) -> DataCheck:
             "trainer.num_nodes must be 1 here. To spread the runs over machines, set ray=ADDRESS."
         )
     uses = {(one.data, one.split, one.model.method, one.control): one for one in experiments}
-    plans = [make_plan(experiment) for experiment in uses.values()]
+    plans = [make_splits(experiment) for experiment in uses.values()]
     tags = {
-        "phantom": any(plan.cohort.phantom for plan in plans),
+        "phantom": any(splits.cohort.phantom for splits in plans),
         "as_published": any(experiment.split.as_published for experiment in experiments),
     }
-    key = digest(sorted({(plan.cohort.digest, plan.digest) for plan in plans}))
+    key = digest(sorted({(splits.cohort.digest, splits.digest) for splits in plans}))
     return DataCheck(key, {name: json.dumps(bool(value)) for name, value in tags.items()})
 
 
@@ -70,11 +70,11 @@ def start_workers(
     if settings.ray and store.embedded:
         raise UserError("Ray's workers can't reach ./mlruns. Set MLFLOW_TRACKING_URI to the team server.")
     with LocalWorkers([{}]) as scout:
-        (found,) = scout.run([Job("checks", partial(survey, experiments))])
+        (found,) = scout.run([Job("checks", partial(check_on_worker, experiments))])
     if found.error:
         raise UserError(found.error)
     if settings.ray:
-        from pdlightning.studies.ray_workers import RayWorkers
+        from pdlightning.studies.executors.ray_cluster import RayWorkers
 
         # Ray prints its warnings among the results.
         with redirect_stdout(sys.stderr), RayWorkers(settings.ray, experiments, asked) as cluster:
@@ -87,24 +87,24 @@ def start_workers(
 @contextmanager
 def parent_run(
     store: Store, kind: str, key: str, settings: ManyRuns, experiments: Sequence[Experiment], force: bool
-) -> Iterator[Recorder]:
+) -> Iterator[RunLogger]:
     first, each = experiments[0], [flatten(experiment.settings()) for experiment in experiments]
     shared = {name: value for name, value in each[0].items() if all(one.get(name) == value for one in each)}
     name, tags = first.tracking.name or settings.name, first.tracking.tags | {"kind": kind}
     # The same command, started twice at once, must not make two parents.
     with FileLock(cache_folder("locks") / "parent-run"):
         if found := store.with_key(key):
-            recorder = reopen_run(store, found.id, force=force)
+            logger = reopen_run(store, found.id, force=force)
         else:
-            recorder = start_run(
+            logger = start_run(
                 store, first.tracking.experiment, name, params=shared, tags=tags, resume_key=key
             )
-    notice(f"{'Continuing' if found else 'Starting'} the {kind} {settings.name}, run {recorder.run_id}.")
+    notice(f"{'Continuing' if found else 'Starting'} the {kind} {settings.name}, run {logger.run_id}.")
     try:
-        with recorder:
+        with logger:
             written = settings.model_dump(mode="json", exclude_defaults=True)
-            recorder.log_text(f"{kind}.yaml", yaml.safe_dump(written, sort_keys=False, allow_unicode=True))
-            yield recorder
+            logger.log_text(f"{kind}.yaml", yaml.safe_dump(written, sort_keys=False, allow_unicode=True))
+            yield logger
     except (SystemExit, KeyboardInterrupt):
         notice(f"The {kind} was stopped. Run the same command again to continue it.")
         raise
@@ -124,7 +124,7 @@ def wait_for_store(store: Store) -> None:
 
 def settled(store: Store, run: RunRecord) -> RunRecord:
     """A run that ended during an outage may still have its result in this folder."""
-    return run if run.status == "FINISHED" else settle(store, run.id)
+    return run if run.status == "FINISHED" else flush_outbox(store, run.id)
 
 
 def filed_as(name: str, tags: Mapping[str, str]) -> dict[str, Any]:

@@ -10,14 +10,14 @@ from functools import partial
 from pdlightning.config.loading import load_experiment
 from pdlightning.config.study import Study
 from pdlightning.console import notice, progress
+from pdlightning.signals import stoppable
 from pdlightning.storage import digest
 from pdlightning.studies import parent
-from pdlightning.studies.jobs import Job, Workers
-from pdlightning.studies.rows import Child, Layout
-from pdlightning.studies.tasks import fuse_children, train_child
-from pdlightning.tracking.recorder import Recorder
+from pdlightning.studies.executors.jobs import Job, Workers
+from pdlightning.studies.executors.tasks import fuse_children, train_child
+from pdlightning.studies.grid import Child, Grid
+from pdlightning.tracking.logger import RunLogger
 from pdlightning.tracking.store import RunRecord, open_store
-from pdlightning.training.signals import stoppable
 
 _SPLITTING_KEYS = ("split.", "data.root", "data.labels", "data.subject_pattern")
 
@@ -35,18 +35,18 @@ class _Incomplete(Exception):
     """Ends the parent run as FAILED."""
 
 
-def run_study(study: Study, layout: Layout, force: bool = False) -> StudyResult:
-    for key in layout.varied_keys:
+def run_study(study: Study, grid: Grid, force: bool = False) -> StudyResult:
+    for key in grid.varied_keys:
         if key.startswith(_SPLITTING_KEYS):
             notice(f"The cells differ in {key}, so they don't share their splits and can't be paired.")
     with stoppable():
-        return _Runner(study, layout, force).run()
+        return _Runner(study, grid, force).run()
 
 
 class _Runner:
-    def __init__(self, study: Study, layout: Layout, force: bool) -> None:
-        self.study, self.layout, self.force = study, layout, force
-        self.data = parent.check_data(layout.experiments)
+    def __init__(self, study: Study, grid: Grid, force: bool) -> None:
+        self.study, self.grid, self.force = study, grid, force
+        self.data = parent.check_data(grid.experiments)
         self.store = open_store()
         self.key = f"study-{self._identity()}"
         self.failed: dict[str, str] = {}
@@ -55,12 +55,12 @@ class _Runner:
         """More seeds or permutations extend a study. Other cells or other data make a new one."""
         rows = {
             row.label: parent.identity(row.experiment) if row.experiment else row.fusion
-            for row in self.layout.rows
+            for row in self.grid.rows
         }
-        return digest(self.study.name, rows, self.layout.seeds[0], self.data.key)
+        return digest(self.study.name, rows, self.grid.seeds[0], self.data.key)
 
     def run(self) -> StudyResult:
-        children, experiments = self.layout.children, self.layout.experiments
+        children, experiments = self.grid.children, self.grid.experiments
         earlier = self.store.with_key(self.key)
         finished = self._finished(earlier.id) if earlier else {}
         waiting = [child for child in children if child not in finished]
@@ -70,23 +70,23 @@ class _Runner:
         )
         run = parent.parent_run(self.store, "study", self.key, self.study, experiments, self.force)
         # The workers start first, so that a refusal leaves no run behind.
-        with suppress(_Incomplete), pool as workers, run as recorder:
-            self._describe(recorder)
+        with suppress(_Incomplete), pool as workers, run as logger:
+            self._describe(logger)
             notice(f"{len(children) - len(waiting)} of its {len(children)} runs are finished.")
             if workers:
-                self._work(workers, waiting, recorder.run_id)
-            result = self._conclude(recorder)
+                self._work(workers, waiting, logger.run_id)
+            result = self._conclude(logger)
             if self.failed:
                 raise _Incomplete
         return result
 
-    def _describe(self, recorder: Recorder) -> None:
-        layout = self.layout
-        labels = [row.label for row in layout.rows]
-        tags = {"grid_keys": json.dumps(layout.varied_keys), "rows": json.dumps(labels)}
-        if layout.headline:
-            tags["headline"] = layout.headline.label
-        recorder.set_tags(self.data.tags | tags)
+    def _describe(self, logger: RunLogger) -> None:
+        grid = self.grid
+        labels = [row.label for row in grid.rows]
+        tags = {"grid_keys": json.dumps(grid.varied_keys), "rows": json.dumps(labels)}
+        if grid.headline:
+            tags["headline"] = grid.headline.label
+        logger.set_tags(self.data.tags | tags)
 
     def _work(self, workers: Workers, waiting: list[Child], parent_id: str) -> None:
         def all_done() -> Iterator[tuple[str, str | None]]:
@@ -122,33 +122,33 @@ class _Runner:
             call = partial(fuse_children, runs, fusion.rule, top_k=fusion.top_k, **filing)
             yield Job(child.name, partial(call, resume_key=parent.child_key(parent_id, child.name)))
 
-    def _conclude(self, recorder: Recorder) -> StudyResult:
-        records, rows = self._records(recorder.run_id), defaultdict(list)
-        for child in self.layout.children:
+    def _conclude(self, logger: RunLogger) -> StudyResult:
+        records, rows = self._records(logger.run_id), defaultdict(list)
+        for child in self.grid.children:
             if (run := records.get(child)) and _is_done(child, run):
                 rows[child.label].append(run)
             else:
                 self.failed.setdefault(child.name, parent.UNDELIVERED)
 
         metrics = {}
-        headline = [Child(row, seed) for seed in self.layout.seeds] if (row := self.layout.headline) else []
+        headline = [Child(row, seed) for seed in self.grid.seeds] if (row := self.grid.headline) else []
         if headline and not any(child.name in self.failed for child in headline):
             runs = rows[headline[0].label]
             metrics = parent.final_metrics(runs)
-            recorder.set_tags({"model_run": runs[0].id})
-        recorder.log_results(metrics)
+            logger.set_tags({"model_run": runs[0].id})
+        logger.log_results(metrics)
         ids = [run.id for run in records.values()]
-        return StudyResult(recorder.run_id, ids, metrics, dict(rows), self.failed)
+        return StudyResult(logger.run_id, ids, metrics, dict(rows), self.failed)
 
     def _tags(self, child: Child) -> dict[str, str]:
-        values = {key: value for key, value in child.row.values.items() if key in self.layout.varied_keys}
+        values = {key: value for key, value in child.row.values.items() if key in self.grid.varied_keys}
         tags = {"cell": child.label, "role": child.role, "seed": str(child.seed)}
         tags["cell_values"] = json.dumps(values)
         return tags | ({"control_of": child.row.label} if child.shuffled else {})
 
     def _records(self, parent_id: str) -> dict[Child, RunRecord]:
         parent.wait_for_store(self.store)
-        wanted = {(child.label, str(child.seed)): child for child in self.layout.children}
+        wanted = {(child.label, str(child.seed)): child for child in self.grid.children}
         runs = {(run.tags.get("cell"), run.tags.get("seed")): run for run in self.store.children(parent_id)}
         return {child: parent.settled(self.store, runs[key]) for key, child in wanted.items() if key in runs}
 

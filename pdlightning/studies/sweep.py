@@ -16,14 +16,14 @@ from pdlightning.config.sweep import Sweep
 from pdlightning.console import notice, progress
 from pdlightning.evaluation.summary import Summary
 from pdlightning.inference.errors import UserError
+from pdlightning.signals import Pruned, stoppable
 from pdlightning.storage import digest
 from pdlightning.studies import parent, sweep_figures
-from pdlightning.studies.jobs import Job, Workers
+from pdlightning.studies.executors.jobs import Job, Workers
+from pdlightning.studies.executors.tasks import train_child
 from pdlightning.studies.search import Search, experiment_at, open_storage
-from pdlightning.studies.tasks import train_child
-from pdlightning.tracking.recorder import Recorder
+from pdlightning.tracking.logger import RunLogger
 from pdlightning.tracking.store import RunRecord, open_store
-from pdlightning.training.signals import Pruned, stoppable
 
 
 @dataclass(frozen=True)
@@ -57,14 +57,14 @@ class _Runner:
     def run(self) -> SweepResult:
         pool = parent.start_workers(self.sweep, self.corners, self.sweep.length, self.store)
         run = parent.parent_run(self.store, "sweep", self.key, self.sweep, self.corners, self.force)
-        with pool as workers, run as recorder:
-            recorder.set_tags(self.data.tags | {"objective": f"best_val/{self.sweep.objective}"})
-            self.search = Search(self.sweep, self.storage, recorder.run_id)
+        with pool as workers, run as logger:
+            logger.set_tags(self.data.tags | {"objective": f"best_val/{self.sweep.objective}"})
+            self.search = Search(self.sweep, self.storage, logger.run_id)
             for done in progress(workers.run(self._jobs()), self.sweep.name, self.sweep.length):
                 # Optuna isn't told of a failure, so the same command tries that trial again.
                 outcome = f"Failed: {done.error}" if done.error else self._tell(done.value)
                 notice(f"[{done.name}] {outcome}")
-            return self._conclude(recorder, workers)
+            return self._conclude(logger, workers)
 
     def _jobs(self) -> Iterator[Job]:
         told = {trial.number for trial in self.search.study.trials if trial.state.is_finished()}
@@ -94,12 +94,12 @@ class _Runner:
         self.search.study.tell(number, value)
         return f"Validation {self.sweep.objective} {value:.4f}."
 
-    def _conclude(self, recorder: Recorder, workers: Workers) -> SweepResult:
+    def _conclude(self, logger: RunLogger, workers: Workers) -> SweepResult:
         runs = {
             trial.number: run for trial in self.search.study.trials if (run := self._run_of(trial.number))
         }
         trials = self._table(runs)
-        recorder.log_table("tables/trials.csv", trials)
+        logger.log_table("tables/trials.csv", trials)
         complete = trials[trials.state == "complete"]
         if complete.empty:
             raise UserError(f"No trial gave a validation {self.sweep.objective}. The causes are above.")
@@ -107,8 +107,8 @@ class _Runner:
             "objective", ascending=self.sweep.direction == "minimize", kind="stable"
         )
         number = int(ranked.trial.iloc[0])
-        recorder.log_figure("figures/history.png", partial(sweep_figures.history, self.sweep, trials, number))
-        recorder.log_figure("figures/importance.png", partial(sweep_figures.importance, self.search))
+        logger.log_figure("figures/history.png", partial(sweep_figures.history, self.sweep, trials, number))
+        logger.log_figure("figures/importance.png", partial(sweep_figures.importance, self.search))
 
         winner = self._score(number, runs[number], workers)
         if sum("test/accuracy" in run.metrics for other, run in runs.items() if other != number):
@@ -116,15 +116,15 @@ class _Runner:
                 "An earlier winner was scored on this test set too. Don't choose between them by that score."
             )
         metrics = parent.final_metrics([winner])
-        recorder.log_results(metrics)
-        recorder.set_tags({"model_run": winner.id})
+        logger.log_results(metrics)
+        logger.set_tags({"model_run": winner.id})
         best = experiment_at(self.sweep, _values_of(winner))
-        recorder.log_text("winner.yaml", best.to_yaml())
+        logger.log_text("winner.yaml", best.to_yaml())
         values = {key: flatten(best.settings()).get(key) for key in self.sweep.space}
         ids = [run.id for run in runs.values()]
         stored = self.store.download(winner.id, "summary.json") if best.outputs.test else None
         summary = Summary.from_dict(json.loads(stored.read_bytes())).lines() if stored else []
-        return SweepResult(recorder.run_id, ids, metrics, winner.id, values, trials, summary)
+        return SweepResult(logger.run_id, ids, metrics, winner.id, values, trials, summary)
 
     def _score(self, number: int, run: RunRecord, workers: Workers) -> RunRecord:
         experiment = _trial_experiment(self.sweep, number, _values_of(run))

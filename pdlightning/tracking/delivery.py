@@ -12,7 +12,7 @@ from mlflow.entities import Dataset, DatasetInput, LoggedModel, LoggedModelOutpu
 
 from pdlightning.console import notice
 from pdlightning.inference.errors import UserError
-from pdlightning.tracking import liveness
+from pdlightning.tracking import heartbeat
 from pdlightning.tracking.connection import StoreError
 from pdlightning.tracking.outbox import Message, Outbox
 from pdlightning.tracking.store import CHECKPOINT, Store
@@ -20,7 +20,7 @@ from pdlightning.tracking.store import CHECKPOINT, Store
 MODEL_ID = "pdlightning.model_id"
 
 
-class TakenOver(UserError):
+class TakenOverError(UserError):
     """Another process has resumed the run, so this one must write no more to it."""
 
 
@@ -33,8 +33,8 @@ class Delivery:
 
     def check_owner(self) -> None:
         tags = self.client.get_run(self.run_id).data.tags
-        if tags.get(liveness.OWNER, self._owner) != self._owner:
-            raise TakenOver(f"Run {self.run_id} was taken over by {liveness.describe(tags)}.")
+        if tags.get(heartbeat.OWNER, self._owner) != self._owner:
+            raise TakenOverError(f"Run {self.run_id} was taken over by {heartbeat.describe(tags)}.")
 
     def send_messages(self) -> None:
         """In order, with neighbouring values joined into one call."""
@@ -154,7 +154,7 @@ def sync(store: Store) -> dict[str, str]:
         try:
             deliver_leftovers(store, outbox)
             outcomes[outbox.run_id] = "delivered"
-        except TakenOver:
+        except TakenOverError:
             outcomes[outbox.run_id] = f"resumed elsewhere since; {outbox.folder} is no longer needed"
         except StoreError as error:
             elsewhere = f"set MLFLOW_TRACKING_URI={outbox.addressee()['store']}"

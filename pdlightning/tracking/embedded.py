@@ -10,7 +10,7 @@ from mlflow.tracking._tracking_service import utils as tracking_service
 from sqlalchemy import make_url
 
 from pdlightning.inference.errors import UserError
-from pdlightning.storage import replacing
+from pdlightning.storage import atomic_write
 
 _ROOT_TAG = "pdlightning.store_root"
 # MLflow keeps these as absolute paths.
@@ -31,7 +31,7 @@ def lock_of(database: Path) -> FileLock:
     return FileLock(database.with_name(f".{database.name}.lock"))
 
 
-def prepare(database: Path) -> None:
+def create_or_relocate(database: Path) -> None:
     """Creates the database if it is missing, and mends its paths if the folder has moved."""
     if make_url(uri_of(database)).database != database.as_posix():
         raise UserError(
@@ -46,7 +46,7 @@ def prepare(database: Path) -> None:
     with lock_of(database):
         if not database.exists():
             # Built aside: MLflow can't open a database whose creation was cut short.
-            with replacing(database) as partial:
+            with atomic_write(database) as partial:
                 MlflowClient(uri_of(partial)).search_experiments()
                 _execute(
                     partial,

@@ -8,7 +8,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from pdlightning.inference.errors import UserError
-from pdlightning.storage import replacing
+from pdlightning.storage import atomic_write
 
 FORMAT = 1
 
@@ -78,5 +78,5 @@ class Outbox:
 
     @staticmethod
     def _write(file: Path, content: Message) -> None:
-        with replacing(file) as partial:
+        with atomic_write(file) as partial:
             partial.write_text(json.dumps(content), encoding="utf-8")

@@ -19,7 +19,7 @@ from pdlightning.config.loading import read_yaml
 from pdlightning.inference.errors import UserError
 from pdlightning.inference.spreadsheet import from_csv
 from pdlightning.storage import digest
-from pdlightning.tracking import embedded, liveness
+from pdlightning.tracking import embedded, heartbeat
 from pdlightning.tracking.connection import Client, StoreError, probe, without_password
 
 PARENT = "mlflow.parentRunId"
@@ -29,7 +29,7 @@ FORMAT = 1  # of a run's tags and artifacts
 CHECKPOINT = "checkpoints/last.ckpt"
 
 
-class NoStore(UserError):
+class NoStoreError(UserError):
     pass
 
 
@@ -49,7 +49,7 @@ class RunRecord:
     @classmethod
     def of(cls, run: Run, experiment: str) -> Self:
         info, data = run.info, run.data
-        died = info.status == "RUNNING" and liveness.has_died(data.tags)
+        died = info.status == "RUNNING" and heartbeat.has_died(data.tags)
         return cls(
             info.run_id,
             info.run_name,
@@ -192,10 +192,10 @@ def open_store(create: bool = True) -> Store:
         store.check_reachable()
         return store
     if not create and not database.exists():
-        raise NoStore(
+        raise NoStoreError(
             f"No store in {database.parent}. Go to the folder you trained in, or set MLFLOW_TRACKING_URI."
         )
-    embedded.prepare(database)
+    embedded.create_or_relocate(database)
     return Store(embedded.uri_of(database), database)
 
 

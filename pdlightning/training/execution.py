@@ -10,40 +10,40 @@ from pdlightning.config.loading import load_experiment
 from pdlightning.console import notice
 from pdlightning.inference.fusion import FusionPredictor
 from pdlightning.methods.outcome import Outcome
-from pdlightning.tracking.models import load_run_predictor
-from pdlightning.tracking.recorder import settle
-from pdlightning.training.conclude import Result, conclude
+from pdlightning.models.registry import load_run_predictor
+from pdlightning.signals import Pruned
+from pdlightning.tracking.logger import flush_outbox
 from pdlightning.training.description import describe, has_child_folds, new_run
-from pdlightning.training.opening import Opened, open_again
-from pdlightning.training.signals import Pruned
+from pdlightning.training.finalize import RunResult, finalize_run
+from pdlightning.training.resume import Opened, open_again
 
 if TYPE_CHECKING:
-    from pdlightning.training.trainer import OnEpoch
+    from pdlightning.methods.cnn.trainer import OnEpoch
 
 
-def execute(opened: Opened, on_epoch: "OnEpoch | None" = None) -> tuple[Result, Outcome]:
-    experiment, plan, recorder = opened.experiment, opened.plan, opened.recorder
-    recorder.upload_seconds = experiment.tracking.upload_seconds
-    with recorder:
+def execute(opened: Opened, on_epoch: "OnEpoch | None" = None) -> tuple[RunResult, Outcome]:
+    experiment, splits, logger = opened.experiment, opened.splits, opened.logger
+    logger.upload_seconds = experiment.tracking.upload_seconds
+    with logger:
         _log_resume(opened)
-        describe(recorder, experiment, plan)
-        folds = _open_folds(opened) if has_child_folds(experiment, plan) else None
-        if recorder.run.status != "SCHEDULED":
-            recorder.flush()  # so that a run whose id has been shown can be resumed from anywhere
-        notice(f"Run {recorder.run_id}: {recorder.run.name}")
+        describe(logger, experiment, splits)
+        folds = _open_folds(opened) if has_child_folds(experiment, splits) else None
+        if logger.run.status != "SCHEDULED":
+            logger.flush()  # so that a run whose id has been shown can be resumed from anywhere
+        notice(f"Run {logger.run_id}: {logger.run.name}")
         try:
             outcome = _join_folds(folds) if folds else _fit(opened, on_epoch)
         except Pruned as error:
             pruned = error
-            recorder.set_tags({"pruned": True})
-            recorder.discard_checkpoint()
+            logger.set_tags({"pruned": True})
+            logger.discard_checkpoint()
         else:
-            examples = None if _made_the_predictions(opened, outcome) else plan.cohort.table
-            result = conclude(
-                recorder, outcome, plan.cohort.classes, outputs=experiment.outputs, examples=examples
+            examples = None if _made_the_predictions(opened, outcome) else splits.cohort.table
+            result = finalize_run(
+                logger, outcome, splits.cohort.classes, outputs=experiment.outputs, examples=examples
             )
             if not experiment.tracking.keep_checkpoint:
-                recorder.discard_checkpoint()
+                logger.discard_checkpoint()
             return result, outcome
     raise pruned
 
@@ -51,10 +51,10 @@ def execute(opened: Opened, on_epoch: "OnEpoch | None" = None) -> tuple[Result, 
 def _fit(opened: Opened, on_epoch: "OnEpoch | None") -> Outcome:
     method = opened.experiment.model.method
     if method != "cnn":
-        return import_module(f"pdlightning.methods.{method}").fit(opened.experiment, opened.plan)
-    from pdlightning.training.network import fit_network
+        return import_module(f"pdlightning.methods.{method}").fit(opened.experiment, opened.splits)
+    from pdlightning.methods.cnn.method import fit_network
 
-    return fit_network(opened.experiment, opened.plan, opened.recorder, on_epoch)
+    return fit_network(opened.experiment, opened.splits, opened.logger, on_epoch)
 
 
 def _made_the_predictions(opened: Opened, outcome: Outcome) -> bool:
@@ -62,22 +62,22 @@ def _made_the_predictions(opened: Opened, outcome: Outcome) -> bool:
     has_own_rows = opened.experiment.model.method == "cnn" or (
         outcome.test is not None and outcome.split is None
     )
-    return len(opened.plan.folds) == 1 and has_own_rows
+    return len(opened.splits.folds) == 1 and has_own_rows
 
 
 def _log_resume(opened: Opened) -> None:
-    recorder = opened.recorder
-    if not recorder.is_new:
-        count = int(recorder.tags.get("resumes", 0)) + 1
-        recorder.set_tags({"resumes": count})
-        recorder.log_params({f"resume.{count}.{key}": value for key, value in opened.changes.items()})
+    logger = opened.logger
+    if not logger.is_new:
+        count = int(logger.tags.get("resumes", 0)) + 1
+        logger.set_tags({"resumes": count})
+        logger.log_params({f"resume.{count}.{key}": value for key, value in opened.changes.items()})
 
 
 def _open_folds(parent: Opened) -> list[Opened | Outcome]:
     """All that the folds need from the store happens here, so that a later outage can't stop them."""
-    store, parent_id = parent.recorder.store, parent.recorder.run_id
+    store, parent_id = parent.logger.store, parent.logger.run_id
     folds: list[Opened | Outcome] = []
-    for index, fold in enumerate(parent.plan.folds):
+    for index, fold in enumerate(parent.splits.folds):
         changes = {"split.only": index, "outputs.umap": parent.experiment.outputs.umap and index == 0}
         name = (
             f"repeat {fold.repeat} fold {fold.fold}"
@@ -86,21 +86,21 @@ def _open_folds(parent: Opened) -> list[Opened | Outcome]:
         )
         settings = parent.experiment.settings()
         settings["tracking"] |= {"name": name, "tags": {}}
-        experiment, plan = load_experiment(settings, changes), replace(parent.plan, folds=[fold])
+        experiment, splits = load_experiment(settings, changes), replace(parent.splits, folds=[fold])
         key = f"{parent_id} fold {index}"
         if earlier := store.with_key(key):
             # Whoever holds the parent holds its folds.
-            child = open_again(store, settle(store, earlier.id), experiment, force=True, plan=plan)
+            child = open_again(store, flush_outbox(store, earlier.id), experiment, force=True, splits=splits)
             folds.append(child if isinstance(child, Opened) else _stored_outcome(parent, child.run_id))
         else:
             folds.append(
-                Opened(experiment, plan, new_run(store, experiment, plan, parent_id, key, scheduled=True))
+                Opened(experiment, splits, new_run(store, experiment, splits, parent_id, key, scheduled=True))
             )
     return folds
 
 
 def _stored_outcome(parent: Opened, run_id: str) -> Outcome:
-    store = parent.recorder.store
+    store = parent.logger.store
     test, val = (store.table(run_id, f"predictions/{part}.csv") for part in ("test", "val"))
     return Outcome(load_run_predictor(store, run_id), test, val, "")
 

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from torchvision.transforms import InterpolationMode
 from torchvision.transforms import functional as stock
 
-from pdlightning.config.protocol import Protocol
+from pdlightning.config.protocol import ProtocolConfig
 from pdlightning.data.augment import as_draws, augment, draw, pool_draws
 
 IMAGES = torch.rand(3, 1, 40, 40, generator=torch.Generator().manual_seed(0))
@@ -21,7 +21,7 @@ def augmented(protocol, *samples):
 
 @given(st.lists(st.tuples(st.booleans(), st.floats(-10, 10), st.floats(0.1, 1.5)), min_size=3, max_size=3))
 def test_each_sample_gets_what_torchvision_gives(draws):
-    ours = augmented(Protocol(), *({"flip": f, "angle": a, "brightness": b} for f, a, b in draws))
+    ours = augmented(ProtocolConfig(), *({"flip": f, "angle": a, "brightness": b} for f, a, b in draws))
     for image, result, (flip, angle, brightness) in zip(IMAGES, ours, draws, strict=True):
         turned = stock.rotate(stock.hflip(image) if flip else image, angle, InterpolationMode.BILINEAR)
         torch.testing.assert_close(result, stock.adjust_brightness(turned, brightness), atol=1e-4, rtol=0)
@@ -30,18 +30,18 @@ def test_each_sample_gets_what_torchvision_gives(draws):
 @given(st.floats(0.8, 1.2), st.integers(-4, 4), st.integers(-4, 4))
 def test_zoom_and_shift_agree_with_torchvision(zoom, right, down):
     sample = {"zoom": (zoom, zoom), "shift": (-right * zoom / 40, -down * zoom / 40)}
-    ours = augmented(Protocol(base="spiral", fill="black"), sample)[0]
+    ours = augmented(ProtocolConfig(base="spiral", fill="black"), sample)[0]
     theirs = stock.affine(IMAGES[0], 0, [right, down], 1 / zoom, [0, 0], InterpolationMode.BILINEAR)
     torch.testing.assert_close(ours, theirs, atol=1e-4, rtol=0)
 
 
 def test_edge_fill_repeats_the_border():
-    shifted = augmented(Protocol(base="spiral"), {"shift": (0.1, 0)})[0]
+    shifted = augmented(ProtocolConfig(base="spiral"), {"shift": (0.1, 0)})[0]
     torch.testing.assert_close(shifted[..., -4:], IMAGES[0, ..., -1:].expand(-1, -1, 4), atol=1e-4, rtol=0)
 
 
 def test_draws_cover_the_protocols_ranges():
-    draws = draw(Protocol(), 4000, np.random.default_rng(0))
+    draws = draw(ProtocolConfig(), 4000, np.random.default_rng(0))
     angles = np.degrees(np.arcsin(draws[:, 3]))
     assert 0.47 < (draws[:, 0] < 0).mean() < 0.53
     assert -10 <= angles.min() < -9.9 and 9.9 < angles.max() <= 10
@@ -49,7 +49,7 @@ def test_draws_cover_the_protocols_ranges():
 
 
 def test_a_pool_starts_with_the_original_and_depends_on_the_image_alone():
-    protocol = Protocol(base="wave", copies=2)
+    protocol = ProtocolConfig(base="wave", copies=2)
     pool = pool_draws(protocol, "a1")
     torch.testing.assert_close(
         augment(IMAGES, torch.from_numpy(pool), protocol)[0], IMAGES[0], atol=1e-4, rtol=0

@@ -4,7 +4,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pdlightning.data.batches import ScoringOrders, TrainingOrders
+from pdlightning.data.batches import EvaluationBatches, TrainingBatches
 
 CPU = torch.device("cpu")
 
@@ -13,7 +13,7 @@ def orders(count, batch_size, epoch=0, rank=0, ranks=1):
     def draws(generator):
         return generator.random((count, 7))
 
-    return list(TrainingOrders(np.arange(count), draws, batch_size, 0, lambda: epoch, CPU, rank, ranks))
+    return list(TrainingBatches(np.arange(count), draws, batch_size, 0, lambda: epoch, CPU, rank, ranks))
 
 
 @given(st.integers(4, 60), st.integers(4, 16), st.integers(1, 4))
@@ -47,6 +47,6 @@ def test_the_order_follows_from_the_epoch():
 
 @given(st.integers(1, 40), st.integers(1, 5))
 def test_scoring_covers_every_row_in_equal_steps(count, ranks):
-    shares = [list(ScoringOrders(np.arange(count), 4, CPU, rank, ranks)) for rank in range(ranks)]
+    shares = [list(EvaluationBatches(np.arange(count), 4, CPU, rank, ranks)) for rank in range(ranks)]
     assert len({len(share) for share in shares}) == 1
     assert {int(row) for share in shares for order in share for row in order.rows} == set(range(count))

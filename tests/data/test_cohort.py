@@ -3,7 +3,7 @@ import shutil
 import numpy as np
 import pytest
 
-from pdlightning.config.data import Data
+from pdlightning.config.data import DataConfig
 from pdlightning.data.classes import meaning
 from pdlightning.data.cohort import load_cohort, select
 from pdlightning.inference.errors import UserError
@@ -12,7 +12,7 @@ from tests.scans import nm, save_dicom, save_nifti, save_pictures, series, volum
 
 
 def cohort_of(names, **settings):
-    return load_cohort(Data(root=save_pictures("data", names), **settings))
+    return load_cohort(DataConfig(root=save_pictures("data", names), **settings))
 
 
 def counts(cohort):
@@ -59,7 +59,7 @@ def test_large_with_all_its_flaws(tmp_path, capsys):
     root = save_pictures("data/Dataset", names)
     (root / "PD" / "PD.zip").write_bytes(b"PK\3\4")
     (root / "PD" / "900008.jpg").write_text("version https://git-lfs.github.com/spec/v1\n")
-    cohort = load_cohort(Data(root=root.parent))
+    cohort = load_cohort(DataConfig(root=root.parent))
     assert (cohort.layout, cohort.subjects_verified) == ("large", True)
     assert cohort.classes == ["Control", "SWEDD", "PD"]
     assert people(cohort) == [
@@ -83,7 +83,7 @@ def test_a_clone_without_lfs_names_the_cause(tmp_path):
     (tmp_path / "PD").mkdir()
     (tmp_path / "PD" / "900001.jpg").write_text("version https://git-lfs.github.com/spec/v1\n")
     with pytest.raises(UserError, match=r"900001\.jpg: it is a Git LFS pointer"):
-        load_cohort(Data(root=tmp_path))
+        load_cohort(DataConfig(root=tmp_path))
 
 
 def test_kaggles_archive_with_its_second_copy():
@@ -93,17 +93,17 @@ def test_kaggles_archive_with_its_second_copy():
     ]
     once = cohort_of(names)
     save_pictures("data/drawings", names)
-    twice = load_cohort(Data(root="data"))
+    twice = load_cohort(DataConfig(root="data"))
     assert (twice.layout, twice.classes, twice.digest) == ("drawings", ["healthy", "parkinson"], once.digest)
     assert people(twice) == [["V03HE2.png", "V03HO01.png"], ["V03PE01.png"], ["V55HO01.png"]]
     assert len(twice.audit.duplicates) == 4
-    spirals = select(twice, Data(root="data", kind="spiral"))
+    spirals = select(twice, DataConfig(root="data", kind="spiral"))
     assert people(spirals) == [["V03HE2.png"], ["V03PE01.png"]]
     assert set(spirals.table["subject"]) < set(twice.table["subject"])
 
 
 def test_the_real_drawings(real_data):
-    cohort = load_cohort(Data(root=real_data / "drawings"))
+    cohort = load_cohort(DataConfig(root=real_data / "drawings"))
     assert counts(cohort) == {"healthy": 102, "parkinson": 102}
     assert (cohort.table["subject"].nunique(), cohort.table["pooled"].sum(), cohort.phantom) == (
         28,
@@ -135,8 +135,8 @@ def test_a_pattern_names_the_subjects():
 
 def test_the_digest_follows_content_and_labels_but_not_paths():
     first = cohort_of(["PD/a.png", "Control/b.png"])
-    moved = load_cohort(Data(root=save_pictures("elsewhere", ["PD/z.tif", "Control/y.bmp"])))
-    swapped = load_cohort(Data(root=save_pictures("swapped", ["Control/a.png", "PD/b.png"])))
+    moved = load_cohort(DataConfig(root=save_pictures("elsewhere", ["PD/z.tif", "Control/y.bmp"])))
+    swapped = load_cohort(DataConfig(root=save_pictures("swapped", ["Control/a.png", "PD/b.png"])))
     assert first.digest == moved.digest != swapped.digest
 
 
@@ -154,14 +154,14 @@ def test_the_digest_follows_content_and_labels_but_not_paths():
 )
 def test_tasks(folders, task, resolved, classes, capsys):
     whole = cohort_of([f"{folder}/a.png" for folder in folders.split()])
-    cohort = select(whole, Data(root="data", task=task))
+    cohort = select(whole, DataConfig(root="data", task=task))
     assert (cohort.task, cohort.classes, counts(cohort)) == (resolved, list(classes), classes)
     assert ("outside the task" in capsys.readouterr().err) == (len(cohort.table) < len(whole.table))
 
 
 def test_a_task_that_the_data_cant_serve():
     with pytest.raises(UserError, match="needs a class for SWEDD, and the data has NO, YES"):
-        select(cohort_of(["YES/a.png", "NO/b.png"]), Data(root="data", task="pd-vs-swedd"))
+        select(cohort_of(["YES/a.png", "NO/b.png"]), DataConfig(root="data", task="pd-vs-swedd"))
 
 
 def ppmi_tree(root, patient_id=None):
@@ -178,7 +178,7 @@ def ppmi_tree(root, patient_id=None):
         dataset.PatientID = dataset.PatientID if patient_id is None else patient_id
         save_dicom(dataset, one.path(root))
     write_collection_sheet(root, scans)
-    return Data(root=root)
+    return DataConfig(root=root)
 
 
 @pytest.mark.parametrize("patient_id", [None, "", "SAME"])
@@ -205,7 +205,7 @@ def test_a_ppmi_tree_without_its_sheet_asks_for_it(tmp_path, below):
     ppmi_tree(tmp_path)
     (tmp_path / "collection.csv").unlink()
     with pytest.raises(UserError, match=r"data\.labels"):
-        load_cohort(Data(root=tmp_path / below))
+        load_cohort(DataConfig(root=tmp_path / below))
 
 
 @pytest.mark.parametrize(("ids", "subjects", "verified"), [("aab", 2, True), ("aaa", 3, False)])
@@ -214,7 +214,7 @@ def test_patient_ids_name_subjects_unless_all_are_the_same(tmp_path, ids, subjec
         dataset = nm(volume(seed))
         dataset.PatientID = patient_id
         save_dicom(dataset, tmp_path / ("PD" if seed < 2 else "HC") / f"{seed}.dcm")
-    cohort = load_cohort(Data(root=tmp_path))
+    cohort = load_cohort(DataConfig(root=tmp_path))
     assert (cohort.table["subject"].nunique(), cohort.subjects_verified) == (subjects, verified)
 
 
@@ -250,11 +250,11 @@ def test_bids(tmp_path):
         "sub-4\t1\tn/a",
     ]
     (tmp_path / "participants.tsv").write_text("\n".join(rows))
-    data = Data(root=tmp_path)
+    data = DataConfig(root=tmp_path)
     cohort = select(load_cohort(data), data)
     assert (cohort.layout, cohort.task, cohort.table["subject"].nunique()) == ("bids", "staging", 3)
     assert counts(cohort) == {"PD": 2, "Control": 1, "Prodromal": 1}
-    assert len(cohort.audit.survey.skipped) == 4
+    assert len(cohort.audit.discovery.skipped) == 4
 
 
 @pytest.mark.parametrize(
@@ -270,7 +270,7 @@ def test_a_wrong_root(tmp_path, root, cause):
     save_pictures("flat", ["a.png", "b.png"])
     (tmp_path / "empty").mkdir()
     with pytest.raises(UserError, match=cause):
-        load_cohort(Data(root=root))
+        load_cohort(DataConfig(root=root))
 
 
 @pytest.mark.parametrize(

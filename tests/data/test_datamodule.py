@@ -7,10 +7,10 @@ import pytest
 import torch
 from lightning import Trainer
 
-from pdlightning.data import image_cache
+from pdlightning.data import cache
 from pdlightning.data.datamodule import DrawingsDataModule, ImageDataModule, LargeDataModule, SmallDataModule
+from pdlightning.inference.io import read
 from pdlightning.inference.preprocess import preprocess
-from pdlightning.inference.readers import read
 from pdlightning.methods.cnn.metrics import EpochMetrics
 from pdlightning.methods.cnn.module import Classifier
 from pdlightning.phantoms import synth
@@ -22,7 +22,7 @@ def test_training_sees_what_prediction_sees_and_decodes_it_once(scans, monkeypat
     assert np.array_equal(
         data.images[5], preprocess(read(Path(data.table["path"].iloc[5])), data.preprocessing)
     )
-    monkeypatch.setattr(image_cache, "read", None)
+    monkeypatch.setattr(cache, "read", None)
     again = ImageDataModule(tiny.experiment(scans, "seed=4"))
     assert isinstance(again.images, np.memmap) and np.array_equal(again.images, data.images)
 

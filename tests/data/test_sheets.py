@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 from openpyxl import Workbook
 
-from pdlightning.config.data import Data
+from pdlightning.config.data import DataConfig
 from pdlightning.data import sheets
 from pdlightning.data.cohort import load_cohort
 from pdlightning.inference.errors import UserError
@@ -16,7 +16,7 @@ CLEAN = "path,label,subject\nscans/007.png,PD,01\nscans/é b.png,PD,01\nmore/9.p
 def cohort_with(sheet, names=NAMES, **settings):
     root = save_pictures("data", names)
     (root / "labels.csv").write_bytes(sheet if isinstance(sheet, bytes) else sheet.encode())
-    return load_cohort(Data(root=root, **settings))
+    return load_cohort(DataConfig(root=root, **settings))
 
 
 def labels(cohort):
@@ -75,15 +75,15 @@ def test_a_workbook_with_a_cover_sheet_and_numbers_for_ids():
         page.append(row)
     book.save("data/labels.xlsx")
     with pytest.raises(UserError, match=r"several label sheets \(labels.csv, labels.xlsx\)"):
-        load_cohort(Data(root="data"))
-    assert load_cohort(Data(root="data", labels="data/labels.xlsx")).digest == clean
+        load_cohort(DataConfig(root="data"))
+    assert load_cohort(DataConfig(root="data", labels="data/labels.xlsx")).digest == clean
 
 
 def test_niftis_with_a_yes_or_no_column(tmp_path):
     for seed, uid in enumerate(["ab12", "0034", "1.5", "9"]):
         save_nifti(volume(seed), tmp_path / "niftis" / f"{uid}.nii.gz")
     (tmp_path / "train_labels.csv").write_text("uid,is_pathologic\nab12,1.0\n34,0E-01\n1.5,TRUE\n9,about 1\n")
-    cohort = load_cohort(Data(root=tmp_path))
+    cohort = load_cohort(DataConfig(root=tmp_path))
     assert labels(cohort) == {"ab12.nii.gz": "PD", "0034.nii.gz": "Non-PD", "1.5.nii.gz": "PD"}
     assert cohort.subjects_verified
 
@@ -105,7 +105,7 @@ def test_all_that_is_left_out_is_counted(capsys):
     sheet = "file,label\na.png,PD\nb.png,\nc.png,PD\nc.png,HC\ne.png,PD\nf.png,PD\ngone.png,PD\n"
     cohort = cohort_with(sheet, names)
     assert labels(cohort) == {"a.png": "PD", "f.png": "PD"}
-    assert len(cohort.audit.survey.skipped) == 5
+    assert len(cohort.audit.discovery.skipped) == 5
     notices = capsys.readouterr().err
     for words in (
         "no usable label",

@@ -3,11 +3,11 @@ import pytest
 
 from pdlightning.inference.errors import UserError
 from pdlightning.inference.fusion import fuzzy_scores, vote
-from pdlightning.inference.predictor import Answers
+from pdlightning.inference.predictor import ModelOutput
 
 
 def members(*positive):
-    return [Answers.from_probabilities(np.array([[1 - p, p]])) for p in positive]
+    return [ModelOutput.from_probabilities(np.array([[1 - p, p]])) for p in positive]
 
 
 @pytest.mark.parametrize(
@@ -35,9 +35,11 @@ def test_a_soft_vote_follows_the_mean_and_a_hard_vote_the_majority():
 
 def test_a_tied_hard_vote_goes_to_the_higher_mean_probability_or_else_to_pd():
     assert [vote("hard", members(*pair)).predicted[0] for pair in ((0.6, 0.1), (0.9, 0.4))] == [0, 1]
-    assert vote("hard", [Answers(np.array([0, 0])), Answers(np.array([1, 0]))]).predicted.tolist() == [1, 0]
+    assert vote(
+        "hard", [ModelOutput(np.array([0, 0])), ModelOutput(np.array([1, 0]))]
+    ).predicted.tolist() == [1, 0]
 
 
 def test_a_rule_that_needs_probabilities_says_so():
     with pytest.raises(UserError, match="Use the rule hard"):
-        vote("soft", [*members(0.5), Answers(np.array([1]))])
+        vote("soft", [*members(0.5), ModelOutput(np.array([1]))])

@@ -9,9 +9,9 @@ from scipy import ndimage, spatial
 from sklearn.datasets import load_sample_image
 
 from pdlightning.inference.errors import InputError
-from pdlightning.inference.ink import KINDS, find_drawing, read_picture
-from pdlightning.inference.ink_measures import MEASURES, measure
-from pdlightning.inference.ink_strokes import thin, trace
+from pdlightning.inference.ink.drawing import KINDS, find_drawing, read_picture
+from pdlightning.inference.ink.measures import MEASURES, measure
+from pdlightning.inference.ink.strokes import thin, trace
 from pdlightning.phantoms.photo import phone_photo
 from tests.drawings import drawn, path_of, png
 

@@ -5,8 +5,8 @@ import torch
 from safetensors.torch import save_file
 
 from pdlightning.inference.errors import UserError
-from pdlightning.inference.ink import find_drawing
-from pdlightning.inference.ink_networks import Encoder
+from pdlightning.inference.ink.drawing import find_drawing
+from pdlightning.inference.ink.encoders import Encoder
 from tests.drawings import drawn
 
 

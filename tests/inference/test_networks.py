@@ -5,10 +5,10 @@ import torch
 from safetensors.torch import save_file
 from torch.nn.functional import cross_entropy
 
+from pdlightning.inference.cnn.gradcam import grad_cam
+from pdlightning.inference.cnn.networks import Architecture, Network
+from pdlightning.inference.cnn.predictor import NetworkPredictor
 from pdlightning.inference.errors import UserError
-from pdlightning.inference.gradcam import grad_cam
-from pdlightning.inference.network_predictor import NetworkPredictor
-from pdlightning.inference.networks import Architecture, Network
 from pdlightning.inference.predictor import load_predictor, save_predictor
 from pdlightning.inference.preprocess import Preprocessing
 
@@ -34,8 +34,8 @@ def test_a_backbone_learns_explains_and_reloads(backbone, size, head, tmp_path):
     images = list(np.random.default_rng(0).integers(0, 255, (2, 1, size, size), dtype=np.uint8))
     assert predictor.explain(images[0]).shape == (224, 224, 3)
     save_predictor(predictor, tmp_path)
-    alone = load_predictor(tmp_path).answer(images[1:]).probabilities
-    np.testing.assert_allclose(alone, predictor.answer(images).probabilities[1:], atol=1e-6)
+    alone = load_predictor(tmp_path).predict(images[1:]).probabilities
+    np.testing.assert_allclose(alone, predictor.predict(images).probabilities[1:], atol=1e-6)
 
 
 def test_grad_cam_points_at_what_decides():

@@ -4,9 +4,9 @@ from PIL import Image
 from scipy.special import logit
 
 from pdlightning.inference.errors import InputError
-from pdlightning.inference.ink_measures import MEASURES
-from pdlightning.inference.ink_predictor import InkPredictor
-from pdlightning.inference.person_predictor import MOST_DRAWINGS, PersonPredictor
+from pdlightning.inference.ink.measures import MEASURES
+from pdlightning.inference.ink.person import MOST_DRAWINGS, PersonPredictor
+from pdlightning.inference.ink.predictor import InkPredictor
 from pdlightning.inference.predictor import load_predictor, save_predictor
 from tests.drawings import drawn, png, zipped
 
@@ -43,15 +43,15 @@ def test_a_folder_a_zip_and_a_single_drawing_each_get_one_answer(tmp_path):
     model = load_predictor(tmp_path / "model")
     write(tmp_path, {"person.zip": zipped(FILES)})
     sources = [write(tmp_path / "person", FILES), zipped(FILES), tmp_path / "person.zip", SPIRAL, WAVE]
-    answers = model.answer([model.prepare(source) for source in sources])
+    answers = model.predict([model.preprocess(source) for source in sources])
     assert answers.probabilities[:, 1] == pytest.approx([1.3 / 3] * 3 + [0.6, 0.1])
 
 
 def test_a_hard_vote_counts_drawings_and_a_tie_goes_to_the_mean_probability():
     model = person_model("hard")
-    drawings = model.prepare(zipped(FILES))
+    drawings = model.preprocess(zipped(FILES))
     assert sorted(kind for kind, _ in drawings) == ["spiral", "spiral", "wave"]
-    answers = model.answer([drawings, drawings[:2]])
+    answers = model.predict([drawings, drawings[:2]])
     assert (answers.predicted.tolist(), answers.probabilities) == ([1, 0], None)
 
 
@@ -75,11 +75,11 @@ def test_a_folder_is_one_person_unless_it_holds_only_people(tmp_path):
 )
 def test_a_person_with_a_bad_file_gets_no_answer(source, cause):
     with pytest.raises(InputError, match=cause):
-        person_model().prepare(source)
+        person_model().preprocess(source)
 
 
 def test_a_kind_that_the_model_never_saw_is_refused():
     spirals = always(0.6, "spiral")
     for model in (spirals, PersonPredictor({"spiral": spirals}, "soft")):
         with pytest.raises(InputError, match="looks like a wave"):
-            model.prepare(WAVE)
+            model.preprocess(WAVE)

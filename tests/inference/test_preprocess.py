@@ -5,8 +5,8 @@ from scipy.ndimage import gaussian_filter
 from torchvision.transforms import functional as stock
 
 from pdlightning.inference.errors import InputError
+from pdlightning.inference.io import Scan
 from pdlightning.inference.preprocess import Preprocessing, otsu_threshold, preprocess, render
-from pdlightning.inference.readers import Scan
 
 
 def volume(shape=(91, 109, 91), spacing=(2, 2, 2), modality="NM"):

@@ -4,21 +4,22 @@ import timm
 import torch
 from safetensors.torch import save_file
 
-from pdlightning.config.protocol import Protocol
+from pdlightning.config.protocol import ProtocolConfig
 from pdlightning.data.datamodule import ImageDataModule
-from pdlightning.methods.cnn import features
+from pdlightning.distributed import RankInfo
+from pdlightning.methods.cnn import features, trainer
+from pdlightning.methods.cnn.checkpoints import Checkpoints, read_checkpoint
 from pdlightning.methods.cnn.metrics import Scores
 from pdlightning.methods.cnn.module import Classifier, learning_rate
-from pdlightning.training import trainer
-from pdlightning.training.checkpoints import Checkpoints, read_checkpoint
-from pdlightning.training.ranks import Place
-from pdlightning.training.selection import Selection
+from pdlightning.methods.cnn.selection import Selection
 from tests import tiny
 
 
 def fit(experiment, file, checkpoint=None):
     checkpoints = Checkpoints(checkpoint, file)
-    trained = trainer.run_trainer(experiment, ImageDataModule(experiment), checkpoint, Place(), checkpoints)
+    trained = trainer.run_trainer(
+        experiment, ImageDataModule(experiment), checkpoint, RankInfo(), checkpoints
+    )
     checkpoints.finish()
     return trained
 
@@ -27,10 +28,10 @@ def test_the_schedule_is_torchs_cosine_with_warm_restarts():
     optimizer = torch.optim.Adam([torch.zeros(1, requires_grad=True)], 1e-3)
     stock = torch.optim.lr_scheduler.CosineAnnealingWarmRestarts(optimizer, T_0=50, eta_min=1e-6)
     for epoch in range(120):
-        assert learning_rate(Protocol(), epoch) == pytest.approx(stock.get_last_lr()[0])
+        assert learning_rate(ProtocolConfig(), epoch) == pytest.approx(stock.get_last_lr()[0])
         optimizer.step()
         stock.step()
-    assert learning_rate(Protocol(base="baseline"), 25) == 1e-3
+    assert learning_rate(ProtocolConfig(base="baseline"), 25) == 1e-3
 
 
 def test_scores_count_a_padded_sample_once_and_never_guess_at_logits():
@@ -44,7 +45,7 @@ def test_scores_count_a_padded_sample_once_and_never_guess_at_logits():
 
 
 def test_the_best_epoch_is_by_accuracy_then_loss_and_patience_ends_the_run():
-    selection, layer = Selection(Protocol(patience=2)), torch.nn.Linear(1, 1)
+    selection, layer = Selection(ProtocolConfig(patience=2)), torch.nn.Linear(1, 1)
     for epoch, (accuracy, loss) in enumerate([(0.8, 0.5), (0.8, 0.4), (0.7, 0.1), (0.8, 0.4)]):
         assert not selection.is_done
         layer.bias.data.fill_(epoch)

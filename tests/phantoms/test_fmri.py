@@ -2,9 +2,9 @@ import numpy as np
 import pydicom
 import pytest
 
-from pdlightning.config.data import Data
+from pdlightning.config.data import DataConfig
 from pdlightning.data.cohort import load_cohort
-from pdlightning.inference.readers import read_scan
+from pdlightning.inference.io import read_scan
 from pdlightning.phantoms import fmri, synth
 from pdlightning.phantoms.fmri import FULL_SIZE, SMALL, phantom_series, planted_slices
 from pdlightning.phantoms.writing import Person
@@ -12,7 +12,7 @@ from pdlightning.phantoms.writing import Person
 
 def test_a_download_with_three_stages_and_repeat_visits(tmp_path):
     synth("fmri", tmp_path, subjects=12)
-    cohort = load_cohort(Data(root=tmp_path))
+    cohort = load_cohort(DataConfig(root=tmp_path))
     assert (cohort.layout, cohort.phantom, cohort.subjects_verified) == ("ppmi", True, True)
     assert dict(cohort.table.groupby("label")["subject"].nunique()) == {"Control": 4, "Prodromal": 4, "PD": 4}
     assert len(cohort.table) > 12

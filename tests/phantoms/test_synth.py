@@ -6,7 +6,7 @@ import pydicom
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from pdlightning.config.data import Data
+from pdlightning.config.data import DataConfig
 from pdlightning.data.cohort import load_cohort
 from pdlightning.inference.errors import UserError
 from pdlightning.phantoms import datspect, drawings, synth
@@ -32,11 +32,11 @@ def test_each_kind_reads_as_its_layout_and_is_deterministic(kind, shapes, classe
     synth(kind, Path("again"), 6)
     assert contents("first") == contents("again")
     shutil.copytree("first", "copy", ignore=shutil.ignore_patterns(".*"))
-    cohort = load_cohort(Data(root="copy"))
+    cohort = load_cohort(DataConfig(root="copy"))
     assert (cohort.layout, set(cohort.table["shape"]), cohort.classes) == (kind, shapes, classes)
     assert (cohort.table["subject"].nunique(), cohort.phantom) == (6, True)
     synth(kind, Path("again"), 4, seed=1)
-    other = load_cohort(Data(root="again")).table
+    other = load_cohort(DataConfig(root="again")).table
     assert other["subject"].nunique() == 4 and not set(other["sample"]) & set(cohort.table["sample"])
 
 

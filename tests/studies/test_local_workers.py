@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 from pdlightning.config.loading import load_experiment
-from pdlightning.studies.jobs import WORKER_DIED, Job
-from pdlightning.studies.local_workers import LocalWorkers, start_importing
-from pdlightning.studies.tasks import modules_for
+from pdlightning.studies.executors.jobs import WORKER_DIED, Job
+from pdlightning.studies.executors.local import LocalWorkers, start_importing
+from pdlightning.studies.executors.tasks import modules_for
 
 pytestmark = pytest.mark.slow
 

@@ -2,7 +2,7 @@ import pytest
 
 from pdlightning.config.loading import load_experiment
 from pdlightning.inference.errors import UserError
-from pdlightning.studies.placement import Machine, gpu_share, place
+from pdlightning.studies.executors.placement import Machine, gpu_share, place
 
 GB = 2**30
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from pdlightning.tracking import liveness
+from pdlightning.tracking import heartbeat
 from pdlightning.tracking.store import open_store
 from tests.ray_cluster import ray_cluster
 from tests.servers import free_port
@@ -32,7 +32,7 @@ def test_a_study_on_ray_survives_a_killed_worker_and_a_stop(scans, server, monke
         environment = cluster.environment | {"MLFLOW_TRACKING_URI": server.uri}
         with Command(".", *line, **environment) as study:
             broken = study.until(lambda: checkpointed(store, "long"), pause=0.2)
-            worker = psutil.Process(int(broken.tags[liveness.OWNER].split()[-3]))
+            worker = psutil.Process(int(broken.tags[heartbeat.OWNER].split()[-3]))
             assert worker in cluster.node.children(recursive=True)
             assert cluster.listening_addresses() <= {"127.0.0.1", "::1"}
             worker.kill()

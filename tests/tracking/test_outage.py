@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 import pdlightning
-from pdlightning.tracking import courier, liveness
-from pdlightning.tracking.delivery import TakenOver
-from pdlightning.tracking.recorder import reopen_run, start_run
+from pdlightning.tracking import heartbeat, uploader
+from pdlightning.tracking.delivery import TakenOverError
+from pdlightning.tracking.logger import reopen_run, start_run
 from pdlightning.tracking.store import open_store
 from tests import tiny
 from tests.servers import free_port, wait_for
@@ -22,7 +22,7 @@ def artifacts_of(run_id):
 
 @pytest.mark.slow
 def test_a_run_ends_without_its_server_and_sync_delivers_everything(cli, server, scans, capfd, monkeypatch):
-    monkeypatch.setattr(courier, "PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(uploader, "PATIENCE_SECONDS", 0)
     unbroken = pdlightning.train(tiny.experiment(scans))
     result = pdlightning.train(tiny.experiment(scans), on_epoch=lambda *_: server.stop())
     assert "pdlightning sync" in capfd.readouterr().err
@@ -60,8 +60,8 @@ def test_a_store_out_of_reach_is_a_clear_error_without_the_password(cli, scans, 
 
 @pytest.mark.slow
 def test_a_process_that_was_taken_over_stops_writing(server, tmp_path, monkeypatch):
-    monkeypatch.setattr(liveness, "HEARTBEAT_SECONDS", 0)
-    with pytest.raises(TakenOver), start_run(open_store(), "e", "first") as first:
+    monkeypatch.setattr(heartbeat, "HEARTBEAT_SECONDS", 0)
+    with pytest.raises(TakenOverError), start_run(open_store(), "e", "first") as first:
         monkeypatch.chdir(tmp_path.parent)
         reopen_run(open_store(), first.run_id, force=True)
         wait_for(lambda: first.set_tags({"still": "here"}), 20)

@@ -6,25 +6,25 @@ import pytest
 import requests
 
 from pdlightning.inference.errors import UserError
-from pdlightning.tracking.recorder import reopen_run, start_run
+from pdlightning.tracking.logger import reopen_run, start_run
 from pdlightning.tracking.store import FORMAT_TAG, open_store
 from tests.servers import answers, free_port, wait_for
 
 
 def logged_run(name="run"):
-    with start_run(open_store(), "it's 100% <ours>", name, params={"seed": 1}) as recorder:
-        recorder.log_metrics({"val/loss": 0.5, "val/auroc": float("nan")})
-        recorder.log_text("notes/a.txt", "é")
-    return recorder.run_id
+    with start_run(open_store(), "it's 100% <ours>", name, params={"seed": 1}) as logger:
+        logger.log_metrics({"val/loss": 0.5, "val/auroc": float("nan")})
+        logger.log_text("notes/a.txt", "é")
+    return logger.run_id
 
 
 def test_a_point_is_logged_once_and_a_result_replaces_the_last():
     store, run_id = open_store(), logged_run()
-    with reopen_run(store, run_id) as recorder:
-        recorder.log_metrics({"val/loss": 0.7})
-        recorder.log_params({"seed": 2})
+    with reopen_run(store, run_id) as logger:
+        logger.log_metrics({"val/loss": 0.7})
+        logger.log_params({"seed": 2})
         for accuracy in (0.8, 0.8, 0.9):
-            recorder.log_results({"test/accuracy": accuracy})
+            logger.log_results({"test/accuracy": accuracy})
     run = store.run(run_id[:5])
     assert (run.metrics, run.params) == ({"val/loss": 0.5, "test/accuracy": 0.9}, {"seed": "1"})
     assert store.history(run_id, "test/accuracy") == {0: 0.8, 1: 0.9}
@@ -40,8 +40,8 @@ def test_a_store_that_was_deleted_starts_empty():
 def test_a_copy_of_a_store_is_its_own(tmp_path, monkeypatch):
     run_id = logged_run()
     monkeypatch.setenv("MLFLOW_TRACKING_URI", str(shutil.copytree("mlruns", tmp_path / "copy")))
-    with reopen_run(open_store(), run_id) as recorder:
-        recorder.log_text("b.txt", "")
+    with reopen_run(open_store(), run_id) as logger:
+        logger.log_text("b.txt", "")
     assert [file.relative_to(tmp_path).parts[0] for file in tmp_path.rglob("b.txt")] == ["copy"]
 
 

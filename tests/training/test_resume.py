@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import pdlightning
-from pdlightning.tracking import liveness
+from pdlightning.tracking import heartbeat
 from pdlightning.tracking.store import open_store
 from tests import tiny
 from tests.servers import wait_for
@@ -83,10 +83,10 @@ def test_a_resume_key_continues_the_same_command(cli, scans):
 def test_a_fresh_heartbeat_from_elsewhere_needs_force(cli, scans):
     run_id, client = interrupted(tiny.experiment(scans)), open_store().client
     client.update_run(run_id, "RUNNING")
-    client.set_tag(run_id, liveness.OWNER, "elsewhere/1 7 0 abc")
-    client.set_tag(run_id, liveness.HEARTBEAT, time.time() - 600)
+    client.set_tag(run_id, heartbeat.OWNER, "elsewhere/1 7 0 abc")
+    client.set_tag(run_id, heartbeat.HEARTBEAT, time.time() - 600)
     assert cli("runs", "--json").json[0]["status"] == "DIED"
-    client.set_tag(run_id, liveness.HEARTBEAT, time.time())
+    client.set_tag(run_id, heartbeat.HEARTBEAT, time.time())
     assert "--force" in cli("resume", run_id, code=2).err
     assert cli("resume", run_id, "--force", "--json").json["run_id"] == run_id
 

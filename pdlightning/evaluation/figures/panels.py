@@ -13,7 +13,7 @@ from pdlightning.evaluation.bootstrap import Scorer
 from pdlightning.evaluation.figures.style import COLOURS, GUIDE, legend, line_style, new_figure, plain
 from pdlightning.evaluation.intervals import effective_size, wilson
 from pdlightning.evaluation.metrics import BINS, confidence_bins, confusion_matrix, ratio
-from pdlightning.evaluation.predictions import answers_of, labels_of, probabilities_of
+from pdlightning.evaluation.predictions import labels_of, output_of, probabilities_of
 
 Panel = Callable[[Axes, pd.DataFrame, Sequence[str]], None]
 
@@ -72,7 +72,7 @@ def finish_roc(ax: Axes) -> None:
 
 
 def draw_confusion(ax: Axes, table: pd.DataFrame, classes: Sequence[str]) -> None:
-    counts = confusion_matrix(labels_of(table, classes), answers_of(table, classes).predicted, len(classes))
+    counts = confusion_matrix(labels_of(table, classes), output_of(table, classes).predicted, len(classes))
     shares = ratio(counts, counts.sum(axis=1, keepdims=True))
     ax.imshow(np.nan_to_num(shares), cmap="Blues", vmin=0, vmax=1)
     for (row, column), share in np.ndenumerate(shares):

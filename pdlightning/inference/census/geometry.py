@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from ..errors import InputError
-from ..readers import Scan, Source, read
+from ..io import Scan, Source, read
 
 _SPACING_TOLERANCE = 0.05
 

@@ -13,7 +13,7 @@ from sklearn import config_context
 from .estimator import Estimator, mean_and_variance
 from .presets import make_preset
 
-Model = tuple[str, ...]
+Presets = tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -63,12 +63,17 @@ class Stage:
 class Hierarchy:
     """Models of one scheme. A preset is fitted once a stage, so 50 fits give all 625 pairs."""
 
-    models: Sequence[Model]
+    models: Sequence[Presets]
     stages: Sequence[Stage]
 
     @classmethod
     def fit(
-        cls, models: Sequence[Model], features: np.ndarray, labels: np.ndarray, copies: np.ndarray, seed: int
+        cls,
+        models: Sequence[Presets],
+        features: np.ndarray,
+        labels: np.ndarray,
+        copies: np.ndarray,
+        seed: int,
     ) -> Self:
         everyone = np.ones(len(labels), bool)
         later = labels > 0 if labels.any() else everyone

@@ -7,13 +7,13 @@ from math import comb
 import numpy as np
 import pandas as pd
 
-from pdlightning.config.census import Census
 from pdlightning.inference.errors import UserError
-from pdlightning.methods.census.cache import Features
+from pdlightning.methods.census.config import CensusConfig
+from pdlightning.methods.census.features import Features
+from pdlightning.methods.census.folds import InnerCV
 from pdlightning.methods.census.mrmr import rank_slices
-from pdlightning.methods.census.rounds import Evidence
 from pdlightning.methods.census.trials import Trial
-from pdlightning.methods.cores import one_thread
+from pdlightning.methods.cores import single_threaded
 
 Count = int | str  # a number of slices, or "kept" for all that are kept
 Slices = tuple[int, ...]  # indices from 0, in anatomical order
@@ -34,19 +34,19 @@ class Shortlist:
 class SliceSearch:
     features: Features
     labels: np.ndarray
-    settings: Census
+    settings: CensusConfig
     seed: int
 
-    def shortlist(self, evidence: Evidence) -> Shortlist:
-        with one_thread():
-            ranking = self._rank(evidence.ranked)
+    def shortlist(self, inner_cv: InnerCV) -> Shortlist:
+        with single_threaded():
+            ranking = self._rank(inner_cv.ranked)
             ranked, kept = list(ranking["slice"] - 1), list(ranking["slice"][ranking["kept"]] - 1)
             subsets = {}
             for count in self._counts(len(ranked)):
                 size = count if isinstance(count, int) else len(kept)
                 pool = kept if size <= len(kept) else ranked[:size]
                 subsets[count] = self._best(
-                    subsets_of(pool, size, self.settings.subsets, self.seed), evidence
+                    subsets_of(pool, size, self.settings.subsets, self.seed), inner_cv
                 )
         return Shortlist(ranking, subsets)
 
@@ -76,14 +76,14 @@ class SliceSearch:
             )
         return counts
 
-    def _best(self, subsets: list[Slices], evidence: Evidence) -> Slices:
-        scheme, partitions = next(iter(evidence.partitions.items()))
+    def _best(self, subsets: list[Slices], inner_cv: InnerCV) -> Slices:
+        scheme, partitions = next(iter(inner_cv.partitions.items()))
         models = [(_SCREEN,) * (2 if scheme == "two-stage" else 1)]
 
         def score(slices: Slices) -> float:
             features = self.features.of_slices(slices)
             trials = (Trial(models, features, self.labels, partition, self.seed) for partition in partitions)
-            return evidence.scores(scheme, self.labels, np.hstack([trial.answers() for trial in trials]))[0]
+            return inner_cv.scores(scheme, self.labels, np.hstack([trial.answers() for trial in trials]))[0]
 
         return max(subsets, key=score) if len(subsets) > 1 else subsets[0]
 

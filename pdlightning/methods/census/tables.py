@@ -9,21 +9,23 @@ import pandas as pd
 
 from pdlightning.data.cohort import Cohort
 from pdlightning.evaluation.predictions import make_predictions
-from pdlightning.inference.census.hierarchy import Model
-from pdlightning.inference.census_predictor import CensusPredictor
-from pdlightning.inference.predictor import Answers
-from pdlightning.methods.census.rounds import Evidence, Round
+from pdlightning.inference.census.hierarchy import Presets
+from pdlightning.inference.census.predictor import CensusPredictor
+from pdlightning.inference.predictor import ModelOutput
+from pdlightning.methods.census.folds import InnerCV, OuterFold
 from pdlightning.methods.census.search import Configuration, Search, Selection, models_of
 
-Selections = dict[Evidence, Selection]
+Selections = dict[InnerCV, Selection]
 
 
-def predictions_for(cohort: Cohort, one: Round, rows: np.ndarray, answers: np.ndarray) -> pd.DataFrame:
-    return make_predictions(cohort.table.iloc[rows], cohort.classes, Answers(answers), one.repeat, one.fold)
+def predictions_for(cohort: Cohort, one: OuterFold, rows: np.ndarray, answers: np.ndarray) -> pd.DataFrame:
+    return make_predictions(
+        cohort.table.iloc[rows], cohort.classes, ModelOutput(answers), one.repeat, one.fold
+    )
 
 
 def score_tests(
-    search: Search, cohort: Cohort, rounds: Sequence[Round], selections: Selections, scheme: str
+    search: Search, cohort: Cohort, outer_folds: Sequence[OuterFold], selections: Selections, scheme: str
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The test predictions of each configuration's chosen model, and the test scores of every model.
 
@@ -32,8 +34,8 @@ def score_tests(
     predictions = []
     size = len(cohort.classes)
     confusions: dict[Configuration, dict[int, np.ndarray]] = defaultdict(dict)
-    for one, key, answers in search.test(rounds, selections):
-        selection, rows = selections[one.evidence], one.outer[key[1]].scored
+    for one, key, answers in search.test(outer_folds, selections):
+        selection, rows = selections[one.inner_cv], one.outer[key[1]].scored
         chosen = models_of(key[1], search.settings).index(selection.choices[key].model)
         table = predictions_for(cohort, one, rows, answers[chosen])
         predictions.append(
@@ -54,7 +56,7 @@ def confusion_matrices(labels: np.ndarray, answers: np.ndarray, size: int) -> np
     return np.bincount(cells.ravel(), minlength=len(answers) * size**2).reshape(-1, size, size)
 
 
-def _model_scores(key: Configuration, models: Sequence[Model], confusions: np.ndarray) -> pd.DataFrame:
+def _model_scores(key: Configuration, models: Sequence[Presets], confusions: np.ndarray) -> pd.DataFrame:
     """`confusions` is [repeats, models, true class, answered class]."""
     hits, sizes = np.einsum("rmcc->rmc", confusions), confusions.sum(axis=3)
     accuracy = pd.DataFrame(hits.sum(axis=2) / sizes.sum(axis=2))
@@ -66,11 +68,11 @@ def _model_scores(key: Configuration, models: Sequence[Model], confusions: np.nd
     return table.sort_values("accuracy", ascending=False, kind="stable")
 
 
-def _named(model: Model) -> dict[str, str]:
+def _named(model: Presets) -> dict[str, str]:
     return {"first": model[0], "second": "".join(model[1:])}
 
 
-def choices_table(rounds: Sequence[Round], selections: Selections, scheme: str) -> pd.DataFrame:
+def choices_table(outer_folds: Sequence[OuterFold], selections: Selections, scheme: str) -> pd.DataFrame:
     return pd.DataFrame(
         {
             "repeat": one.repeat,
@@ -80,16 +82,16 @@ def choices_table(rounds: Sequence[Round], selections: Selections, scheme: str) 
             "slices": " ".join(str(index + 1) for index in choice.slices),
             **_named(choice.model),
             "score": choice.score,
-            "headline": key == selections[one.evidence].best(scheme),
+            "headline": key == selections[one.inner_cv].best(scheme),
         }
-        for one in rounds
-        for key, choice in selections[one.evidence].choices.items()
+        for one in outer_folds
+        for key, choice in selections[one.inner_cv].choices.items()
     )
 
 
-def relevance_table(rounds: Sequence[Round], selections: Selections) -> pd.DataFrame:
+def relevance_table(outer_folds: Sequence[OuterFold], selections: Selections) -> pd.DataFrame:
     """Means over the rounds: `kept` is the share of them that kept the slice."""
-    rankings = pd.concat(selections[one.evidence].shortlist.ranking for one in rounds)
+    rankings = pd.concat(selections[one.inner_cv].shortlist.ranking for one in outer_folds)
     return rankings.groupby("slice", as_index=False).mean()
 
 
@@ -102,16 +104,16 @@ def timing_table(predictors: dict[Configuration, CensusPredictor], voxels: np.nd
         start = time.perf_counter()
         features = predictor.recipe.features(voxels, predictor.slices).ravel()
         extracted = time.perf_counter()
-        predictor.answer([features])
+        predictor.predict([features])
         seconds = {"features": extracted - start, "classification": time.perf_counter() - extracted}
         rows.append({"count": str(count), "slices": len(predictor.slices), **seconds})
     return pd.DataFrame(rows)
 
 
-def split_table(cohort: Cohort, rounds: Sequence[Round], scheme: str) -> pd.DataFrame:
+def split_table(cohort: Cohort, outer_folds: Sequence[OuterFold], scheme: str) -> pd.DataFrame:
     """split.csv as published: a sample whose copies fell on both sides has a row for each side."""
     parts = []
-    for one in rounds:
+    for one in outer_folds:
         for part, copied in (("train", one.outer[scheme].fitted), ("test", one.outer[scheme].scored)):
             rows, copies = np.unique(copied, return_counts=True)
             table = cohort.table.iloc[rows][["sample", "subject", "label", "kind"]]

@@ -18,10 +18,10 @@ from pdlightning.inference.census import (
     presets,
     trees,
 )
-from pdlightning.inference.census.hierarchy import Hierarchy, Model
-from pdlightning.methods.census.cache import code_key
-from pdlightning.methods.cores import on_all_cores, one_thread
-from pdlightning.storage import cache_folder, digest, replacing
+from pdlightning.inference.census.hierarchy import Hierarchy, Presets
+from pdlightning.methods.census.features import code_key
+from pdlightning.methods.cores import map_in_processes, single_threaded
+from pdlightning.storage import atomic_write, cache_folder, digest
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Partition:
 
 @dataclass(frozen=True)
 class Trial:
-    models: Sequence[Model]
+    models: Sequence[Presets]
     features: np.ndarray  # [cohort, features]
     labels: np.ndarray
     partition: Partition
@@ -42,13 +42,13 @@ class Trial:
 
     def fit(self) -> Hierarchy:
         rows, copies = np.unique(self.partition.fitted, return_counts=True)
-        with one_thread():
+        with single_threaded():
             return Hierarchy.fit(self.models, self.features[rows], self.labels[rows], copies, self.seed)
 
     def answers(self) -> np.ndarray:
         """[models, scored rows]."""
         rows, positions = np.unique(self.partition.scored, return_inverse=True)
-        with one_thread():
+        with single_threaded():
             return self.fit().predict(self.features[rows])[:, positions]
 
     def key(self) -> str:
@@ -58,16 +58,16 @@ class Trial:
         return digest(self.models, contents, self.seed, code, sklearn.__version__)
 
 
-def answers_of(trials: Iterable[Trial]) -> Iterator[np.ndarray]:
+def predict_trials(trials: Iterable[Trial]) -> Iterator[np.ndarray]:
     folder = cache_folder("census-trials")
-    return on_all_cores(_kept_answers, ((trial, folder) for trial in trials))
+    return map_in_processes(_kept_answers, ((trial, folder) for trial in trials))
 
 
 def _kept_answers(job: tuple[Trial, Path]) -> np.ndarray:
     trial, folder = job
     file = folder / f"{trial.key()}.npz"
     if not file.exists():
-        with replacing(file) as partial:
+        with atomic_write(file) as partial:
             np.savez_compressed(partial, answers=trial.answers())
     with np.load(file) as stored:
         return stored["answers"]

@@ -10,10 +10,10 @@ from filelock import FileLock
 
 from pdlightning.console import progress
 from pdlightning.data import augment
+from pdlightning.data.cache import preprocessing_key
 from pdlightning.data.datamodule import ImageDataModule
-from pdlightning.data.image_cache import preprocessing_key
-from pdlightning.inference.networks import Network
-from pdlightning.storage import cache_folder, digest, replacing
+from pdlightning.inference.cnn.networks import Network
+from pdlightning.storage import atomic_write, cache_folder, digest
 
 _BATCH = 16
 
@@ -34,7 +34,7 @@ def pooled_features(network: Network, data: ImageDataModule, device: torch.devic
     with FileLock(folder / "lock"):
         missing = [position for position, file in files.items() if not file.exists()]
         for position in progress(missing, "Frozen features"):
-            with replacing(files[position]) as partial:
+            with atomic_write(files[position]) as partial:
                 np.save(partial, _features_of(network.to(device), data, position))
     shape = np.load(next(iter(files.values()))).shape
     features = np.zeros((len(data.table), *shape), np.float32)

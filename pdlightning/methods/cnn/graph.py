@@ -10,19 +10,19 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pdlightning.data.batches import Order
+from pdlightning.data.batches import BatchIndices
 from pdlightning.methods.cnn.module import Classifier
 
 _WARM_UP_STEPS = 3
 
-Outputs = dict[str, Tensor]
+StepOutput = dict[str, Tensor]
 
 
 class GraphedClassifier(Classifier):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self.automatic_optimization = False
-        self._replays: dict[int, Callable[[Order], Outputs]] = {}
+        self._replays: dict[int, Callable[[BatchIndices], StepOutput]] = {}
 
     def on_train_start(self) -> None:
         # Here, since Lightning's set-up frees memory that an earlier graph would still use.
@@ -37,14 +37,14 @@ class GraphedClassifier(Classifier):
     def set_learning_rate(self, rate: float) -> None:
         self._rate.fill_(rate)  # the graph reads this tensor; a number would be frozen into it
 
-    def training_step(self, batch: Order) -> Outputs:
+    def training_step(self, batch: BatchIndices) -> StepOutput:
         return self._replays[len(batch.rows)](batch)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         # So that the eager path can resume it.
         checkpoint["optimizer_states"][0]["param_groups"][0].update(lr=self.protocol.lr, capturable=False)
 
-    def _update(self, order: Order) -> Outputs:
+    def _update(self, order: BatchIndices) -> StepOutput:
         self._optimizer.zero_grad()
         batch = self.data.assemble(order)
         mixed = self.trainer.precision == "bf16-mixed"
@@ -54,8 +54,8 @@ class GraphedClassifier(Classifier):
         self._optimizer.step()
         return {name: value.detach() for name, value in outputs.items()}
 
-    def _capture(self, example: Order) -> Callable[[Order], Outputs]:
-        static = Order(example.rows.clone(), None if example.draws is None else example.draws.clone())
+    def _capture(self, example: BatchIndices) -> Callable[[BatchIndices], StepOutput]:
+        static = BatchIndices(example.rows.clone(), None if example.draws is None else example.draws.clone())
         self._warm_up(static)
         if self.device.type != "cuda":
             return self._update
@@ -63,7 +63,7 @@ class GraphedClassifier(Classifier):
         with torch.cuda.graph(graph, capture_error_mode="thread_local"):
             outputs = self._update(static)
 
-        def replay(order: Order) -> Outputs:
+        def replay(order: BatchIndices) -> StepOutput:
             static.rows.copy_(order.rows)
             if static.draws is not None and order.draws is not None:
                 static.draws.copy_(order.draws)
@@ -72,7 +72,7 @@ class GraphedClassifier(Classifier):
 
         return replay
 
-    def _warm_up(self, order: Order) -> None:
+    def _warm_up(self, order: BatchIndices) -> None:
         """Lets libraries allocate and tune, then undoes the steps: they must not count as training."""
         before = {value.data_ptr(): value.clone() for value in self._state()}
         device = torch.get_device_module(self.device)

@@ -10,11 +10,11 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from pdlightning.config.experiment import Experiment
-from pdlightning.config.protocol import Protocol
+from pdlightning.config.protocol import ProtocolConfig
 from pdlightning.data.batches import Batch
 from pdlightning.data.datamodule import ImageDataModule
+from pdlightning.inference.cnn.networks import Architecture, Network
 from pdlightning.inference.errors import UserError
-from pdlightning.inference.networks import Architecture, Network
 
 
 class Classifier(LightningModule):
@@ -73,7 +73,7 @@ class Classifier(LightningModule):
         self.trainer.optimizers[0].param_groups[0]["lr"] = rate
 
 
-def learning_rate(protocol: Protocol, epoch: int) -> float:
+def learning_rate(protocol: ProtocolConfig, epoch: int) -> float:
     if protocol.schedule == "constant":
         return protocol.lr
     phase = epoch % protocol.restart_epochs / protocol.restart_epochs

@@ -11,9 +11,9 @@ from torch import Tensor
 from pdlightning.config.experiment import Experiment
 from pdlightning.data.datamodule import ImageDataModule
 from pdlightning.evaluation.predictions import make_predictions
-from pdlightning.inference.gradcam import attention_map, grad_cam, overlay
-from pdlightning.inference.network_predictor import NetworkPredictor
-from pdlightning.inference.networks import Network
+from pdlightning.inference.cnn.gradcam import attention_map, grad_cam, overlay
+from pdlightning.inference.cnn.networks import Network
+from pdlightning.inference.cnn.predictor import NetworkPredictor
 from pdlightning.methods.outcome import Outcome
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ def network_outcome(
     fold, as_published = data.fold, experiment.split.as_published
 
     def scored(rows: pd.DataFrame) -> tuple[pd.DataFrame, np.ndarray]:
-        answers, features = predictor.answer_and_embed([data.images[at] for at in data.positions(rows)])
+        answers, features = predictor.predict_and_embed([data.images[at] for at in data.positions(rows)])
         return make_predictions(rows, data.classes, answers, fold.repeat, fold.fold), features
 
     val = scored(fold.val)

@@ -1,5 +1,5 @@
 """The compression baselines: an autoencoder or PCA, then a classical classifier."""
 
-from pdlightning.methods.compression.fitting import fit
+from pdlightning.methods.compression.method import fit
 
 __all__ = ["fit"]

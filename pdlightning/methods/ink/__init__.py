@@ -1,5 +1,5 @@
 """Drawings, read from their ink: clinical measures and frozen networks under small linear models."""
 
-from pdlightning.methods.ink.fitting import fit
+from pdlightning.methods.ink.method import fit
 
 __all__ = ["fit"]

@@ -11,15 +11,15 @@ import pandas as pd
 from filelock import FileLock, Timeout
 
 from pdlightning import inference
-from pdlightning.config.ink import Ink
 from pdlightning.console import counted, notice, printable, progress_bar
 from pdlightning.inference.errors import InputError, UserError
-from pdlightning.inference.ink import KINDS, read_picture
-from pdlightning.inference.ink_predictor import Page
-from pdlightning.storage import cache_folder, digest, replacing
+from pdlightning.inference.ink.drawing import KINDS, read_picture
+from pdlightning.inference.ink.predictor import Page
+from pdlightning.methods.ink.config import InkConfig
+from pdlightning.storage import atomic_write, cache_folder, digest
 
 if TYPE_CHECKING:
-    from pdlightning.inference.ink_networks import Encoder
+    from pdlightning.inference.ink.encoders import Encoder
 
 _MOST_UNREADABLE = 0.2
 
@@ -41,7 +41,7 @@ class Described:
 
 
 class Describer:
-    def __init__(self, settings: Ink, views: Sequence[str]) -> None:
+    def __init__(self, settings: InkConfig, views: Sequence[str]) -> None:
         self.views = list(views)
         self._weights = {
             view: settings.dino_weights if view == "dino" else settings.resnet_weights
@@ -52,7 +52,7 @@ class Describer:
 
     def encoder(self, view: str) -> "Encoder":
         if view not in self._encoders:
-            from pdlightning.inference.ink_networks import Encoder
+            from pdlightning.inference.ink.encoders import Encoder
 
             self._encoders[view] = Encoder.pretrained(view, self._weights[view])
         return self._encoders[view]
@@ -75,7 +75,7 @@ class Describer:
         )
 
     def _folder(self) -> Path:
-        code = [file.read_bytes() for file in sorted(Path(inference.__file__).parent.glob("ink*.py"))]
+        code = [file.read_bytes() for file in sorted(Path(inference.__file__).parent.glob("ink/*.py"))]
         weights = [
             (file, file.stat().st_size, file.stat().st_mtime_ns) if file and file.is_file() else file
             for file in self._weights.values()
@@ -106,7 +106,7 @@ class Describer:
             record["kind"] = KINDS.index(page.drawing.kind)
         except InputError as error:
             record = {"error": str(error)}
-        with replacing(file) as partial:
+        with atomic_write(file) as partial:
             np.savez(partial, **record)
 
 

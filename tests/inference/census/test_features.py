@@ -6,7 +6,7 @@ from hypothesis.extra.numpy import arrays
 
 from pdlightning.inference.census.features import PER_SLICE, STATISTICS, Recipe
 from pdlightning.inference.census.transform import WINDOWS
-from pdlightning.inference.readers import read_scan
+from pdlightning.inference.io import read_scan
 from tests.census_oracle import plain_codes, plain_statistics
 
 SERIES = np.random.default_rng(0).integers(0, 50, (4, 3, 8, 9)).astype(np.uint16)

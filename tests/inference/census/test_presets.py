@@ -12,9 +12,9 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier
 
-from pdlightning.config.census import Preset
 from pdlightning.inference.census.densities import RIDGE
 from pdlightning.inference.census.presets import PRESETS, make_preset
+from pdlightning.methods.census.config import Preset
 
 
 def overlapping(width=6, sizes=(20, 40, 90), gap=0.7):

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from pdlightning.config.census import Census
 from pdlightning.evaluation.summary import summarize
 from pdlightning.inference.errors import UserError
+from pdlightning.methods.census.config import CensusConfig
 from pdlightning.methods.census.search import models_of
 from pdlightning.methods.census.slices import subsets_of
 from pdlightning.methods.census.tables import score_tests
@@ -15,13 +15,16 @@ FEW = {"presets": ["linear-svm", "fine-gaussian-svm", "coarse-tree"], "subsets":
 
 
 def searched(cohort, search, **split):
-    rounds, _ = rounds_of(cohort, **split)
-    selections = search.select([one.evidence for one in rounds])
-    return rounds, selections, *score_tests(search, cohort, rounds, selections, "two-stage")
+    outer_folds, _ = rounds_of(cohort, **split)
+    selections = search.select([one.inner_cv for one in outer_folds])
+    return outer_folds, selections, *score_tests(search, cohort, outer_folds, selections, "two-stage")
 
 
 def test_there_are_625_pairs_and_26_single_models():
-    assert [len(set(models_of(scheme, Census()))) for scheme in ("two-stage", "multiclass")] == [625, 26]
+    assert [len(set(models_of(scheme, CensusConfig()))) for scheme in ("two-stage", "multiclass")] == [
+        625,
+        26,
+    ]
 
 
 def test_subsets_are_all_tried_where_few_and_else_a_seeded_sample():
@@ -47,7 +50,7 @@ def test_which_slices_are_ranked_and_kept(settings, ranked, kept):
     cohort = cohort_of()
     search = search_of(cohort, noise(cohort, 5), fill=[0.01, 0.5, 0.6, 0.5, 0.2], **settings)
     search.features.values[:, 2] += 3 * search.labels[:, None]
-    shortlist = search.shortlist(rounds_of(cohort)[1].evidence)
+    shortlist = search.shortlist(rounds_of(cohort)[1].inner_cv)
     assert sorted(shortlist.ranking["slice"]) == ranked
     assert [index + 1 for index in shortlist.subsets["kept"]] == kept
     assert all(len(slices) == count for count, slices in shortlist.subsets.items() if count != "kept")
@@ -61,7 +64,7 @@ def test_a_count_above_the_usable_slices_is_refused():
 def test_no_choice_changes_when_the_test_samples_do():
     def choices(search):
         (one,), selections, _, _ = searched(SMALL, search)
-        found = selections[one.evidence].choices
+        found = selections[one.inner_cv].choices
         return one, {key: (choice.slices, choice.model, choice.score) for key, choice in found.items()}
 
     one, before = choices(search_of(SMALL, noise(SMALL, 5), **FEW))

@@ -1,0 +1,38 @@
+"""What a reader must know about a result. Every table, card and summary words it the same way."""
+
+from collections.abc import Mapping
+
+AS_PUBLISHED = "as published"
+PHANTOM = "phantom data"
+ONE_CLASS = "answers one class"
+UNVERIFIED = "subjects unverified"
+DIVERGED = "diverged"
+PRUNED = "pruned"
+SHUFFLED = "shuffled labels"
+
+CAVEAT_OF_TAG = {
+    "as_published": AS_PUBLISHED,
+    "phantom": PHANTOM,
+    "subjects_unverified": UNVERIFIED,
+    "one_class": ONE_CLASS,
+    "diverged": DIVERGED,
+    "pruned": PRUNED,
+}
+MEANINGS = {
+    AS_PUBLISHED: "A paper's own procedure was followed, with its leaks. The figures are optimistic.",
+    PHANTOM: "The data is synthetic. The figures say nothing about patients.",
+    UNVERIFIED: "The files don't say whose they are, so one person may be in both training and test sets.",
+    ONE_CLASS: "The model, or that of at least one seed, gave the same answer for every sample.",
+    DIVERGED: "Training diverged before its last epoch.",
+    PRUNED: "A sweep ended this trial early.",
+    SHUFFLED: "A control: labels were permuted between subjects, so the result should be at chance.",
+}
+
+
+def caveats_of(tags: Mapping[str, str]) -> list[str]:
+    caveats = [caveat for tag, caveat in CAVEAT_OF_TAG.items() if tags.get(tag) == "true"]
+    return caveats + [SHUFFLED] * (tags.get("control") == "shuffled-labels")
+
+
+def explain_caveats(tags: Mapping[str, str]) -> list[str]:
+    return [MEANINGS[caveat] for caveat in caveats_of(tags)]

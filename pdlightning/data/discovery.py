@@ -1,0 +1,175 @@
+"""From a dataset's folder to its entries: read, labelled, or marked with why they are left out."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from pdlightning.config.data import DataConfig
+from pdlightning.data import layouts
+from pdlightning.data.classes import class_names, is_known
+from pdlightning.data.entries import Entry
+from pdlightning.data.index import facts_of, inputs_in
+from pdlightning.data.sheet_labels import label_by_sheet
+from pdlightning.data.sheets import SUFFIXES, NotALabelSheet, Sheet, SheetRow, read_sheet
+from pdlightning.inference.errors import UserError
+from pdlightning.inference.io.finding import DOCUMENT, Listing, walk
+from pdlightning.phantoms.folder import MANIFEST
+
+_UNDECODED_BYTE = re.compile("[\udc80-\udcff]")
+_FORMS = {2: "a flat image", 3: "a volume", 4: "a time series"}
+
+
+@dataclass
+class Discovery:
+    layout: str = "folders"
+    sheet: Sheet | None = None
+    entries: list[Entry] = field(default_factory=list)  # those that can be used
+    skipped: dict[Path, str] = field(default_factory=dict)  # the others, each with its reason
+    unmatched_rows: list[SheetRow] = field(default_factory=list)
+
+
+def discover(data: DataConfig, time_series: bool | None = None) -> Discovery:
+    root = data.root
+    if not root.is_dir():
+        cause = "is a file: unpack it, or give its folder" if root.exists() else "doesn't exist"
+        raise UserError(f"The dataset's folder {root} {cause}. Check data.root.")
+    listings = list(walk(root))
+    found = Discovery()
+    for listing in listings:
+        found.skipped |= {listing.folder / name: reason for name, reason in listing.ignored.items()}
+    found.skipped.pop(root / MANIFEST, None)
+    refusals: dict[Path, NotALabelSheet] = {}
+    found.sheet = read_sheet(data.labels) if data.labels else _sheet_in(listings[0], refusals)
+    if {"participants.tsv", "dataset_description.json"} & set(listings[0].ignored) and any(
+        root.glob("sub-*/")
+    ):
+        found.layout = "bids"
+        _keep_bids_scans(listings, root, found.skipped)
+
+    entries = _read_entries(listings, data)
+    _check_any_usable(entries, found, root)
+    _label(entries, found, data, refusals)
+    _check_any_usable(entries, found, root)
+    _keep_one_form(_usable(entries), time_series)
+
+    found.entries = _usable(entries)
+    found.skipped |= {entry.path: entry.problem for entry in entries if entry.problem}
+    names = class_names((entry.label for entry in found.entries), keep_spelling=not found.sheet)
+    for entry in found.entries:
+        entry.label = names[entry.label]
+    if not found.sheet:
+        found.layout = layouts.name_folder_layout(found.entries)
+    elif found.layout != "bids":
+        found.layout = "ppmi" if layouts.is_ppmi_tree(found.entries) else "sheet"
+    return found
+
+
+def _usable(entries: list[Entry]) -> list[Entry]:
+    return [entry for entry in entries if not entry.problem]
+
+
+def _sheet_in(top: Listing, refusals: dict[Path, NotALabelSheet]) -> Sheet | None:
+    """The one label sheet in the root. `refusals` gets what is wrong with the other sheets there."""
+    names = [name for name, why in top.ignored.items() if why == DOCUMENT and name.lower().endswith(SUFFIXES)]
+    sheets = []
+    for name in ["participants.tsv"] if "participants.tsv" in names else names:
+        try:
+            sheets.append(read_sheet(top.folder / name))
+        except NotALabelSheet as refusal:
+            refusals[top.folder / name] = refusal
+    # A run's own tables, and the mapping from `inspect`, name their subjects by pseudonyms.
+    sheets = [sheet for sheet in sheets if not re.fullmatch("a[0-9a-f]{15}", sheet.rows[0].subject)]
+    if len(sheets) > 1:
+        listed = ", ".join(sheet.file.name for sheet in sheets)
+        raise UserError(f"{top.folder} holds several label sheets ({listed}). Choose one with data.labels.")
+    return sheets[0] if sheets else None
+
+
+def _label(
+    entries: list[Entry], found: Discovery, data: DataConfig, refusals: dict[Path, NotALabelSheet]
+) -> None:
+    if found.sheet:
+        try:
+            found.unmatched_rows = label_by_sheet(entries, found.sheet, data.root)
+            found.skipped.pop(found.sheet.file, None)
+            return
+        except NotALabelSheet as refusal:
+            if data.labels:
+                raise
+            refusals.clear()
+            refusals[found.sheet.file], found.sheet = refusal, None
+
+    layouts.label_by_folders(_usable(entries))
+    labelled = _usable(entries)
+    is_sure = any(is_known(entry.label) for entry in labelled)
+    if refusals and not is_sure:
+        raise next(iter(refusals.values()))
+    if not is_sure and (found.layout == "bids" or not _could_be_classes(labelled)):
+        raise UserError(
+            f"{data.root} has neither class folders nor a label sheet. Sort the files into a folder per "
+            "class, or name a sheet with data.labels (for PPMI, the collection's CSV)."
+        )
+    found.skipped |= dict.fromkeys(refusals, "it is not used for labels; name it in data.labels to see why")
+
+
+def _could_be_classes(labelled: list[Entry]) -> bool:
+    """Folders of subjects, or one mere container, must not pass for classes."""
+    are_subjects = all(entry.label in (entry.subject, entry.facts.patient_id) for entry in labelled)
+    return len({entry.label for entry in labelled}) > 1 and not (
+        are_subjects or layouts.is_ppmi_tree(labelled)
+    )
+
+
+def _keep_bids_scans(listings: list[Listing], root: Path, skipped: dict[Path, str]) -> None:
+    has_rest = any("_task-rest" in name for listing in listings for name in listing.files)
+    for listing in listings:
+        for name in list(listing.files):
+            reason = layouts.why_outside_bids((listing.folder / name).relative_to(root).parts)
+            if has_rest and "_task-" in name and "_task-rest" not in name:
+                reason = reason or "it is task fMRI, and the dataset has resting-state series"
+            if reason:
+                listing.files.remove(name)
+                skipped[listing.folder / name] = reason
+
+
+def _read_entries(listings: list[Listing], data: DataConfig) -> list[Entry]:
+    inputs = inputs_in(listings)
+    entries = []
+    for item, facts in zip(inputs, facts_of(inputs), strict=True):
+        entry = Entry(item.path, item.file.parts[len(data.root.parts) :], facts)
+        layouts.read_names(entry, data.root, data.subject_pattern)
+        entry.problem = facts.error or entry.problem
+        if _UNDECODED_BYTE.search(str(item.path)):
+            entry.problem = "its path is not UTF-8 text, as happens with old archives; rename it"
+        entries.append(entry)
+    return entries
+
+
+def _check_any_usable(entries: list[Entry], found: Discovery, root: Path) -> None:
+    if _usable(entries):
+        return
+    problems = {entry.path: entry.problem for entry in entries} or found.skipped
+    if not problems:
+        raise UserError(f"{root} holds no images or scans. Check data.root.")
+    reason, count = Counter(problems.values()).most_common(1)[0]
+    example = next(path for path, problem in problems.items() if problem == reason)
+    others = f" (and {count - 1} more like it)" if count > 1 else ""
+    raise UserError(f"{root} holds no usable image or scan. {example}{others}: {reason}.")
+
+
+def _keep_one_form(entries: list[Entry], time_series: bool | None) -> None:
+    """A download may mix DaT-SPECT, fMRI and anatomical scans, and a cohort is one of these."""
+
+    def form(entry: Entry) -> tuple[int, bool]:
+        dimensions = len(entry.facts.shape)
+        return dimensions, dimensions == 3 and entry.facts.modality not in ("NM", "PT", "")
+
+    counts = Counter(map(form, entries))
+    kept = max(counts, key=lambda key: (not key[1], (key[0] == 4) == time_series, counts[key], key))
+    for entry in entries:
+        dimensions, is_anatomical = form(entry)
+        if is_anatomical and not kept[1]:
+            entry.problem = f"it is a single {entry.facts.modality} volume, not DaT-SPECT or fMRI"
+        elif dimensions != kept[0]:
+            entry.problem = f"it is {_FORMS[dimensions]}, and each sample of this cohort is {_FORMS[kept[0]]}"

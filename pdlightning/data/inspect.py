@@ -1,0 +1,125 @@
+"""The audit of a dataset, as `inspect` shows it."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from pdlightning.config.data import DataConfig
+from pdlightning.console import counted, printable
+from pdlightning.data.audit import leaked_subjects
+from pdlightning.data.cohort import Cohort, load_cohort, select
+from pdlightning.data.layouts import POOLED_SUBJECT
+from pdlightning.inference.spreadsheet import to_csv
+from pdlightning.storage import atomic_write
+
+_EXAMPLES = 3
+
+
+def inspected_cohort(data: DataConfig, time_series: bool | None = None) -> Cohort:
+    """With every class, unless a task is named."""
+    task = "all" if data.task == "auto" else data.task
+    return select(
+        load_cohort(data, time_series=time_series, quiet=True), data.model_copy(update={"task": task})
+    )
+
+
+def findings(cohort: Cohort) -> dict[str, Any]:
+    table, audit = cohort.table, cohort.audit
+    sheet, by_class = audit.discovery.sheet, table.groupby("label")["subject"]
+    return {
+        "root": str(audit.root),
+        "layout": cohort.layout,
+        "sheet": sheet and {"file": str(sheet.file), "columns": sheet.headings},
+        "samples": len(table),
+        "subjects": table["subject"].nunique(),
+        "classes": by_class.size().reindex(cohort.classes, fill_value=0).to_dict(),
+        "subjects_per_class": by_class.nunique().reindex(cohort.classes, fill_value=0).to_dict(),
+        "kinds": _counts(table["kind"]),
+        "shapes": _counts("×".join(map(str, shape)) for shape in table["shape"]),
+        "given_split": _counts(table["given"]),
+        "duplicates": audit.duplicates,
+        "conflicting_labels": audit.conflicts,
+        "leaked_subjects": leaked_subjects(table),
+        "subjects_in_two_classes": audit.subjects_in_two_classes,
+        "subjects_verified": cohort.subjects_verified,
+        "skipped": {str(path): reason for path, reason in sorted(audit.discovery.skipped.items())},
+        "unmatched_rows": [row.number for row in audit.discovery.unmatched_rows],
+        "warnings": list(_warnings(cohort)),
+        "phantom": cohort.phantom,
+        "digest": cohort.digest,
+    }
+
+
+def report_lines(cohort: Cohort) -> list[str]:
+    found, audit = findings(cohort), cohort.audit
+    lines = [
+        f"{audit.root}: {counted(found['samples'], 'sample')} of {counted(found['subjects'], 'subject')}"
+        + " (phantoms)" * cohort.phantom,
+        f"Layout: {cohort.layout}",
+    ]
+    if sheet := audit.discovery.sheet:
+        lines.append(
+            f"Labels: {sheet.file.name}, columns {', '.join(dict.fromkeys(sheet.headings.values()))}"
+        )
+    lines.append("Classes:")
+    width = max(map(len, cohort.classes))
+    for name, count in found["classes"].items():
+        people = counted(found["subjects_per_class"][name], "subject")
+        lines.append(f"  {name:{width}}  {counted(count, 'sample')}, {people}")
+    for title, key in (("Kinds", "kinds"), ("Shapes", "shapes"), ("The folder's split", "given_split")):
+        if found[key]:
+            lines.append(
+                f"{title}: {', '.join(_some([f'{name} ({n:,})' for name, n in found[key].items()]))}"
+            )
+    if found["given_split"]:
+        verdict = "training splits again by subject" if found["leaked_subjects"] else "it is clean"
+        lines.append(f"Subjects on two sides of it: {found['leaked_subjects']}, so {verdict}")
+
+    for title, groups in (("Sets of copies", audit.duplicates), ("Conflicting labels", audit.conflicts)):
+        lines.append(f"{title}: {len(groups):,}")
+        lines += _some([" = ".join(_some(_below(audit.root, paths))) for paths in groups], indent="  ")
+    lines.append(f"Skipped files: {len(audit.discovery.skipped):,}")
+    for reason, paths in audit.skipped_by_reason().items():
+        lines += [f"  {len(paths):,}: {reason}", *_some(_below(audit.root, paths), indent="    ")]
+    return [printable(line) for line in lines + found["warnings"]]
+
+
+def write_mapping(cohort: Cohort, file: Path) -> None:
+    """From the hashes and pseudonyms of runs back to files and IDs, with a row for each file."""
+    files = pd.DataFrame(
+        [
+            (entry.facts.sample, entry.id or entry.facts.patient_id, str(entry.path))
+            for entry in cohort.audit.discovery.entries
+        ],
+        columns=["sample", "id", "path"],
+    )
+    table = (
+        cohort.table[["sample", "subject", "label"]].merge(files).sort_values(["subject", "sample", "path"])
+    )
+    with atomic_write(file) as partial:
+        partial.write_text(to_csv(table), encoding="utf-8", errors="backslashreplace")
+
+
+def _warnings(cohort: Cohort) -> Iterator[str]:
+    yield from cohort.audit.warnings()
+    if pooled := cohort.table["pooled"].sum():
+        yield (
+            f"{POOLED_SUBJECT} appears to pool several people: splits by subject leave out its "
+            f"{counted(pooled, 'drawing')}."
+        )
+
+
+def _counts(values: Iterable[str]) -> dict[str, int]:
+    return dict(Counter(filter(None, values)).most_common())
+
+
+def _below(root: Path, paths: Sequence[str | Path]) -> list[str]:
+    return [str(Path(path).relative_to(root)) for path in paths]
+
+
+def _some(items: Sequence[str], indent: str = "") -> list[str]:
+    rest = [f"and {len(items) - _EXAMPLES:,} more"] if len(items) > _EXAMPLES else []
+    return [indent + item for item in (*items[:_EXAMPLES], *rest)]

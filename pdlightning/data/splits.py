@@ -1,0 +1,227 @@
+"""Which samples a run trains, validates and tests on."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from pdlightning import storage
+from pdlightning.config.data import DataConfig, SplitConfig
+from pdlightning.config.experiment import Experiment
+from pdlightning.console import counted, notice, printable
+from pdlightning.data.audit import leaked_subjects
+from pdlightning.data.classes import task_labels
+from pdlightning.data.cohort import Cohort, load_cohort, resolved_task, select
+from pdlightning.data.layouts import POOLED_SUBJECT
+from pdlightning.data.stratify import held_out, main_labels, shuffled, subject_folds
+from pdlightning.inference.errors import UserError
+
+PARTS = ("train", "val", "test")
+
+# For each of PARTS, which rows of the whole cohort it has.
+Masks = tuple[np.ndarray, np.ndarray, np.ndarray]
+
+
+@dataclass(frozen=True, eq=False)
+class Fold:
+    repeat: int
+    fold: int
+    train: pd.DataFrame
+    val: pd.DataFrame  # as published, this is `test`
+    test: pd.DataFrame
+
+
+@dataclass(frozen=True, eq=False)
+class Splits:
+    cohort: Cohort
+    folds: list[Fold]
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        """What a run stores as split.csv. It has no paths."""
+        return pd.concat(
+            [
+                rows[["sample", "subject", "label", "kind"]].assign(
+                    repeat=fold.repeat, fold=fold.fold, part=part
+                )
+                for fold in self.folds
+                for part, rows in zip(PARTS, (fold.train, fold.val, fold.test), strict=True)
+                if not (part == "val" and fold.val is fold.test)
+            ],
+            ignore_index=True,
+        )
+
+    @cached_property
+    def digest(self) -> str:
+        """Of who stands where. Runs with the same digest have the same samples in each part."""
+        return storage.digest(
+            [[rows["sample"].tolist() for rows in (fold.train, fold.val, fold.test)] for fold in self.folds]
+        )
+
+
+def make_splits(experiment: Experiment, stored: pd.DataFrame | None = None) -> Splits:
+    """`stored` is an earlier plan's table, which then stands in for splitting."""
+    data, split = experiment.data, experiment.split
+    whole = load_cohort(data, time_series=experiment.model.method == "census")
+    if not split.as_published and (pooled := whole.table["pooled"]).any():
+        notice(
+            f"Left out {counted(pooled.sum(), 'drawing')} of {POOLED_SUBJECT}: that code appears to pool "
+            "several people, so it can't be split by subject."
+        )
+        whole = whole.with_rows(whole.table[~pooled])
+    if experiment.control == "shuffled-labels":
+        whole = _with_shuffled_labels(whole, data, experiment.seed)
+    cohort = select(whole, data)
+    if stored is not None:
+        return _stored_splits(cohort, stored, split)
+    return split_cohort(whole.table, cohort, split)
+
+
+def split_cohort(whole: pd.DataFrame, cohort: Cohort, split: SplitConfig) -> Splits:
+    """Splits the whole dataset, so that a subject has the same side in every task and kind."""
+    if len(cohort.classes) < 2:
+        raise UserError(
+            f"The data has one class, {cohort.classes[0]}, and training needs two. Check data.root."
+        )
+    whole = whole.assign(task_label=whole["sample"].map(cohort.table.set_index("sample")["label"]))
+    selected = whole["task_label"].notna().to_numpy()
+    given = _given_split(whole, selected, split)
+    if given is None and split.folds != "loso":
+        _check_class_sizes(cohort, split)
+    count = cohort.table["subject"].nunique() if split.folds == "loso" else split.folds or 1
+    if split.only is not None and split.only >= count * split.repeats:
+        raise UserError(f"split.only is {split.only}; give a fold from 0 to {count * split.repeats - 1}.")
+
+    folds = []
+    for repeat in range(split.repeats):
+        seed = f"{split.seed} {repeat}"
+        sides = [given] if given else _sides(whole, selected, split, seed)
+        for number, (train, val, test) in enumerate(sides):
+            if split.only not in (None, repeat * count + number):
+                continue
+            if not split.as_published and not val[selected].any():
+                val = np.zeros_like(train)
+                val[train] = _hold_out(whole[train], split.val, f"{seed} {number} val", leave=1)
+                train = train & ~val
+            parts = [cohort.table[mask[selected]] for mask in (train, val, test)]
+            folds.append(_fold(repeat, number, parts, split))
+            _check_fold(folds[-1], cohort, split)
+    return Splits(cohort, folds)
+
+
+def _fold(repeat: int, number: int, parts: list[pd.DataFrame], split: SplitConfig) -> Fold:
+    train, val, test = parts
+    return Fold(repeat, number, train, test if split.as_published else val, test)
+
+
+def _sides(whole: pd.DataFrame, selected: np.ndarray, split: SplitConfig, seed: str) -> Iterator[Masks]:
+    """The training and test sides of each fold of one repeat."""
+    units = whole.assign(subject=whole["sample"]) if split.as_published else whole
+    tests: Iterable[np.ndarray]
+    if split.folds == "loso":
+        codes = pd.factorize(whole["subject"], sort=True)[0]
+        tests = (codes == code for code in np.unique(codes[selected]))
+    elif split.folds:
+        numbers = subject_folds(units, split.folds, seed)
+        tests = (numbers == number for number in range(split.folds))
+    else:
+        tests = [_hold_out(units, split.test, seed, leave=1 if split.as_published else 2)]
+    return ((~test, np.zeros_like(test), test) for test in tests)
+
+
+def _hold_out(rows: pd.DataFrame, share: float, seed: str, leave: int) -> np.ndarray:
+    """A class that merges tiny groups, none of which can spare a subject alone, still gets its share."""
+    held = held_out(rows, share, seed, leave)
+    for label in sorted(set(rows["task_label"].dropna()) - set(rows["task_label"][held])):
+        members = rows[rows["task_label"] == label].assign(label=label)
+        chosen = members["subject"][held_out(members, share, seed, leave)]
+        held = held | rows["subject"].isin(chosen).to_numpy()
+    return held
+
+
+def _given_split(whole: pd.DataFrame, selected: np.ndarray, split: SplitConfig) -> Masks | None:
+    """The split that came with the data, if it is to be used."""
+    train, val, test = (whole["given"].str.contains(part).to_numpy(dtype=bool) for part in PARTS)
+    has_test = test.any()
+    if not has_test:
+        val, test = test, val
+    if not (train[selected].any() and test[selected].any()):
+        return None
+    if split.folds or (split.repeats > 1 and not split.as_published):
+        notice("The folder's own split is not used, since split.folds or split.repeats asks for new ones.")
+        return None
+    if not has_test:
+        notice("The data has no test part, so its validation part serves as the test set.")
+    unassigned = (whole["given"] == "").to_numpy()
+    if split.as_published:
+        return train | unassigned, val, test
+    if leaked := leaked_subjects(whole.assign(given=whole["given"].mask(unassigned, "train"))):
+        notice(
+            f"Splitting again by subject, since the folder's split shares subjects: {leaked} on two sides, "
+            "by ID or by copies of an image. split.as_published=true keeps the folder's split."
+        )
+        return None
+    extra = f" {counted(unassigned.sum(), 'sample')} outside it went to training." if unassigned.any() else ""
+    notice(f"The folder's own split is kept: no known subject or copy stands on two sides.{extra}")
+    return train | unassigned, val, test
+
+
+def _check_class_sizes(cohort: Cohort, split: SplitConfig) -> None:
+    unit = "sample" if split.as_published else "subject"
+    folds = split.folds if isinstance(split.folds, int) else 0
+    needed = max(folds, 2) if split.as_published else max(folds, 4 if folds == 2 else 3)
+    for name in cohort.classes:
+        found = cohort.table[unit][cohort.table["label"] == name].nunique()
+        if found < needed:
+            purpose = f"split.folds={folds}" if folds else "a split"
+            raise UserError(
+                f"Class {printable(name)} has {counted(found, unit)}, and {purpose} needs {needed} in each "
+                f"class. Add {unit}s, {'use fewer folds, ' * (folds > 3)}or choose another data.task."
+            )
+
+
+def _check_fold(fold: Fold, cohort: Cohort, split: SplitConfig) -> None:
+    needs = {"train on": fold.train} | ({} if split.as_published else {"validate on": fold.val})
+    for purpose, rows in needs.items():
+        if missing := set(cohort.classes) - set(rows["label"].unique()):
+            raise UserError(
+                f"Class {printable(min(missing))} has too few subjects: the split leaves none to {purpose}. "
+                "Add subjects, or choose another data.task."
+            )
+    if fold.test.empty:
+        raise UserError("The split leaves no sample to test on. Add subjects, or use fewer folds.")
+
+
+def _with_shuffled_labels(whole: Cohort, data: DataConfig, seed: int) -> Cohort:
+    """Subjects swap labels within the task, so that the control has the samples of the real run."""
+    table = whole.table
+    inside = table["label"].isin(task_labels(whole.classes, resolved_task(whole, data)))
+    labels = main_labels(table[inside])
+    subjects = sorted(labels)
+    donors = shuffled(subjects, f"{seed} labels")
+    swapped = table["subject"].map(
+        {subject: labels[donor] for subject, donor in zip(subjects, donors, strict=True)}
+    )
+    return whole.with_rows(table.assign(label=table["label"].mask(inside, swapped)))
+
+
+def _stored_splits(cohort: Cohort, stored: pd.DataFrame, split: SplitConfig) -> Splits:
+    before = dict(zip(stored["sample"].tolist(), stored["label"].astype(str).tolist(), strict=True))
+    now = dict(zip(cohort.table["sample"].tolist(), cohort.table["label"].tolist(), strict=True))
+    if before != now:
+        relabelled = sum(now.get(sample, label) != label for sample, label in before.items())
+        raise UserError(
+            f"The data has changed since the run began, and so has its digest: {len(before.keys() - now)} "
+            f"samples are missing, {len(now.keys() - before)} are new and {relabelled} have another label. "
+            "Point data.root at the data that the run started with, or start a new run."
+        )
+    groups = list(stored.astype({"repeat": int, "fold": int}).groupby(["repeat", "fold"]))
+    if split.only is not None and len(groups) > 1:
+        groups = groups[split.only : split.only + 1]
+    folds = []
+    for (repeat, number), rows in groups:
+        masks = [cohort.table["sample"].isin(rows["sample"][rows["part"] == part]) for part in PARTS]
+        folds.append(_fold(int(repeat), int(number), [cohort.table[mask] for mask in masks], split))
+    return Splits(cohort, folds)

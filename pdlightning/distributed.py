@@ -1,0 +1,155 @@
+"""The processes of a distributed run. Rank 0 owns the run; the others only train on what it sends them."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+from pdlightning.inference.errors import UserError
+
+# Rank 0 decodes data and draws figures while the others wait. A rank that dies is noticed at once.
+_PATIENCE = timedelta(hours=6)
+_SECONDS_TO_NOTICE_A_DEAD_RANK = 120
+
+
+class LostRankError(UserError):
+    pass
+
+
+@dataclass(frozen=True)
+class RankInfo:
+    rank: int = 0
+    ranks: int = 1
+    local_rank: int = 0
+    nodes: int = 1
+
+    @property
+    def devices(self) -> int:
+        return self.ranks // self.nodes
+
+
+def launcher_rank() -> RankInfo | None:
+    """This process's place, if torchrun or srun started several."""
+    env = os.environ
+    if int(env.get("WORLD_SIZE", 1)) > 1 and "LOCAL_WORLD_SIZE" in env:
+        ranks = int(env["WORLD_SIZE"])
+        return RankInfo(
+            int(env["RANK"]), ranks, int(env["LOCAL_RANK"]), ranks // int(env["LOCAL_WORLD_SIZE"])
+        )
+    if (tasks := int(env.get("SLURM_STEP_NUM_TASKS", 1))) > 1:
+        return RankInfo(
+            int(env["SLURM_PROCID"]), tasks, int(env["SLURM_LOCALID"]), int(env["SLURM_STEP_NUM_NODES"])
+        )
+    return None
+
+
+@contextmanager
+def joined(place: RankInfo, meeting_point: str | None = None) -> Iterator[None]:
+    import torch
+    from torch import distributed
+
+    if meeting_point is None and "MASTER_ADDR" not in os.environ:
+        from lightning.pytorch.plugins.environments import SLURMEnvironment
+
+        slurm = SLURMEnvironment(auto_requeue=False)
+        os.environ.update(MASTER_ADDR=slurm.main_address, MASTER_PORT=str(slurm.main_port))
+    backend = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo"
+    results = os.dup(1)
+    os.dup2(2, 1)  # torch 2.9's gloo greets on standard output, which is kept for results
+    try:
+        distributed.init_process_group(backend, meeting_point, _PATIENCE, place.ranks, place.rank)
+    finally:
+        os.dup2(results, 1)
+        os.close(results)
+    try:
+        with translate_lost_rank():
+            yield
+    finally:
+        distributed.destroy_process_group()
+
+
+@contextmanager
+def translate_lost_rank() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        if "gloo" not in str(error):
+            raise
+        raise LostRankError("Another rank has died or can't be reached.") from None
+
+
+def broadcast(message: Any = None) -> Any:
+    """What rank 0 passes, on every rank."""
+    import torch
+    from torch import distributed
+
+    box = [message]
+    distributed.broadcast_object_list(box, device=torch.device("cpu"))
+    return box[0]
+
+
+@contextmanager
+def ranks_for(devices: int, nodes: int) -> Iterator[RankInfo]:
+    """Rank 0's place. Starts the other ranks on this machine, unless a launcher has."""
+    if place := launcher_rank():
+        yield place
+    elif nodes > 1:
+        raise UserError(
+            f"trainer.num_nodes={nodes} needs a launcher. Start the command with torchrun or srun."
+        )
+    elif devices == 1:
+        yield RankInfo()
+    else:
+        with _own_ranks(devices):
+            yield RankInfo(ranks=devices)
+
+
+@contextmanager
+def _own_ranks(ranks: int) -> Iterator[None]:
+    import torch
+
+    threads = torch.get_num_threads()
+    share = max(1, threads // ranks)
+    with ExitStack() as stack:
+        if sys.platform == "linux" and "GLOO_SOCKET_IFNAME" not in os.environ:
+            os.environ["GLOO_SOCKET_IFNAME"] = "lo"  # all on this machine, so nothing listens outside it
+            stack.callback(os.environ.pop, "GLOO_SOCKET_IFNAME")
+        meeting_point = (
+            "file://" + Path(stack.enter_context(tempfile.TemporaryDirectory()), "ranks").as_posix()
+        )
+        finished = threading.Event()
+        for rank in range(1, ranks):
+            command = [
+                sys.executable,
+                "-m",
+                "pdlightning.methods.cnn.ddp_worker",
+                str(rank),
+                str(ranks),
+                meeting_point,
+            ]
+            # Detached from the terminal, so that Ctrl-C reaches rank 0 alone. It ends when its input closes.
+            environment = os.environ | {"OMP_NUM_THREADS": str(share)}
+            process = subprocess.Popen(
+                command, stdin=subprocess.PIPE, env=environment, start_new_session=True
+            )
+            stack.enter_context(process)
+            threading.Thread(target=_watch, args=(process, finished), daemon=True).start()
+        stack.callback(finished.set)
+        torch.set_num_threads(share)
+        stack.callback(torch.set_num_threads, threads)
+        with joined(RankInfo(ranks=ranks), meeting_point):
+            yield
+
+
+def _watch(process: subprocess.Popen[bytes], finished: threading.Event) -> None:
+    """Gloo raises when a rank dies, but NCCL and the first meeting would wait for hours."""
+    if process.wait() and not finished.wait(_SECONDS_TO_NOTICE_A_DEAD_RANK):
+        print("Error: another rank has died, and this one is stuck. Resume the run.", file=sys.stderr)
+        os._exit(1)

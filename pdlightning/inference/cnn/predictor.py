@@ -1,0 +1,103 @@
+"""A trained network, with the preprocessing that it was trained on."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import torch
+from safetensors.torch import load_file, save_file
+from torch import Tensor
+
+from ..errors import InputError
+from ..io import Source, read
+from ..predictor import ModelOutput, Predictor
+from ..preprocess import Preprocessing, background_of, preprocess
+from .gradcam import grad_cam, overlay
+from .networks import Architecture, Network
+
+_BATCH = 32
+_LOOKS = {"dark": "a scan on a black background", "light": "a drawing on light paper"}
+
+
+@dataclass
+class NetworkPredictor(Predictor):
+    stored_as = "network"
+    network: Network
+    preprocessing: Preprocessing
+    classes: list[str]
+    background: str | None = None  # what all its training images had, if they agreed
+
+    def __post_init__(self) -> None:
+        # One memory layout, so that the run and the registered model round alike.
+        self.network.float().eval().to(memory_format=torch.channels_last)
+
+    def preprocess(self, source: Source) -> np.ndarray:
+        content = read(source)
+        found = background_of(content)
+        if self.background and found and found != self.background:
+            raise InputError(f"it looks like {_LOOKS[found]}, and this model reads {_LOOKS[self.background]}")
+        return preprocess(content, self.preprocessing)
+
+    def predict(self, inputs: Sequence[np.ndarray]) -> ModelOutput:
+        return self.predict_and_embed(inputs)[0]
+
+    def predict_and_embed(self, inputs: Sequence[np.ndarray]) -> tuple[ModelOutput, np.ndarray]:
+        """The answers, and the pooled features that they came from."""
+        logits, pooled = [], []
+        with torch.no_grad(), _full_precision():
+            for start in range(0, len(inputs), _BATCH):
+                features = self.network.features(self.as_images(inputs[start : start + _BATCH]))
+                pooled.append(self.network.as_map(features).mean(dim=(2, 3)))
+                logits.append(self.network.classify(features))
+        probabilities = torch.cat(logits).cpu().double().softmax(dim=1).numpy()
+        return ModelOutput.from_probabilities(probabilities), torch.cat(pooled).cpu().numpy()
+
+    def explain(self, prepared: np.ndarray) -> np.ndarray:
+        images = self.as_images([prepared])
+        return overlay(images, grad_cam(self.network, images))[0]
+
+    def as_images(self, inputs: Sequence[np.ndarray]) -> Tensor:
+        return torch.from_numpy(np.stack(inputs)).to(self.network.mean.device) / 255
+
+    def describe_input(self) -> str:
+        spec = self.preprocessing
+        seen = f"The network sees {spec.size}×{spec.size} grey pixels ({spec.geometry})."
+        if self.background == "light":
+            return f"An image of {_LOOKS['light']}. {seen}"
+        grids = " or ".join("×".join(map(str, grid)) for grid in spec.grids) or "91×109×91"
+        slices = f"axial slices {list(spec.slices)}, {'stacked' if spec.stack else 'averaged'}"
+        images = "" if spec.channels > 1 else ", or an image rendered like the training images"
+        return f"A DaT-SPECT volume of {grids} voxels in DICOM or NIfTI ({slices}){images}. {seen}"
+
+    def requirements(self) -> set[str]:
+        return {"torch", "torchvision", "timm", "safetensors"}
+
+    def write(self, folder: Path) -> dict[str, Any]:
+        weights = {name: value.cpu().contiguous() for name, value in self.network.state_dict().items()}
+        save_file(weights, folder / "weights.safetensors")
+        return {
+            "architecture": asdict(self.network.architecture),
+            "preprocessing": asdict(self.preprocessing),
+            "background": self.background,
+        }
+
+    @classmethod
+    def read(cls, folder: Path, classes: list[str], settings: dict[str, Any]) -> Self:
+        network = Network(Architecture(**settings["architecture"]))
+        network.load_state_dict(load_file(folder / "weights.safetensors"))
+        return cls(
+            network, Preprocessing.from_json(settings["preprocessing"]), classes, settings["background"]
+        )
+
+
+@contextmanager
+def _full_precision() -> Iterator[None]:
+    """cuDNN would otherwise use TF32, and a GPU's answers would differ from a CPU's by about 1e-3."""
+    allowed, torch.backends.cudnn.allow_tf32 = torch.backends.cudnn.allow_tf32, False
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.allow_tf32 = allowed

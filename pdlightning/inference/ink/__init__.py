@@ -1,0 +1,1 @@
+"""Spirals and waves, read from their ink."""

@@ -1,0 +1,114 @@
+"""The ink method's model: a linear score for each view of a drawing, averaged."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from PIL import Image
+from safetensors.numpy import load_file, save_file
+from scipy.special import expit
+
+from ..io import Source
+from ..predictor import ModelOutput, Predictor
+from .drawing import KINDS, Drawing, find_drawing, read_picture
+from .measures import measure
+from .person import known_kind, preprocess_each
+
+if TYPE_CHECKING:
+    from .encoders import Encoder
+
+_BASELINE_SIZE = (224, 224)
+
+
+@dataclass(frozen=True)
+class Page:
+    drawing: Drawing
+    picture: np.ndarray  # the whole picture, paper and all; only the baseline reads it
+
+    @classmethod
+    def of(cls, grey: np.ndarray) -> Self:
+        small = Image.fromarray(grey).resize(_BASELINE_SIZE, Image.Resampling.BILINEAR)
+        return cls(find_drawing(grey), np.asarray(small) / 255)
+
+    def features(self, view: str, encoder_of: Callable[[str], "Encoder"]) -> np.ndarray:
+        if view == "measures":
+            return measure(self.drawing)
+        return encoder_of(view)(self.picture if view == "baseline" else self.drawing.ink).astype(np.float64)
+
+
+def logits(
+    lines: Mapping[str, np.ndarray], features: Mapping[str, np.ndarray], kinds: np.ndarray
+) -> np.ndarray:
+    """The mean score of the views. A view's line is [kind, weights and then intercept]; kinds are indices."""
+    scores = [
+        (line[kinds, :-1] * features[view]).sum(axis=1) + line[kinds, -1] for view, line in lines.items()
+    ]
+    return np.mean(scores, axis=0)
+
+
+def binary_output(positive: np.ndarray) -> ModelOutput:
+    return ModelOutput.from_probabilities(np.stack([1 - positive, positive], axis=1))
+
+
+@dataclass
+class InkPredictor(Predictor):
+    stored_as = "ink"
+
+    classes: list[str]
+    kinds: list[str]  # those that it was trained on
+    lines: dict[str, np.ndarray]
+    encoders: dict[str, "Encoder"]
+
+    def preprocess(self, source: Source) -> list[Page]:
+        return preprocess_each(source, self._read_page)
+
+    def _read_page(self, file: Source) -> Page:
+        page = Page.of(read_picture(file))
+        known_kind(page.drawing, self.kinds)
+        return page
+
+    def predict(self, inputs: Sequence[list[Page]]) -> ModelOutput:
+        return binary_output(np.array([self._probabilities(pages).mean() for pages in inputs]))
+
+    def _probabilities(self, pages: list[Page]) -> np.ndarray:
+        features = {
+            view: np.stack([page.features(view, self.encoders.__getitem__) for page in pages])
+            for view in self.lines
+        }
+        return expit(
+            logits(self.lines, features, np.array([KINDS.index(page.drawing.kind) for page in pages]))
+        )
+
+    def describe_input(self) -> str:
+        return (
+            f"A scan or photo of one {' or '.join(self.kinds)} on plain paper, "
+            "or a zip file of one person's drawings, which get one answer."
+        )
+
+    def write(self, folder: Path) -> dict[str, Any]:
+        save_file(self.lines, folder / "lines.safetensors")
+        for view, encoder in self.encoders.items():
+            encoder.save(folder / f"{view}.safetensors")
+        return {"kinds": self.kinds, "views": list(self.lines)}
+
+    @classmethod
+    def read(cls, folder: Path, classes: list[str], settings: dict[str, Any]) -> Self:
+        lines, encoders = load_file(folder / "lines.safetensors"), {}
+        for view in settings["views"]:
+            if view != "measures":
+                from .encoders import Encoder
+
+                encoders[view] = Encoder.load(view, folder / f"{view}.safetensors")
+        return cls(classes, settings["kinds"], {view: lines[view] for view in settings["views"]}, encoders)
+
+    def requirements(self) -> set[str]:
+        return {"scipy", "safetensors"} | ({"torch", "timm"} if self.encoders else set())
+
+    def explain(self, prepared: list[Page]) -> np.ndarray:
+        """The ink that was found, in grey, with its traced centre line in orange."""
+        drawing = prepared[0].drawing
+        picture = np.repeat((255 - 120 * drawing.ink).astype(np.uint8)[..., None], 3, axis=2)
+        picture[drawing.pixels] = (213, 94, 0)
+        return picture

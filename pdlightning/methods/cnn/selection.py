@@ -1,0 +1,59 @@
+"""Follows the validation metrics: the history, the best epoch and its weights, and when to stop."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from torch import Tensor, nn
+
+from pdlightning.config.protocol import ProtocolConfig
+
+
+@dataclass
+class Selection:
+    protocol: ProtocolConfig
+    history: list[dict[str, float]] = field(default_factory=list)
+    best_epoch: int | None = None
+    best_weights: dict[str, Tensor] = field(default_factory=dict)
+
+    @classmethod
+    def restore(cls, protocol: ProtocolConfig, checkpoint: Mapping[str, Any] | None) -> "Selection":
+        if checkpoint is None:
+            return cls(protocol)
+        saved = checkpoint["pdlightning"]
+        return cls(protocol, list(saved["history"]), saved["best_epoch"], saved["best_weights"])
+
+    def saved(self) -> dict[str, Any]:
+        return {
+            "history": list(self.history),
+            "best_epoch": self.best_epoch,
+            "best_weights": self.best_weights,
+        }
+
+    def add(self, metrics: dict[str, float], module: nn.Module) -> None:
+        self.history.append(metrics)
+        best = {} if self.best_epoch is None else self.history[self.best_epoch]
+        if self._merit(metrics) > self._merit(best):
+            self.best_epoch = len(self.history) - 1
+            self.best_weights = {name: value.clone() for name, value in module.state_dict().items()}
+
+    @property
+    def has_diverged(self) -> bool:
+        # Not by validation: batch-norm statistics can overflow there for an epoch, and recover.
+        return bool(self.history) and "train/loss" not in self.history[-1]
+
+    @property
+    def is_out_of_patience(self) -> bool:
+        since_best = len(self.history) - 1 - (self.best_epoch or 0)
+        return self.protocol.patience is not None and since_best >= self.protocol.patience
+
+    @property
+    def is_done(self) -> bool:
+        return len(self.history) >= self.protocol.epochs or self.is_out_of_patience or self.has_diverged
+
+    def _merit(self, metrics: Mapping[str, float]) -> tuple[float, ...]:
+        loss = metrics.get("val/loss", math.inf)
+        return (
+            (-loss,) if self.protocol.select_by == "loss" else (metrics.get("val/accuracy", -math.inf), -loss)
+        )

@@ -1,0 +1,192 @@
+"""Sets up Lightning for one network and runs it. Every rank does the same here."""
+
+import logging
+import signal
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+import torch
+from lightning import Callback, LightningModule, Trainer
+from lightning.pytorch.plugins.environments import LightningEnvironment
+from lightning.pytorch.strategies import DDPStrategy
+
+from pdlightning import signals
+from pdlightning.config.experiment import Experiment
+from pdlightning.console import notice
+from pdlightning.data.datamodule import ImageDataModule, fits
+from pdlightning.distributed import RankInfo
+from pdlightning.inference.errors import UserError
+from pdlightning.methods.cnn.checkpoints import Checkpoint, Checkpoints
+from pdlightning.methods.cnn.features import pooled_features
+from pdlightning.methods.cnn.metrics import EpochMetrics
+from pdlightning.methods.cnn.module import Classifier
+from pdlightning.methods.cnn.selection import Selection
+
+OnEpoch = Callable[[int, dict[str, float]], None]
+
+
+@dataclass
+class Job:
+    """What rank 0 sends the others."""
+
+    settings: dict[str, Any]
+    split: pd.DataFrame
+    dataset_digest: str
+    checkpoint: Checkpoint | None
+
+
+def run_trainer(
+    experiment: Experiment,
+    data: ImageDataModule,
+    checkpoint: Checkpoint | None,
+    place: RankInfo,
+    checkpoints: Checkpoints | None = None,
+    on_epoch: OnEpoch | None = None,
+) -> tuple[Classifier, Selection]:
+    settings, device = experiment.trainer, device_for(experiment, place)
+    precision = _precision(experiment, device)
+    kind = _classifier_class(experiment, data, device, place, precision)
+    module = kind(experiment, data, checkpoint["state_dict"] if checkpoint else None)
+    if experiment.model.frozen and experiment.protocol.copies:
+        data.features = pooled_features(module.network, data, device)
+    if settings.compile:
+        module.network.compile(dynamic=False)  # in place, which keeps the weights' names
+    metrics, selection = EpochMetrics(), Selection.restore(experiment.protocol, checkpoint)
+    with _contained_lightning():
+        trainer = Trainer(
+            accelerator=device.type,
+            devices=place.devices,
+            num_nodes=place.nodes,
+            strategy=_strategy(place),
+            precision=precision,
+            deterministic=settings.deterministic,
+            benchmark=not settings.deterministic,
+            sync_batchnorm=place.ranks > 1 and device.type == "cuda",
+            max_epochs=experiment.protocol.epochs,
+            plugins=[_Cluster(place), checkpoints or Checkpoints(checkpoint)],
+            callbacks=[metrics, _EpochEnd(metrics, selection, on_epoch)],
+            logger=False,
+            enable_checkpointing=False,
+            enable_progress_bar=False,
+            enable_model_summary=False,
+            num_sanity_val_steps=0,
+            use_distributed_sampler=False,
+        )
+        trainer.fit(module, datamodule=data, ckpt_path="resumed" if checkpoint else None, weights_only=True)
+    return module, selection
+
+
+def device_count(experiment: Experiment) -> int:
+    """On this machine."""
+    wanted = experiment.trainer.devices
+    if device_for(experiment, RankInfo()).type == "cpu":
+        return 1 if wanted == "auto" else wanted
+    present = torch.cuda.device_count()
+    if wanted != "auto" and wanted > present:
+        raise UserError(f"trainer.devices is {wanted}, but this machine has {present} GPUs. Lower it.")
+    return present if wanted == "auto" else wanted
+
+
+def device_for(experiment: Experiment, place: RankInfo) -> torch.device:
+    accelerator = experiment.trainer.accelerator
+    if accelerator != "cpu" and torch.cuda.is_available():
+        return torch.device("cuda", place.local_rank)
+    if accelerator not in ("cpu", "auto"):
+        raise UserError(
+            f"trainer.accelerator is {accelerator}, but torch finds no GPU. Set it to cpu or auto."
+        )
+    return torch.device("cpu")
+
+
+class _EpochEnd(Callback):
+    def __init__(self, metrics: EpochMetrics, selection: Selection, on_epoch: OnEpoch | None) -> None:
+        self._metrics, self._selection, self._on_epoch = metrics, selection, on_epoch
+
+    def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
+        if trainer.is_global_zero:
+            signals.install()
+        else:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+    def on_train_batch_end(self, *_: Any) -> None:
+        signals.check()
+
+    def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
+        self._selection.add(self._metrics.latest, module)
+        trainer.save_checkpoint("last", weights_only=False, storage_options=self._selection.saved())
+        if self._on_epoch:
+            self._on_epoch(trainer.current_epoch, self._metrics.latest)
+        trainer.should_stop = self._selection.is_done
+
+
+class _Cluster(LightningEnvironment):
+    """Tells Lightning that the ranks exist already, so that it neither starts nor guesses any."""
+
+    def __init__(self, place: RankInfo) -> None:
+        super().__init__()
+        self._place = place
+
+    @property
+    def creates_processes_externally(self) -> bool:
+        return True
+
+    def local_rank(self) -> int:
+        return self._place.local_rank
+
+    def node_rank(self) -> int:
+        return self._place.rank // self._place.devices
+
+    def teardown(self) -> None:
+        """The launcher's variables must outlast this fit: more folds may follow."""
+
+
+def _strategy(place: RankInfo) -> DDPStrategy | str:
+    if place.ranks == 1:
+        return "auto"
+    # This keeps DDP from regrouping gradients after a process's first step. With three ranks or more,
+    # that would change the order of a sum, and a resumed run would differ from an unbroken one.
+    return DDPStrategy(find_unused_parameters=place.ranks > 2)
+
+
+def _precision(experiment: Experiment, device: torch.device) -> Any:
+    if experiment.trainer.precision != "auto":
+        return experiment.trainer.precision
+    has_bf16 = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    return "bf16-mixed" if has_bf16 else "32-true"
+
+
+def _classifier_class(
+    experiment: Experiment, data: ImageDataModule, device: torch.device, place: RankInfo, precision: str
+) -> type[Classifier]:
+    if not experiment.trainer.cuda_graph:
+        return Classifier
+    on_device = device.type == "cpu" or (fits(data.images, device) and not experiment.model.frozen)
+    if place.ranks > 1 or precision == "16-mixed" or not on_device:
+        notice(
+            "trainer.cuda_graph needs one device that holds the images, and no 16-mixed. Training without."
+        )
+        return Classifier
+    from pdlightning.methods.cnn.graph import GraphedClassifier
+
+    return GraphedClassifier
+
+
+@contextmanager
+def _contained_lightning() -> Iterator[None]:
+    """Silences its tips, and undoes the switches that it sets for the whole process."""
+    for name in ("lightning.pytorch", "lightning.fabric"):
+        logging.getLogger(name).setLevel(logging.ERROR)
+    deterministic, benchmark = torch.are_deterministic_algorithms_enabled(), torch.backends.cudnn.benchmark
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module="lightning")
+            warnings.filterwarnings("ignore", "Grad strides do not match bucket view strides")
+            yield
+    finally:
+        if torch.are_deterministic_algorithms_enabled() != deterministic:
+            torch.use_deterministic_algorithms(deterministic)
+        torch.backends.cudnn.benchmark = benchmark

@@ -1,0 +1,83 @@
+"""The linear model of one view. Its settings are fixed: a few dozen people can't tune them."""
+
+import numpy as np
+import pandas as pd
+from scipy.optimize import minimize
+from scipy.special import expit
+from sklearn.linear_model import LogisticRegression
+
+from pdlightning.inference.ink.drawing import KINDS
+from pdlightning.methods.ink.features import Described
+
+_C = 3.0  # inverse strength of the L2 penalty, on features scaled to a total variance of 1
+_OWN_SHARE = 0.7  # how freely a kind's weights may depart from those that both kinds share
+_CONSTANT = 3.0  # the intercept's input; larger than a feature, so that it is hardly penalised
+_FEWEST_OF_A_KIND = 6  # below this, a kind takes its scale (and for the baseline, its model) from all
+
+
+def fit_line(view: str, drawings: Described, positive: np.ndarray) -> np.ndarray:
+    """[kind, weights and then intercept], for features as they come."""
+    features, kinds = drawings.features[view], drawings.kinds
+    groups = [_own_or_all(kinds == kind) for kind in range(len(KINDS))]
+    centres = np.stack([features[group].mean(axis=0) for group in groups])
+    spreads = np.stack([features[group].std(axis=0) for group in groups])
+    if view == "baseline":
+        spreads[spreads == 0] = 1
+        weights, intercepts = _plain_logistic((features - centres[kinds]) / spreads[kinds], positive, groups)
+    else:
+        # The floor keeps a feature that barely varies from being blown up into noise.
+        spreads = (spreads + 0.1 * spreads.mean(axis=1, keepdims=True) + 1e-6) * np.sqrt(features.shape[1])
+        weights, intercepts = _shared_logistic(
+            (features - centres[kinds]) / spreads[kinds],
+            kinds,
+            positive,
+            fair_weights(drawings.rows),
+            rising=view == "measures",
+        )
+    weights = weights / spreads
+    return np.column_stack([weights, intercepts - (weights * centres).sum(axis=1)])
+
+
+def fair_weights(rows: pd.DataFrame) -> np.ndarray:
+    """Each class counts the same, and within it each person, however many drawings they gave. Mean 1."""
+    drawings = rows.groupby(["label", "subject"])["sample"].transform("size")
+    people = rows.groupby("label")["subject"].transform("nunique")
+    weights = 1 / (drawings * people).to_numpy(dtype=float)
+    return weights / weights.mean()
+
+
+def _own_or_all(own: np.ndarray) -> np.ndarray:
+    return own if own.sum() >= _FEWEST_OF_A_KIND else np.ones_like(own)
+
+
+def _shared_logistic(
+    features: np.ndarray, kinds: np.ndarray, positive: np.ndarray, importance: np.ndarray, rising: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """A tremor shows in spirals and waves alike, so each kind learns from the other's drawings too.
+
+    `rising` bars negative weights: more of a clinical sign can never speak for health.
+    """
+    # Rows of the parameters: shared, then one per kind. The last column is the intercept.
+    mixing = np.column_stack([np.ones(len(KINDS)), _OWN_SHARE * np.eye(len(KINDS))])
+    shape = (mixing.shape[1], features.shape[1] + 1)
+    inputs, shares = np.column_stack([features, np.full(len(kinds), _CONSTANT)]), mixing[kinds]
+
+    def loss(flat: np.ndarray) -> tuple[float, np.ndarray]:
+        scores = (inputs @ flat.reshape(shape).T * shares).sum(axis=1)
+        errors = importance * (expit(scores) - positive)
+        value = importance @ (np.logaddexp(0, scores) - positive * scores) + flat @ flat / (2 * _C)
+        return value, ((shares.T * errors) @ inputs).ravel() + flat / _C
+
+    bounds = ([(0, None)] * features.shape[1] + [(None, None)]) * shape[0] if rising else None
+    found = minimize(loss, np.zeros(shape).ravel(), jac=True, method="L-BFGS-B", bounds=bounds)
+    lines = mixing @ found.x.reshape(shape)
+    return lines[:, :-1], _CONSTANT * lines[:, -1]
+
+
+def _plain_logistic(
+    features: np.ndarray, positive: np.ndarray, groups: list[np.ndarray]
+) -> tuple[np.ndarray, np.ndarray]:
+    """scikit-learn's defaults, for each kind alone: what one would try first."""
+    groups = [group if np.ptp(positive[group]) else np.ones_like(group) for group in groups]
+    models = [LogisticRegression(max_iter=1000).fit(features[group], positive[group]) for group in groups]
+    return np.concatenate([m.coef_ for m in models]), np.concatenate([m.intercept_ for m in models])

@@ -1,0 +1,1 @@
+"""Stored models: packaging, the registry, and what is done with them."""

@@ -1,0 +1,97 @@
+"""External validation: a stored model, scored on another labelled cohort as a run of its own."""
+
+from pathlib import Path
+
+import pandas as pd
+
+from pdlightning.config.loading import Overrides, load_experiment
+from pdlightning.console import notice
+from pdlightning.data.classes import meaning
+from pdlightning.data.cohort import load_cohort, select
+from pdlightning.inference.errors import UserError
+from pdlightning.methods.outcome import Outcome
+from pdlightning.models.predict import predict_files
+from pdlightning.models.registry import find_model
+from pdlightning.tracking.logger import start_run
+from pdlightning.tracking.store import RunRecord, Store, open_store
+from pdlightning.training.finalize import RunResult, finalize_run
+
+
+def evaluate(reference: str, root: Path, overrides: Overrides | None = None) -> RunResult:
+    stored = find_model(reference)
+    if stored.run_id is None:
+        raise UserError(
+            f"{reference} is not in the store, so what it was trained on is unknown. Name it or its run."
+        )
+    store, model = open_store(), stored.load()
+    source = store.run(stored.run_id)
+    trained_on = store.config(source.id).get("data", {})
+    defaults = {"data.root": root, "tracking.experiment": source.experiment, "data.task": "all"}
+    experiment = load_experiment(defaults, overrides)
+    whole = load_cohort(experiment.data, time_series=source.tags.get("method") == "census")
+    unseen = ~whole.table["subject"].isin(_seen_subjects(store, source, whole.table))
+    _say_left_out(whole.table[~unseen], "the model was trained or tuned on a sample of theirs")
+    cohort = select(whole, experiment.data)
+    rows = cohort.table[cohort.table["sample"].isin(whole.table["sample"][unseen])]
+    if kind := trained_on.get("kind"):
+        rows = _kept(rows, rows["kind"].isin([kind, ""]), f"the model reads {kind} drawings")
+    labels = rows["label"].map({name: _model_class(name, model.classes) for name in cohort.classes})
+    rows = _kept(rows.assign(label=labels), labels.notna(), f"their class is none of {model.classes}")
+    if rows.empty:
+        raise UserError(f"{root} has no subject that the model hasn't seen, in a class that it knows.")
+
+    answers = predict_files(model, [Path(path) for path in rows["path"]]).set_axis(rows.index)
+    if (failed := answers[answers["error"] != ""]).size:
+        first = f"{failed['path'].iloc[0]}: {failed['error'].iloc[0]}"
+        if len(failed) == len(rows):
+            raise UserError(f"The model can read none of the samples. {first}.")
+        rows = _kept(rows, answers["error"] == "", f"the model can't read them, such as {first}")
+    answers = answers.loc[rows.index].drop(columns=["path", "model", "error"])
+    table = rows[["sample", "subject", "label"]].join(answers).assign(repeat=0, fold=0).reset_index(drop=True)
+    tags = {
+        "kind": "evaluation",
+        "model": stored.name,
+        "source_run": source.id,
+        "classes": model.classes,
+        "task": source.tags.get("task", ""),
+        "method": source.tags.get("method", ""),
+        "layout": cohort.layout,
+        "phantom": bool(cohort.phantom),
+        "subjects_unverified": not cohort.subjects_verified,
+        "dataset_digest": cohort.digest,
+        "control": source.tags.get("control", "none"),
+        "subjects_left_out_as_seen": whole.table["subject"][~unseen].nunique(),
+        "samples_unreadable": len(failed),
+    }
+    tracking = experiment.tracking
+    name = tracking.name or f"evaluation of {stored.name}"
+    params = {"model": stored.name, "data.root": str(experiment.data.root)}
+    with start_run(store, tracking.experiment, name, params=params, tags=tracking.tags | tags) as logger:
+        return finalize_run(logger, Outcome(None, table, None, ""), model.classes, outputs=experiment.outputs)
+
+
+def _seen_subjects(store: Store, run: RunRecord, table: pd.DataFrame) -> pd.Series:
+    split = store.table(run.id, "split.csv")
+    if split is None:
+        raise UserError(f"Run {run.id} has no split.csv, so what the model was trained on is unknown.")
+    # A model from several splits was refitted on, or votes over, all of their subjects.
+    several = len(split.drop_duplicates(["repeat", "fold"])) > 1
+    tuned_on_test = run.tags.get("as_published") == "true"
+    seen = split if several or tuned_on_test else split[split["part"] != "test"]
+    return table["subject"][table["sample"].isin(seen["sample"])]
+
+
+def _model_class(name: str, classes: list[str]) -> str | None:
+    known = {meaning(known): known for known in classes}
+    outside_pd = known.get("Non-PD") if meaning(name) in ("Control", "SWEDD") else None
+    return known.get(meaning(name), outside_pd)
+
+
+def _kept(rows: pd.DataFrame, keep: pd.Series, reason: str) -> pd.DataFrame:
+    _say_left_out(rows[~keep], reason)
+    return rows[keep]
+
+
+def _say_left_out(rows: pd.DataFrame, reason: str) -> None:
+    if len(rows):
+        notice(f"Left out {len(rows)} samples of {rows['subject'].nunique()} subjects: {reason}.")

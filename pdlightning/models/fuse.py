@@ -1,0 +1,156 @@
+"""An ensemble of finished runs, as a run of its own."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import pandas as pd
+import yaml
+
+from pdlightning.evaluation import ensembles
+from pdlightning.evaluation.predictions import probabilities_of
+from pdlightning.inference.errors import UserError
+from pdlightning.inference.fusion import RULES, FusionPredictor
+from pdlightning.inference.predictor import Predictor
+from pdlightning.methods.outcome import Outcome
+from pdlightning.models.fusion_members import POOL, Members
+from pdlightning.models.registry import load_run_predictor
+from pdlightning.storage import digest
+from pdlightning.tracking.logger import RunLogger, reopen_run, start_run
+from pdlightning.tracking.store import open_store
+from pdlightning.tracking.stored_run import StoredRun, agreed, open_runs
+from pdlightning.training.finalize import MODEL_ANSWERS, RunResult, finalize_run
+
+_CHECKED_FILES = 4
+_TAGS_OF_ANY = ("phantom", "as_published", "subjects_unverified")
+_TAGS_OF_ALL = ("classes", "task", "method", "layout", "data", "control", "dataset_digest", "split_digest")
+
+
+def fuse(
+    runs: Sequence[str],
+    rule: str,
+    *,
+    top_k: int | None = None,
+    parent: str | None = None,
+    name: str | None = None,
+    tags: Mapping[str, str] | None = None,
+    resume_key: str | None = None,
+) -> RunResult:
+    """With `resume_key`, a broken fusion is made again in the same run, and a finished one is returned."""
+    _check_rule(rule, top_k)
+    store = open_store(create=False)
+    fusion = _Fusion(Members(open_runs(store, runs, "fuse")), rule, top_k)
+    earlier = store.with_key(resume_key) if resume_key else None
+    if earlier and earlier.status == "FINISHED":
+        if not fusion.recipe().items() <= earlier.params.items():
+            raise UserError(f"Run {earlier.id} has that resume key, and is another fusion. Use a new key.")
+        return RunResult.stored(store, earlier)
+    fusion.members.check(rule)
+    outcome = fusion.outcome()  # before the run is made, so that a refusal leaves nothing behind
+    if earlier:
+        logger = reopen_run(store, earlier.id, force=True)
+    else:
+        records = [run.record for run in fusion.runs]
+        name = name or f"{rule} fusion of {' + '.join(record.id[:8] for record in records)}"
+        tags = {**(tags or {}), **fusion.tags()}
+        logger = start_run(
+            store, records[0].experiment, name, tags=tags, parent=parent, resume_key=resume_key
+        )
+    with logger:
+        fusion.describe(logger)
+        return finalize_run(logger, outcome, fusion.members.classes)
+
+
+@dataclass(frozen=True)
+class _Fusion:
+    members: Members
+    rule: str
+    top_k: int | None
+
+    @property
+    def runs(self) -> list[StoredRun]:
+        return self.members.runs
+
+    def outcome(self) -> Outcome:
+        how = (
+            "pooled answers"
+            if self.rule == POOL
+            else RULES[self.rule] + " per person" * bool(self.members.kinds)
+        )
+        titles = ", ".join(run.title for run in self.runs)
+        test, val = self._joined(lambda run: run.test), self._joined(lambda run: run.val)
+        return Outcome(self._predictor(), test, val, f"The {how} of the runs {titles}.")
+
+    def recipe(self) -> dict[str, str]:
+        recipe = {"fusion.rule": self.rule, "fusion.members": " ".join(run.record.id for run in self.runs)}
+        return recipe | ({"fusion.top_k": str(self.top_k)} if self.top_k else {})
+
+    def tags(self) -> dict[str, str]:
+        each = [run.record.tags for run in self.runs]
+        tags = {key: value for key, value in agreed(each).items() if key in _TAGS_OF_ALL}
+        tags |= {key: str(any(own.get(key) == "true" for own in each)).lower() for key in _TAGS_OF_ANY}
+        for key in ("dataset_digest", "split_digest"):
+            tags.setdefault(key, digest(sorted(own.get(key, "") for own in each)))
+        if kinds := self.members.kinds:
+            tags["data"] = ". ".join(
+                f"{kind}: {own.get('data', '')}" for kind, own in zip(kinds, each, strict=True)
+            )
+        return {"method": "fusion"} | tags | {"kind": "fusion"}
+
+    def describe(self, logger: RunLogger) -> None:
+        # With the params that the members agree on, a filter on a task or a protocol finds the fusion too.
+        shared = agreed([run.record.params for run in self.runs])
+        logger.log_params(
+            {key: shared[key] for key in shared if not key.startswith("fusion.")} | self.recipe()
+        )
+        logger.log_table("split.csv", pd.concat(self.members.splits).drop_duplicates())
+        # `register` reads these files again, and expects what follows from the members' own answers.
+        data = agreed([run.store.config(run.record.id).get("data", {}) for run in self.runs])
+        answers = self._joined(_answers_of_model)
+        if answers is not None and "root" in data:
+            logger.log_table(MODEL_ANSWERS, answers.drop(columns=["subject", "label"]).head(_CHECKED_FILES))
+            logger.log_text("config.yaml", yaml.safe_dump({"format": 1, "data": data}, allow_unicode=True))
+
+    def _joined(self, table_of: Callable[[StoredRun], pd.DataFrame | None]) -> pd.DataFrame | None:
+        found = [(run, table_of(run)) for run in self.runs]
+        tables = [_without_threshold(run, table) for run, table in found if table is not None and len(table)]
+        if len(tables) < len(found):
+            return None
+        if self.members.kinds is None:
+            joined = ensembles.per_sample(tables, self.members.classes, self.rule, self.top_k)
+        elif self.rule == POOL:
+            joined = ensembles.pooled(tables, self.members.classes)
+        else:
+            joined = ensembles.per_subject(tables, self.members.classes, self.rule)
+        return joined if len(joined) else None
+
+    def _predictor(self) -> Predictor | None:
+        if not all(run.has_model for run in self.runs):
+            return None
+        predictors = [load_run_predictor(run.store, run.record.id) for run in self.runs]
+        if self.members.kinds is None:
+            return FusionPredictor(predictors, self.rule, self.top_k)
+        from pdlightning.inference.ink.person import PersonPredictor
+
+        return PersonPredictor(dict(zip(self.members.kinds, predictors, strict=True)), self.rule)
+
+
+def _check_rule(rule: str, top_k: int | None) -> None:
+    if rule not in (*RULES, POOL):
+        raise UserError(f"--rule is {rule!r}. Choose from: {', '.join([*RULES, POOL])}.")
+    if top_k is not None and (rule != "fuzzy" or top_k < 1):
+        raise UserError(f"--top-k is {top_k}. It must be at least 1, and goes only with --rule fuzzy.")
+
+
+def _answers_of_model(run: StoredRun) -> pd.DataFrame | None:
+    """Each file on its own. A model of several folds didn't make its run's predictions, and stores a few."""
+    stored = run.store.table(run.record.id, MODEL_ANSWERS)
+    table = run.test if stored is None else stored
+    return None if table is None else table.assign(subject=table["sample"], label="", repeat=0, fold=0)
+
+
+def _without_threshold(run: StoredRun, table: pd.DataFrame) -> pd.DataFrame:
+    """The answers as the run's Predictor gives them to a fusion."""
+    probabilities = probabilities_of(table, run.record.classes)
+    if probabilities is None or "threshold" not in run.record.metrics:
+        return table
+    return table.assign(prediction=[run.record.classes[index] for index in probabilities.argmax(axis=1)])

@@ -1,0 +1,54 @@
+"""Applies a stored model to files and folders."""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from PIL import Image
+
+from pdlightning.console import counted, notice, progress_bar
+from pdlightning.inference.errors import UserError
+from pdlightning.inference.io.finding import walk
+from pdlightning.inference.model import Model
+
+
+def inputs_in(model: Model, paths: Sequence[Path]) -> list[Path]:
+    return [found for path in paths for found in _inputs(model, path)]
+
+
+def predict_files(model: Model, inputs: Sequence[Path], explain: Path | None = None) -> pd.DataFrame:
+    if explain:
+        explain.mkdir(parents=True, exist_ok=True)
+    explained = 0
+
+    with progress_bar("Predicting", len(inputs)) as advance:
+
+        def on_input(index: int, prepared: Any) -> None:
+            nonlocal explained
+            picture = model.predictor.explain(prepared) if explain and prepared is not None else None
+            if explain and picture is not None:
+                # The row number keeps apart files of the same name.
+                Image.fromarray(picture).save(explain / f"{index + 1:04}_{inputs[index].stem[:200]}.png")
+                explained += 1
+            advance()
+
+        table = model.predict(inputs, on_input)
+    if explain:
+        notice(f"Saved {explained} overlays in {explain}." if explained else "This model gave no overlays.")
+    return table
+
+
+def _inputs(model: Model, path: Path) -> list[Path]:
+    if not path.is_dir():
+        return [path]
+    found = model.predictor.inputs_in(path)
+    ignored = {each.folder / name: reason for each in walk(path) for name, reason in each.ignored.items()}
+    for used in found:  # such as a zip of one person's drawings
+        ignored.pop(used, None)
+    for reason, count in Counter(ignored.values()).items():
+        notice(f"Passed over {counted(count, 'file')} in {path}: {reason}.")
+    if not found:
+        raise UserError(f"{path} holds no images or scans.")
+    return found

@@ -1,0 +1,169 @@
+"""Finds, loads and registers models."""
+
+import os
+import re
+import shutil
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+from mlflow.artifacts import download_artifacts
+
+from pdlightning.inference.errors import UserError
+from pdlightning.inference.model import Model
+from pdlightning.inference.predictor import Predictor, load_predictor
+from pdlightning.models.packaging import CARD, CONTENT, content_digest
+from pdlightning.storage import cache_folder, digest
+from pdlightning.tracking.connection import StoreError, store_errors
+from pdlightning.tracking.delivery import MODEL_ID
+from pdlightning.tracking.store import RunRecord, Store, local_path, open_store, pages
+
+_LONGEST_DESCRIPTION = 5000  # MLflow's limit
+
+
+@dataclass(frozen=True)
+class StoredModel:
+    name: str  # NAME/VERSION, or the run's id
+    folder: Path
+    run_id: str | None = None
+    model_id: str | None = None
+
+    @property
+    def card(self) -> str:
+        return (self.folder / CARD).read_text(encoding="utf-8")
+
+    def load(self) -> Model:
+        """With the code that it carries, so that it answers as it did in its run."""
+        from mlflow import pyfunc
+
+        if not (self.folder / CONTENT / "model.json").exists():
+            raise UserError(f"{self.name} is not a pdlightning model.")
+        model = pyfunc.load_model(str(self.folder), suppress_warnings=True).unwrap_python_model().model
+        model.name = self.name
+        return model
+
+
+def load_model(model: str | Path) -> Model:
+    """`model` is NAME@ALIAS, NAME/VERSION, a model URI, a model's folder, or a run."""
+    return find_model(str(model)).load()
+
+
+def load_run_predictor(store: Store, run_id: str) -> Predictor:
+    return load_predictor(model_of_run(store, store.run(run_id)).folder / CONTENT)
+
+
+def find_model(reference: str) -> StoredModel:
+    if (local_path(reference) / "MLmodel").is_file():
+        return StoredModel(reference, local_path(reference))
+    store = open_store(create=False)
+    text = reference.strip().removeprefix("models:/")
+    if run := re.fullmatch(r"(?:runs:/)?([0-9a-f]{4,32})(?:/model)?", text):
+        return model_of_run(store, store.run(run[1]))
+    if re.fullmatch(r"m-[0-9a-f]{32}", text):
+        return _logged_model(store, text, text)
+    version = _version(store, text)
+    name = f"{version.name}/{version.version}"
+    if not (logged := re.fullmatch(r"models:/(m-\w+)", version.source)):
+        raise UserError(f"{name} was not registered by pdlightning, or from one of its runs.")
+    return _logged_model(store, logged[1], name)
+
+
+def model_of_run(store: Store, run: RunRecord) -> StoredModel:
+    if MODEL_ID not in run.tags and "model_run" in run.tags:
+        run = store.run(run.tags["model_run"])  # a study's headline, or a sweep's winner
+    if MODEL_ID not in run.tags:
+        remedy = (
+            "Name one of its child runs" if run.status == "FINISHED" else f"It is {run.status}: resume it"
+        )
+        raise UserError(f"Run {run.id} has no model. {remedy}.")
+    return _logged_model(store, run.tags[MODEL_ID], run.id)
+
+
+def check_intact(store: Store, model: StoredModel) -> None:
+    if store.client.get_logged_model(model.model_id).tags["digest"] != content_digest(model.folder):
+        raise UserError(f"The model's files in the store have changed since run {model.run_id} wrote them.")
+
+
+def check_name(name: str, alias: str | None) -> None:
+    if not re.fullmatch(r"\w[\w .+-]{0,199}", name):
+        raise UserError(f"{name!r} can't name a model. Use letters, digits, spaces and . _ + -")
+    if alias is not None and (
+        not re.fullmatch(r"[\w-]+", alias, re.A) or re.fullmatch(r"latest|v\d+", alias, re.I)
+    ):
+        raise UserError(
+            f"{alias!r} can't be an alias. Use letters, digits, _ and -, and not latest or v1, v2…"
+        )
+
+
+def add_version(store: Store, model: StoredModel, name: str, alias: str | None, tags: dict[str, str]) -> int:
+    try:
+        store.client.create_registered_model(name)
+    except StoreError as error:
+        if error.code != "RESOURCE_ALREADY_EXISTS":
+            raise
+    # The SQL registry looks the model up in the process's default store, not in the client's.
+    with patch.dict(os.environ, MLFLOW_TRACKING_URI=store.uri):
+        version = store.client.create_model_version(
+            name,
+            f"models:/{model.model_id}",
+            model.run_id,
+            tags,
+            description=model.card[:_LONGEST_DESCRIPTION],
+            model_id=model.model_id,
+        ).version
+    if alias:
+        store.client.set_registered_model_alias(name, alias, version)
+    return int(version)
+
+
+def list_models(store: Store) -> list[dict[str, Any]]:
+    aliases = {model.name: model.aliases for model in pages(store.client.search_registered_models)}
+    rows = [
+        {
+            "name": version.name,
+            "version": int(version.version),
+            "aliases": [
+                a for a, to in aliases.get(version.name, {}).items() if int(to) == int(version.version)
+            ],
+            "run_id": version.run_id,
+            "tags": version.tags,
+        }
+        for version in pages(store.client.search_model_versions)
+    ]
+    return sorted(rows, key=lambda row: (row["name"], -row["version"]))
+
+
+def _version(store: Store, text: str) -> Any:
+    parts = re.fullmatch(r"([^@/]+)(?:@(.+)|/(\d+|latest))", text)
+    try:
+        if parts and parts[2]:
+            return store.client.get_model_version_by_alias(parts[1], parts[2])
+        if parts and parts[3] != "latest":
+            return store.client.get_model_version(parts[1], parts[3])
+        if parts:
+            versions = store.client.get_registered_model(parts[1]).latest_versions
+            return max(versions, key=lambda version: int(version.version))
+    except StoreError as error:
+        if error.code not in ("RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE"):
+            raise
+    raise UserError(
+        f"No model {text!r} in {store.label}. Write NAME@ALIAS, NAME/VERSION or a run id; "
+        "`pdlightning models` lists them."
+    )
+
+
+def _logged_model(store: Store, model_id: str, name: str) -> StoredModel:
+    logged = store.client.get_logged_model(model_id)
+    if store.embedded:
+        return StoredModel(name, local_path(logged.artifact_location), logged.source_run_id, model_id)
+    folder = cache_folder("models") / digest(store.label, model_id)  # a logged model never changes
+    if not folder.exists():
+        with tempfile.TemporaryDirectory(dir=folder.parent) as partial, store_errors(store.uri):
+            fetched = download_artifacts(
+                logged.artifact_location, dst_path=f"{partial}/model", tracking_uri=store.uri
+            )
+            if not folder.exists():
+                shutil.move(fetched, folder)
+    return StoredModel(name, folder, logged.source_run_id, model_id)

@@ -1,0 +1,174 @@
+"""Figures across a study's rows: an overview, and the DaT-SPECT paper's Figures 3 to 10."""
+
+import math
+from collections.abc import Callable, Iterator
+from functools import cache
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from pdlightning.evaluation.figures import panels, training
+from pdlightning.evaluation.figures.style import GUIDE, new_figure, plain, point_style
+from pdlightning.evaluation.predictions import probabilities_of
+from pdlightning.evaluation.summary import TITLES
+from pdlightning.reports.groups import Group
+from pdlightning.reports.parts import Picture
+from pdlightning.reports.run import USUAL_FIGURES
+from pdlightning.tracking.stored_run import ResultRow, StoredRun
+
+MOST_PANELS = 32
+
+_COLUMNS = 4
+_PAGE_PIXELS = 2160  # of stored pictures side by side, less the gaps
+_CURVES_IN_A_PANEL = 6
+_STORED = {name: USUAL_FIGURES[name] for name in ("umap", "gradcam", "attention")}
+
+
+def overview(group: Group) -> Picture:
+    metrics = [name for name in ("accuracy", "balanced_accuracy", "auroc") if _any_has(group.rows, name)]
+    figure, axes = new_figure(
+        1, len(metrics), panel=(10 / len(metrics), 0.9 + 0.26 * len(group.rows)), sharey=True
+    )
+    blocks = group.by_protocol()
+    ordered = [(index, row) for index, rows in enumerate(blocks.values()) for row in rows]
+    for ax, metric in zip(axes, metrics, strict=True):
+        for y, (index, row) in enumerate(ordered):
+            _draw_estimate(ax, y, row, metric, index)
+        ax.set_xlabel(TITLES[metric])
+        ax.set_xlim(right=min(ax.get_xlim()[1], 1.025))
+        ax.grid(axis="x", color="0.92")
+    axes[0].set_yticks(range(len(ordered)), [plain(group.label(row)) for _, row in ordered])
+    axes[0].set_ylim(len(ordered) - 0.5, -0.5)
+    caption = f"{group.title}: test results with 95% intervals. Dotted: the majority class, or chance."
+    return Picture.of(figure, caption + " Open marks are controls." * (len(group.rows) > len(group.results)))
+
+
+def across_rows(group: Group) -> Iterator[Picture]:
+    rows = group.results[:MOST_PANELS]
+    history = cache(lambda row: _history(_one_fit(row)))
+    trained = [row for row in rows if not history(row).empty]
+    probable = [row for row in rows if probabilities_of(row.predictions, row.classes) is not None]
+    pooled = " Seeds and repeats are pooled." * any(row.summary.repeats > 1 for row in rows)
+    first = " From each row's first seed and fold." * any(
+        row.summary.repeats > 1 or row.first.children for row in rows
+    )
+
+    def of_predictions(draw: panels.Panel) -> Callable[[Axes, ResultRow], None]:
+        return lambda ax, row: draw(ax, row.predictions, row.classes)
+
+    def add_roc(ax: Axes, row: ResultRow, name: str, index: int) -> None:
+        panels.add_roc_curve(ax, row.predictions, row.classes[-1], name, index)
+
+    def add_validation(ax: Axes, row: ResultRow, name: str, index: int) -> None:
+        training.add_curve(ax, history(row)["val/accuracy"], plain(name), index)
+
+    def draw_learning(ax: Axes, row: ResultRow) -> None:
+        best = _one_fit(row).record.metrics.get("best_epoch")
+        training.draw_learning(ax, history(row), "accuracy", None if best is None else int(best))
+
+    if probable:
+        caption = f"ROC curves for {rows[0].classes[-1]}." + " Means over seeds and repeats." * bool(pooled)
+        yield Picture.of(_overlaid(group, probable, add_roc, panels.finish_roc), caption)
+    if trained:
+        figure = _overlaid(
+            group, trained, add_validation, lambda ax: training.finish_epochs(ax, "Validation accuracy")
+        )
+        yield Picture.of(figure, f"Validation accuracy by epoch.{first}")
+        yield Picture.of(_tiled(group, trained, draw_learning, sharey=True), f"Learning curves.{first}")
+    for caption, shown, draw in (
+        ("Confusion matrices, with each true class's shares.", rows, panels.draw_confusion),
+        ("Reliability diagrams, before any calibration.", probable, panels.draw_reliability),
+        ("Confidence of right and wrong answers.", probable, panels.draw_confidence),
+    ):
+        if shown:
+            yield Picture.of(_tiled(group, shown, of_predictions(draw)), caption + pooled)
+
+
+def galleries(group: Group) -> dict[str, list[Picture]]:
+    """The figures that need a network's weights, as each row's first run stored them."""
+    found: dict[str, list[Picture]] = {title: [] for title in _STORED.values()}
+    in_a_line = min(_COLUMNS, len(group.crossing.backbones)) if group.crossing else 3
+    for rows in group.by_protocol().values():
+        for row in (row for row in rows if row in group.results[:MOST_PANELS]):
+            for file in _one_fit(row).files("figures", ".png"):
+                if file.stem in _STORED:
+                    widest = _PAGE_PIXELS // (in_a_line if file.stem == "umap" else 2)
+                    found[_STORED[file.stem]].append(Picture.stored(file, group.label(row), widest))
+    return {title: pictures for title, pictures in found.items() if pictures}
+
+
+def _any_has(rows: list[ResultRow], metric: str) -> bool:
+    return any(math.isfinite(row.summary.metrics[metric]) for row in rows)
+
+
+def _draw_estimate(ax: Axes, y: int, row: ResultRow, metric: str, index: int) -> None:
+    summary, look = row.summary, point_style(index)
+    baseline = {"accuracy": summary.majority, "balanced_accuracy": summary.chance, "auroc": 0.5}[metric]
+    ax.plot([baseline] * 2, [y - 0.5, y + 0.5], **GUIDE)
+    if interval := summary.intervals[metric]:
+        ax.plot(interval, [y, y], color=look["color"], linewidth=1.4)
+    ax.plot(summary.metrics[metric], y, markerfacecolor="white" if row.first.is_control else None, **look)
+
+
+def _one_fit(row: ResultRow) -> StoredRun:
+    """With folds, each of a network's fits is a child run."""
+    folds = row.first.children if row.first.type == "folds" else []
+    return folds[0] if folds else row.first
+
+
+def _history(run: StoredRun) -> pd.DataFrame:
+    """Empty for a method without epochs."""
+    keys = ("train/accuracy", "val/accuracy") if "train/accuracy" in run.record.metrics else ()
+    return pd.DataFrame({key: run.store.history(run.record.id, key) for key in keys}, dtype=float)
+
+
+def _blocks(group: Group, rows: list[ResultRow], size: int) -> list[tuple[str, list[ResultRow]]]:
+    """The rows by protocol, cut into equal pieces of at most `size`."""
+    blocks = []
+    for protocol, members in group.by_protocol().items():
+        if shown := [row for row in members if row in rows]:
+            step = math.ceil(len(shown) / math.ceil(len(shown) / size))
+            blocks += [(protocol, shown[start : start + step]) for start in range(0, len(shown), step)]
+    return blocks
+
+
+def _overlaid(
+    group: Group,
+    rows: list[ResultRow],
+    add: Callable[[Axes, ResultRow, str, int], None],
+    finish: Callable[[Axes], None],
+) -> Figure:
+    """A panel for each protocol, with a curve for each of its rows."""
+    blocks = _blocks(group, rows, _CURVES_IN_A_PANEL)
+    columns = min(3, len(blocks))
+    figure, axes = new_figure(
+        math.ceil(len(blocks) / columns), columns, panel=(4 + (columns == 1), 3.8), sharey=True
+    )
+    for ax, (protocol, members) in zip(axes, blocks, strict=False):
+        for index, row in enumerate(members):
+            add(ax, row, group.label(row, protocol), index)
+        finish(ax)
+        ax.set_title(plain(protocol), fontsize=10)
+    for ax in axes[len(blocks) :]:
+        ax.remove()
+    return figure
+
+
+def _tiled(
+    group: Group, rows: list[ResultRow], draw: Callable[[Axes, ResultRow], None], **sharing: bool
+) -> Figure:
+    """A panel for each row, with each protocol on a line of its own."""
+    blocks = _blocks(group, rows, _COLUMNS + bool(group.crossing))
+    columns = max(len(members) for _, members in blocks)
+    figure, axes = new_figure(len(blocks), columns, panel=(3.1, 2.9), **sharing)
+    for line, (_, members) in zip(np.array(axes, dtype=object).reshape(-1, columns), blocks, strict=True):
+        for ax, row in zip(line, members, strict=False):
+            draw(ax, row)
+            ax.set_title(plain(group.label(row)), fontsize=9.5)
+            ax.xaxis.label.set_fontsize(9)
+            ax.yaxis.label.set_fontsize(9)
+        for ax in line[len(members) :]:
+            ax.remove()
+    return figure

@@ -1,0 +1,138 @@
+"""A table as CSV, Markdown and LaTeX. In each, a user's text stays text."""
+
+import math
+import re
+from dataclasses import replace
+from numbers import Real
+
+import pandas as pd
+
+from pdlightning.evaluation.summary import p_text
+from pdlightning.inference.spreadsheet import to_csv
+from pdlightning.reports.parts import Estimate, Table
+
+CAVEATS = "Marks"
+NOTHING = "–"
+
+_LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    # At the start of a row, these two would be read as arguments of the line break before it.
+    "[": "{[}",
+    "*": "{*}",
+    "]": "{]}",
+    "–": "--",
+    "−": "$-$",
+    "≥": r"$\geq$",
+    "≤": r"$\leq$",
+}
+_MARKDOWN = {character: f"\\{character}" for character in "\\`*_[]|~$#"} | {
+    "&": "&amp;",
+    "<": "&lt;",
+    ">": "&gt;",
+}
+
+
+def for_readers(table: Table) -> Table:
+    """Narrow enough for a page: a `brief` column that says the same in each row moves to the note."""
+    own = table.frame.drop(index=table.frame.index[list(table.quoted)])
+    same = [name for name in table.brief if name in own and own[name].nunique() == 1]
+    facts = [f"{name}: {_shown(name, own[name].iloc[0])[0]}." for name in same]
+    return replace(table, frame=table.frame.drop(columns=same), note=" ".join([*facts, table.note]), brief=())
+
+
+def shown_rows(table: Table) -> list[list[tuple[str, str]]]:
+    """Each cell as its text and that of its interval, if it has one."""
+    names = [str(name) for name in table.frame.columns]
+    return [list(map(_shown, names, row)) for row in table.frame.itertuples(index=False, name=None)]
+
+
+def numeric_columns(table: Table) -> list[bool]:
+    return [not any(isinstance(cell, str) and cell for cell in column) for _, column in table.frame.items()]
+
+
+def as_csv(table: Table) -> str:
+    """Unrounded, with the ends of each interval in columns of their own."""
+    columns: dict[str, object] = {}
+    for name, cells in table.frame.items():
+        if any(isinstance(cell, Estimate) for cell in cells):
+            columns[str(name)] = [getattr(cell, "value", cell) for cell in cells]
+            ends = [getattr(cell, "interval", None) or (None, None) for cell in cells]
+            columns[f"{name} low"], columns[f"{name} high"] = zip(*ends, strict=True)
+        else:
+            columns[str(name)] = cells.to_numpy()
+    if table.caveats:
+        own = table.frame.get(CAVEATS, [""] * len(table.frame))
+        shared = [() if position in table.quoted else table.caveats for position in range(len(own))]
+        columns[CAVEATS] = [
+            ", ".join(filter(None, [*caveats, more])) for caveats, more in zip(shared, own, strict=True)
+        ]
+    return to_csv(pd.DataFrame(columns))
+
+
+def as_markdown(table: Table) -> str:
+    table = for_readers(table)
+    header, *rows = _escaped_rows(table, _MARKDOWN)
+    rule = ["---:" if numeric else "---" for numeric in numeric_columns(table)]
+    lines = [f"| {' | '.join(row)} |" for row in (header, rule, *rows)]
+    return "\n".join(
+        [f"**{_escaped(_caption(table), _MARKDOWN)}**", "", *lines, "", _escaped(table.note, _MARKDOWN), ""]
+    )
+
+
+def as_latex(table: Table) -> str:
+    table = for_readers(table)
+    header, *rows = (" & ".join(row) + r" \\" for row in _escaped_rows(table, _LATEX))
+    alignment = "".join("r" if numeric else "l" for numeric in numeric_columns(table))
+    return "\n".join(
+        [
+            r"% Needs \usepackage{booktabs,graphicx}",
+            r"\begin{table}",
+            r"\centering",
+            rf"\caption{{{_escaped(f'{_caption(table)}. {table.note}', _LATEX)}}}",
+            r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
+            rf"\begin{{tabular}}{{{alignment}}}",
+            *(r"\toprule", header, r"\midrule", *rows, r"\bottomrule"),
+            r"\end{tabular}}",
+            "\\end{table}\n",
+        ]
+    )
+
+
+def _shown(column: str, cell: object) -> tuple[str, str]:
+    if isinstance(cell, Estimate):
+        if math.isnan(cell.value):
+            return NOTHING, ""
+        ends = f"{cell.interval[0]:z.3f}, {cell.interval[1]:z.3f}" if cell.interval else "n/a"
+        return f"{cell.value:z.3f}", f"[{ends}]"
+    if cell is None or cell is pd.NA or (isinstance(cell, Real) and math.isnan(cell)):
+        return NOTHING, ""
+    if not isinstance(cell, float):
+        return str(cell), ""
+    if re.fullmatch(r"p( \(.*\))?", column):
+        return p_text(cell), ""
+    if re.fullmatch(r"[a-z]+\.\w+", column):  # a setting, such as protocol.lr
+        return f"{cell:.3g}", ""
+    return f"{cell:.1e}" if 1e-12 < abs(cell) < 5e-4 else f"{cell:z.3f}", ""
+
+
+def _caption(table: Table) -> str:
+    return f"{table.title} ({'; '.join(table.caveats)})" if table.caveats else table.title
+
+
+def _escaped_rows(table: Table, escapes: dict[str, str]) -> list[list[str]]:
+    header = [_escaped(str(name), escapes) for name in table.frame.columns]
+    rows = [
+        [f"{_escaped(text, escapes)} {interval}".strip() for text, interval in row]
+        for row in shown_rows(table)
+    ]
+    return [header, *rows]
+
+
+def _escaped(text: str, escapes: dict[str, str]) -> str:
+    """On one line: a break would end the table's row."""
+    return "".join(escapes.get(each, each) if each.isprintable() else " " for each in text).strip()

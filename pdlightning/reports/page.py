@@ -1,0 +1,113 @@
+"""Gathers a report's sections, writes the page and its tables, and stores them with the run."""
+
+import base64
+import re
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from pdlightning import __version__
+from pdlightning.caveats import MEANINGS
+from pdlightning.console import progress
+from pdlightning.inference.errors import UserError
+from pdlightning.reports import controls, formats, study
+from pdlightning.reports import run as one_run
+from pdlightning.reports.papers import fmri
+from pdlightning.reports.parts import Section, Table
+from pdlightning.storage import atomic_write
+from pdlightning.tracking.logger import attach
+from pdlightning.tracking.store import open_store
+from pdlightning.tracking.stored_run import ResultRow, StoredRun, rows_of, shared_caveats
+
+# In the page's order. Each is given the run and its scored rows, and returns nothing where it has no say.
+_SOURCES: list[Callable[[StoredRun, list[ResultRow]], list[Section]]] = [
+    one_run.result_sections,
+    study.result_sections,
+    controls.sections,
+    study.unfinished_sections,
+    fmri.sections,
+    study.figure_sections,
+    one_run.figure_sections,
+    one_run.record_sections,
+]
+_FORMATS = {".csv": formats.as_csv, ".md": formats.as_markdown, ".tex": formats.as_latex}
+_KINDS = {"folds": "Cross-validated run"}
+
+
+def write_report(run: str, output: Path | None = None) -> Path:
+    store = open_store(create=False)
+    subject = StoredRun(store, store.run(run))
+    page = _page_path(subject, output)
+    rows = rows_of(subject)
+    sections = _sections(subject, rows)
+    files = _write_tables([table for section in sections for table in section.tables], tables_folder(page))
+    with atomic_write(page, durable=False) as partial:
+        partial.write_text(_html(subject, rows, sections), encoding="utf-8")
+    attach(store, subject.record.id, "report/report.html", page)
+    for file in files:
+        attach(store, subject.record.id, f"report/tables/{file.name}", file)
+    return page
+
+
+def tables_folder(page: Path) -> Path:
+    return page.with_name(f"{page.stem}-tables")
+
+
+def _page_path(run: StoredRun, output: Path | None) -> Path:
+    default = f"report-{run.record.id[:8]}.html"
+    page = Path(output or default).expanduser()
+    if page.is_dir():
+        return page / default
+    if page.suffix.lower() not in (".html", ".htm"):
+        raise UserError(f"{page}: the report is an HTML page. Give a folder, or a name that ends in .html.")
+    return page
+
+
+def _sections(run: StoredRun, rows: list[ResultRow]) -> list[Section]:
+    shared = shared_caveats(rows) if rows else run.caveats
+    sections = [section for source in progress(_SOURCES, "Report") for section in source(run, rows)]
+    return [
+        replace(section, tables=[_with_caveats(table, shared) for table in section.tables])
+        for section in sections
+        if section.tables or section.figures or section.note or section.warning
+    ]
+
+
+def _with_caveats(table: Table, shared: list[str]) -> Table:
+    return replace(table, caveats=tuple(dict.fromkeys([*shared, *table.caveats])))
+
+
+def _write_tables(tables: list[Table], folder: Path) -> list[Path]:
+    """Named by title, not by number, so that a manuscript still finds them after the study has grown."""
+    folder.mkdir(parents=True, exist_ok=True)
+    files, seen = [], Counter[str]()
+    for table in tables:
+        name = "-".join(re.findall("[a-z0-9]+", table.title.lower()))[:100] or "table"
+        seen[name] += 1
+        for suffix, convert in _FORMATS.items():
+            files.append(folder / f"{name}{f'_{seen[name]}' * (seen[name] > 1)}{suffix}")
+            files[-1].write_text(convert(table), encoding="utf-8", newline="")
+    return files
+
+
+def _html(run: StoredRun, rows: list[ResultRow], sections: list[Section]) -> str:
+    environment = Environment(
+        loader=PackageLoader(__package__, ""),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["base64"] = lambda data: base64.b64encode(data).decode()
+    present = {caveat for each in rows for caveat in each.caveats} | set(run.caveats)
+    return environment.get_template("page.html").render(
+        record=run.record,
+        kind=_KINDS.get(run.type, run.type.capitalize()),
+        caveats={caveat: meaning for caveat, meaning in MEANINGS.items() if caveat in present},
+        sections=sections,
+        formats=formats,
+        version=__version__,
+    )

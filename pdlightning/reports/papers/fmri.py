@@ -1,0 +1,203 @@
+"""The fMRI paper's Tables 1 and 3 to 7, and its figures."""
+
+import math
+from collections import defaultdict
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
+import pandas as pd
+
+from pdlightning.caveats import AS_PUBLISHED
+from pdlightning.evaluation.figures.panels import draw_confusion
+from pdlightning.evaluation.figures.style import new_figure
+from pdlightning.evaluation.paired import paired_differences
+from pdlightning.methods.census.slice_figures import count_figure, relevance_figure
+from pdlightning.reports.papers.fmri_results import Family, SchemeResult, SliceCount, families_of, stored
+from pdlightning.reports.parts import Estimate, Picture, Section, Table
+from pdlightning.tracking.stored_run import ResultRow, StoredRun, shared_caveats
+
+_BEST_MODELS = 3
+_LONGEST_LIST = 8  # of slices
+_PER_CLASS = {"precision": "Precision", "recall": "Sensitivity", "specificity": "Specificity", "f1": "F1"}
+
+
+def sections(run: StoredRun, rows: list[ResultRow]) -> list[Section]:
+    return [_section(family, in_a_study=run.type == "study") for family in families_of(rows)]
+
+
+def _section(family: Family, in_a_study: bool) -> Section:
+    lines, caveats = family.lines, tuple(shared_caveats(family.rows))
+    as_published = AS_PUBLISHED in caveats
+    tables = [
+        _by_count(lines, _number_in_paper(family.rows[0])),
+        _by_class(lines),
+        _wilcoxon_tests(family.ladder) if as_published else _bootstrap_tests(family.ladder),
+        _timing(lines),
+        _best_models(lines),
+    ]
+    note = (
+        "Samples were copied before the split, and slices and classifiers chosen by these test scores."
+        if as_published
+        else "Each split chose its slices and classifiers inside its own training side."
+    )
+    titled = [
+        replace(one, title=f"{one.title}: {family.title}", caveats=caveats)
+        for one in tables
+        if len(one.frame)
+    ]
+    return Section(f"fMRI: {family.title}", note, titled, _pictures(family, in_a_study))
+
+
+def _number_in_paper(row: ResultRow) -> int:
+    return (
+        4 if row.param("split.folds") == "loso" else 3 if row.param("census.transform") == "classical" else 1
+    )
+
+
+def _by_count(lines: list[SliceCount], number: int) -> Table:
+    records = []
+    for line in lines:
+        main = line.main
+        record: dict[str, object] = {"Slices": line.name}
+        record["Which"] = main.usual("slices") if line.size <= _LONGEST_LIST else None
+        record |= _classifiers(main) | {"Accuracy": Estimate.of(main.summary, "accuracy")}
+        if len(main.accuracies) > 1:
+            record["SD"] = float(main.accuracies.std())
+        record["Balanced accuracy"] = Estimate.of(main.summary, "balanced_accuracy")
+        record["Kappa"] = main.summary.metrics["kappa"]
+        record |= {f"Precision: {name}": value for name, value in main.by_class["precision"].items()}
+        for other in line.results[1:]:
+            record |= _classifiers(other) | {other.scheme.capitalize(): other.summary.metrics["accuracy"]}
+        records.append(record)
+    note = (
+        f"The {lines[0].main.scheme} model's test results, with 95% intervals. Slices count from the feet. "
+        "Where the splits chose differently, the most frequent choice is named, with its share."
+    )
+    note += " C1 tells the first class from the rest, and C2 the other two apart." * ("C1" in records[0])
+    note += " SD is over the repeats, which overlap." * ("SD" in records[0])
+    note += " The last column is the accuracy of the other scheme." * (len(lines[0].results) > 1)
+    return Table(f"Slice counts (the paper's Table {number})", pd.DataFrame(records, dtype=object), note)
+
+
+def _classifiers(result: SchemeResult) -> dict[str, object]:
+    if result.scheme == "two-stage":
+        return {"C1": result.usual("first"), "C2": result.usual("second")}
+    return {"Classifier": result.usual("first")}
+
+
+def _by_class(lines: list[SliceCount]) -> Table:
+    records = [
+        {"Slices": line.name, "Class": name}
+        | {title: scores[metric] for metric, title in _PER_CLASS.items()}
+        | {"False alarms": 1 - scores["specificity"]}
+        for line in lines
+        for name, scores in line.main.by_class.iterrows()
+    ]
+    note = "Each class against the others, over all test answers. False alarms are 1 − specificity."
+    return Table("Classes (the paper's Table 6)", pd.DataFrame(records), note)
+
+
+def _bootstrap_tests(lines: list[SliceCount]) -> Table:
+    results = [line.main for line in lines]
+    pairs = [(index + 1, index) for index in range(len(lines) - 1)]
+    found = paired_differences([one.predictions for one in results], [one.classes for one in results], pairs)
+    records: dict[int, dict[str, object]] = {}
+    for each in (each for each in found if each.test == "bootstrap"):
+        name = each.metric.replace("_", " ")
+        record = records.setdefault(
+            each.first, {"Slices": f"{lines[each.second].name} vs {lines[each.first].name}"}
+        )
+        record |= {f"Gain in {name}": Estimate(each.difference, each.interval), f"p ({name})": each.p_holm}
+    note = (
+        "What the larger count gains on the same test samples, with 95% intervals from a paired bootstrap "
+        "over subjects. Each column of p-values has Holm's correction."
+    )
+    return Table(
+        "Tests between slice counts (the paper's Table 7)", pd.DataFrame(records.values(), dtype=object), note
+    )
+
+
+def _wilcoxon_tests(lines: list[SliceCount]) -> Table:
+    records = []
+    for more, fewer in pairwise(lines):
+        accuracies = more.main.accuracies
+        if len(accuracies) > 1:
+            records.append(
+                {
+                    "Slices": f"{more.name} vs {fewer.name}",
+                    "Mean accuracy": Estimate(accuracies.mean(), _t_interval(accuracies)),
+                    "SE": accuracies.sem(),
+                    "Median": accuracies.median(),
+                    "p": signed_rank_p((accuracies - fewer.main.accuracies).dropna().to_numpy()),
+                }
+            )
+    note = (
+        "Wilcoxon's signed-rank test over the hold-outs, with the larger count's accuracy. As in the paper, "
+        "overlapping hold-outs are taken as independent, so p-values and intervals are too small."
+    )
+    return Table(
+        "Tests between slice counts (the paper's Table 7)", pd.DataFrame(records, dtype=object), note
+    )
+
+
+def signed_rank_p(differences: np.ndarray) -> float:
+    from scipy.stats import wilcoxon
+
+    differences = differences.round(12)  # so that equal gains tie
+    return float(wilcoxon(differences).pvalue) if differences.any() else 1.0
+
+
+def _t_interval(values: pd.Series) -> tuple[float, float]:
+    from scipy.special import stdtrit
+
+    margin = stdtrit(len(values) - 1, 0.975) * values.sem()
+    return values.mean() - margin, min(1.0, values.mean() + margin)
+
+
+def _timing(lines: list[SliceCount]) -> Table:
+    records = []
+    for line in lines:
+        features, classification = line.timing[["features", "classification"]].mean() * 1000
+        records.append([line.name, features, classification, features + classification])
+    columns = ["Slices", "Features (ms)", "Classification (ms)", "Total (ms)"]
+    note = "For one series that is already in memory, on the machine that made the run."
+    return Table("Time (the paper's Table 5)", pd.DataFrame(records, columns=columns), note)
+
+
+def _best_models(lines: list[SliceCount]) -> Table:
+    records = []
+    for line in lines:
+        names = ["first", "second"] if line.main.scheme == "two-stage" else ["first"]
+        scores = line.main.models.groupby(names, sort=False)[
+            ["accuracy", "accuracy_sd", "balanced_accuracy"]
+        ].mean()
+        for presets, best in scores.nlargest(_BEST_MODELS, "accuracy").iterrows():
+            records.append([line.name, " then ".join(np.atleast_1d(presets)), *best])
+    frame = pd.DataFrame(records, columns=["Slices", "Model", "Accuracy", "SD", "Balanced accuracy"])
+    note = (
+        "Picked by their test scores, as the paper does, so these figures are optimistic and no result. "
+        "Every model is in the run's tables/census/models.csv."
+    )
+    return Table("Best models in hindsight", frame, note)
+
+
+def _pictures(family: Family, in_a_study: bool) -> list[Picture]:
+    lines, pictures = family.lines, []
+    if len(family.ladder) > 1:
+        curves = defaultdict(list)
+        for line in family.ladder:
+            for result in line.results:
+                curves[result.scheme].append((line.size, result.summary))
+        pictures.append(Picture.of(count_figure(curves), "Test results against the number of slices."))
+    if in_a_study:  # a single run's report shows the figure that the run stored
+        relevance = stored(family.rows[0], "relevance").groupby("slice", as_index=False).mean()
+        pictures.append(Picture.of(relevance_figure(relevance), "mRMR scores, as means over the splits."))
+    columns = min(3, len(lines))
+    figure, axes = new_figure(math.ceil(len(lines) / columns), columns, panel=(3.2, 3.1))
+    for ax, line in zip(axes, lines, strict=False):
+        draw_confusion(ax, line.main.predictions, line.main.classes)
+        ax.set_title(f"Slices: {line.name}", fontsize=10)
+    for ax in axes[len(lines) :]:
+        ax.set_axis_off()
+    return [*pictures, Picture.of(figure, "Confusion matrices, summed over the splits.")]

@@ -1,0 +1,146 @@
+"""The sections on one run, on a sweep, and on what any run stored."""
+
+from collections.abc import Container
+
+import pandas as pd
+
+from pdlightning.caveats import AS_PUBLISHED
+from pdlightning.evaluation.summary import TITLES, summarize
+from pdlightning.inference.errors import UserError
+from pdlightning.inference.spreadsheet import from_csv
+from pdlightning.reports.groups import Group
+from pdlightning.reports.parts import Estimate, Picture, Section, Table
+from pdlightning.reports.tables import differences_table, results_table
+from pdlightning.tracking.stored_run import ResultRow, StoredRun, agreed
+
+_OF_PREDICTIONS = {
+    "roc": "ROC curve",
+    "confusion_matrix": "Confusion matrix",
+    "reliability": "Reliability diagram, before any calibration",
+    "confidence": "Confidence of right and wrong answers",
+}
+# The captions of the figures that any run may have, in reading order.
+USUAL_FIGURES = _OF_PREDICTIONS | {
+    "learning_curves": "Learning curves",
+    "umap": "UMAP of the pooled features",
+    "gradcam": "Grad-CAM",
+    "attention": "Attention maps",
+}
+_PROVENANCE = ("dataset_digest", "version.", "mlflow.source.git.", "git_")
+
+
+def result_sections(run: StoredRun, rows: list[ResultRow]) -> list[Section]:
+    if run.type == "study":
+        return []
+    if run.type == "sweep":
+        winner = [_result(row.first, [row], f"Result of the winner, {row.label}") for row in rows]
+        return winner or [Section("Result", warning="No trial has been scored on the test set.")]
+    return [_result(run, rows, "Result"), *_members(run, rows)]
+
+
+def figure_sections(run: StoredRun, rows: list[ResultRow]) -> list[Section]:
+    sections = stored_sections(run)
+    if run.type == "sweep" and rows:
+        sections += stored_sections(rows[0].first, " of the winner")
+    if run.type == "folds" and run.children:
+        sections += stored_sections(run.children[0], " of the first fold", without=_OF_PREDICTIONS)
+    return sections
+
+
+def stored_sections(run: StoredRun, of: str = "", without: Container[str] = ()) -> list[Section]:
+    """A run's own figures/ and tables/, whatever method made them."""
+    files = {file.stem: file for file in run.files("figures", ".png") if file.stem not in without}
+    names = [name for name in USUAL_FIGURES | files if name in files]
+    pictures = [Picture.stored(files[name], USUAL_FIGURES.get(name, _words(name))) for name in names]
+    of_validation = files.keys() & _OF_PREDICTIONS and not run.is_scored
+    note = "These show the validation set." if of_validation else ""
+    tables = [
+        Table(_words(file.stem), from_csv(file), caveats=tuple(run.caveats))
+        for file in run.files("tables", ".csv")
+    ]
+    return [Section(f"Figures{of}", note, figures=pictures), Section(f"Tables{of}", tables=tables)]
+
+
+def record_sections(run: StoredRun, rows: list[ResultRow]) -> list[Section]:
+    """What a reader needs to find the runs again, and to repeat them."""
+    records = [each.record for row in rows for each in row.runs] or [run.record]
+    tags = agreed([record.tags for record in records])
+    settings = agreed([record.params for record in records])
+    settings |= {key: value for key, value in tags.items() if key.startswith(_PROVENANCE)}
+    tables = [Table("Settings", pd.DataFrame(sorted(settings.items()), columns=["Key", "Value"]))]
+    if len(records) == 1:
+        return [Section("Record", tables=tables + (_folds(rows[0].first) if rows else []), folded=True)]
+    lines = [(record.id, record.name, record.tags.get("split_digest", "")) for record in records]
+    tables.append(Table("Runs", pd.DataFrame(lines, columns=["Run", "Name", "Split"])))
+    return [
+        Section("Record", "The settings that all rows share, and the runs behind them.", tables, folded=True)
+    ]
+
+
+def _result(run: StoredRun, rows: list[ResultRow], heading: str) -> Section:
+    if not rows:
+        state = (
+            "has not scored its test set" if run.record.status == "FINISHED" else f"is {run.record.status}"
+        )
+        warning = f"This run {state}, so there is no test result."
+        return Section(heading, tables=_all_metrics(run, rows), warning=warning)
+    classes = run.record.classes
+    note = f"The classes are {', '.join(classes)}. Metrics of one class against the rest are averaged."
+    if len(classes) == 2:
+        note = f"The positive class is {classes[1]}, against {classes[0]}."
+    if data := run.record.tags.get("data"):
+        note += f" The data: {data}."
+    if rows[0].summary.at_chance():
+        note += " The result is at chance: its interval covers what guessing would give."
+    return Section(heading, note, [results_table("Headline", rows), *_all_metrics(run, rows)])
+
+
+def _all_metrics(run: StoredRun, rows: list[ResultRow]) -> list[Table]:
+    sides = {"Test": rows[0].summary} if rows else {}
+    # As published, the validation rows are the test rows.
+    if run.val is not None and len(run.val) and not (rows and AS_PUBLISHED in run.caveats):
+        sides["Validation"] = summarize(run.val, run.record.classes)
+    frame = pd.DataFrame(
+        {"Metric": title} | {side: Estimate.of(summary, name) for side, summary in sides.items()}
+        for name, title in TITLES.items()
+    )
+    notes, metrics = [f"{side}: {summary.counts()}." for side, summary in sides.items()], run.record.metrics
+    if "Validation" in sides:
+        notes.append("Validation data may have chosen the model, which makes its figures optimistic.")
+    if "test/ece_calibrated" in metrics:
+        notes.append(f"After temperature scaling, the test ECE is {metrics['test/ece_calibrated']:.3f}.")
+    if "threshold" in metrics:
+        notes.append("Answers follow a threshold that was chosen on validation data for its sensitivity.")
+    return [Table("All metrics", frame, " ".join(notes))] if sides else []
+
+
+def _folds(run: StoredRun) -> list[Table]:
+    table = run.scored()
+    frame = (
+        table.assign(right=table["label"] == table["prediction"])
+        .groupby(["repeat", "fold"], as_index=False)
+        .agg(Samples=("sample", "nunique"), Subjects=("subject", "nunique"), Accuracy=("right", "mean"))
+        .rename(columns=str.capitalize)
+    )
+    note = "Folds share training data, so their spread is no interval."
+    return [Table("Folds", frame, note)] if len(frame) > 1 else []
+
+
+def _members(run: StoredRun, rows: list[ResultRow]) -> list[Section]:
+    if run.type != "fusion" or not rows:
+        return []
+    try:
+        records = [run.store.run(run_id) for run_id in run.record.params["fusion.members"].split()]
+    except UserError as error:
+        return [Section("Members", f"They can't be shown. {error}")]
+    members = [
+        ResultRow(f"{record.name} ({record.id[:8]})", [StoredRun(run.store, record)]) for record in records
+    ]
+    group = Group("", [*members, *rows])
+    gains = differences_table("Gain over each member", group, [(member, rows[0]) for member in members])
+    return [Section("Members", tables=[results_table("Members and their fusion", group.rows), *gains])]
+
+
+def _words(name: str) -> str:
+    words = name.replace("_", " ").replace("-", " ")
+    return words[:1].upper() + words[1:]

@@ -1,0 +1,127 @@
+"""Tables of results, of paired differences and of variance shares."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import pandas as pd
+
+from pdlightning.evaluation.paired import COMPARED
+from pdlightning.evaluation.summary import TITLES, point_metrics
+from pdlightning.evaluation.variance import variance_shares
+from pdlightning.reports.compare import differences_of
+from pdlightning.reports.formats import CAVEATS
+from pdlightning.reports.groups import Crossing, Group
+from pdlightning.reports.papers.published import published_for
+from pdlightning.reports.parts import Estimate, Table
+from pdlightning.tracking.stored_run import ResultRow, StoredRun, shared_caveats
+
+_AS_IN_THE_PAPER = ("accuracy", "auroc", "recall_weighted", "precision_weighted", "f1_weighted", "ece")
+_AS_IN_ITS_TABLE_6 = ("accuracy", "precision", "recall", "f1", "specificity", "auroc")
+_BRIEF = ("Samples", "Subjects", "Seeds", "Majority")
+
+
+def results_table(
+    title: str, rows: Sequence[ResultRow], label: Callable[[ResultRow], str] = lambda row: row.label
+) -> Table:
+    """The papers' columns with our intervals. A paper's row follows the first of ours that it matches."""
+    classical = all(row.param("model.method") == "compression" for row in rows)
+    metrics = [*(_AS_IN_ITS_TABLE_6 if classical else _AS_IN_THE_PAPER), "balanced_accuracy"]
+    if any(row.summary.subjects < row.summary.samples for row in rows):
+        metrics.append("subject_accuracy")
+    caveats = shared_caveats(rows)
+    lines: list[dict[str, object]] = []
+    quoted: dict[str, int] = {}
+    for row in rows:
+        line = {"Model": label(row), **{TITLES[name]: Estimate.of(row.summary, name) for name in metrics}}
+        lines.append(
+            line
+            | _counts(row)
+            | {CAVEATS: ", ".join(caveat for caveat in row.caveats if caveat not in caveats)}
+        )
+        if (paper := published_for(row)) and paper[0] not in quoted:
+            quoted[paper[0]] = len(lines)
+            lines.append(
+                {"Model": paper[0], CAVEATS: ""} | {TITLES[name]: paper[1].get(name) for name in metrics}
+            )
+    frame = pd.DataFrame(lines, dtype=object)
+    frame = frame.drop(columns=[CAVEATS] if frame[CAVEATS].eq("").all() else [])
+    frame = frame.drop(columns=["Seeds", "SD"] if all(len(row.runs) == 1 for row in rows) else [])
+    return Table(
+        title, frame, _results_note(rows, bool(quoted)), tuple(caveats), tuple(quoted.values()), _BRIEF
+    )
+
+
+def differences_table(title: str, group: Group, pairs: Sequence[tuple[ResultRow, ResultRow]]) -> list[Table]:
+    """For each pair, the second row minus the first. No table where no pair shares its samples."""
+    rows = group.results
+    found = differences_of(rows, [(rows.index(first), rows.index(second)) for first, second in pairs])
+    lines: dict[tuple[int, int], dict[str, object]] = {}
+    for each in found:
+        if each.test == "bootstrap":
+            names = {"Model": group.label(rows[each.second]), "Minus": group.label(rows[each.first])}
+            line = lines.setdefault((each.first, each.second), dict(names))
+            line[TITLES[each.metric]] = Estimate(each.difference, each.interval)
+            line[f"p ({_in_a_sentence(each.metric)})"] = each.p_holm
+    if not lines:
+        return []
+    note = (
+        "Differences on the same test samples, with 95% intervals from a paired bootstrap over subjects. "
+        "Each column of p-values has Holm's correction; the intervals have none. "
+        "They judge these trained models, and leave out the luck of training."
+    )
+    if len(lines) < len(pairs):
+        note += " Rows on other samples are not tested."
+    return [Table(title, pd.DataFrame(lines.values(), dtype=object), note, tuple(shared_caveats(rows)))]
+
+
+def variance_table(title: str, crossing: Crossing) -> Table:
+    """From as many seeds as every cell has finished: unequal cells would blur the shares."""
+    rows = [
+        crossing.cells[protocol, backbone]
+        for protocol in crossing.protocols
+        for backbone in crossing.backbones
+    ]
+    seeds = min(len(row.runs) for row in rows)
+    scores = [_test_metrics(run) for row in rows for run in row.runs[:seeds]]
+    shape = (len(crossing.protocols), len(crossing.backbones), seeds)
+    lines = []
+    for name in (*COMPARED, "ece"):
+        values = np.reshape([each[name] for each in scores], shape)
+        lines.append([TITLES[name], *np.round([*variance_shares(values), values.std(ddof=1)], 3)])
+    note = (
+        f"Shares of the sum of squares over {shape[0]} protocols, {shape[1]} architectures and "
+        f"{seeds} seed{'s' * (seeds > 1)}. This describes these runs; it is no test, and it changes with "
+        "the protocols and architectures chosen."
+    )
+    if seeds == 1:
+        note += " With one seed, luck can't be told from the other shares: add seeds to the study."
+    frame = pd.DataFrame(
+        lines, columns=["Metric", "Protocol", "Architecture", "Interaction", "Seed", "SD of all runs"]
+    )
+    return Table(title, frame, note, tuple(shared_caveats(rows)))
+
+
+def _test_metrics(run: StoredRun) -> dict[str, float]:
+    return point_metrics(run.scored(), run.record.classes)
+
+
+def _counts(row: ResultRow) -> dict[str, object]:
+    accuracies = pd.Series([run.record.metrics.get("test/accuracy") for run in row.runs], dtype=float)
+    summary = row.summary
+    counts = {"Majority": summary.majority, "Samples": summary.samples, "Subjects": summary.subjects}
+    return counts | {"Seeds": len(row.runs), "SD": float(accuracies.std())}
+
+
+def _results_note(rows: Sequence[ResultRow], quotes: bool) -> str:
+    note = (
+        "Test results with 95% intervals. Majority is the accuracy of always answering the most common class."
+    )
+    if any(len(row.runs) > 1 for row in rows):
+        note += " Values are means over seeds (or permutations); SD is that of their accuracies."
+    if quotes:
+        note += " The paper's figures come from its own split and procedure, which let test data in."
+    return note
+
+
+def _in_a_sentence(metric: str) -> str:
+    return TITLES[metric] if TITLES[metric].isupper() else TITLES[metric].lower()

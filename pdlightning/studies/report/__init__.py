@@ -1,5 +1,0 @@
-"""The report: one self-contained page on a run, a study or a sweep, and its tables in three formats."""
-
-from pdlightning.studies.report.write import tables_folder, write_report
-
-__all__ = ["tables_folder", "write_report"]

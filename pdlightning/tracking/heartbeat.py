@@ -1,0 +1,54 @@
+"""Tells a run that is going on from one that died without a word."""
+
+import os
+import socket
+import time
+import uuid
+from collections.abc import Mapping
+from pathlib import Path
+
+import psutil
+
+OWNER = "pdlightning.owner"  # the attempt that may write to the run: machine, process, start, nonce
+HEARTBEAT = "pdlightning.heartbeat"
+HEARTBEAT_SECONDS = 15
+SILENT_SECONDS = 120
+
+
+def new_owner() -> str:
+    return f"{_machine()} {os.getpid()} {psutil.Process().create_time():.0f} {uuid.uuid4().hex[:8]}"
+
+
+def heartbeat_tags() -> dict[str, str]:
+    return {HEARTBEAT: f"{time.time():.0f}"}
+
+
+def has_died(tags: Mapping[str, str]) -> bool:
+    """For a run that the store has as RUNNING."""
+    if OWNER not in tags:
+        return False  # another program's run
+    machine, pid, started, _ = tags[OWNER].rsplit(" ", 3)
+    if machine != _machine():
+        return time.time() - float(tags.get(HEARTBEAT, 0)) > SILENT_SECONDS
+    try:
+        process = psutil.Process(int(pid))
+        return process.status() == psutil.STATUS_ZOMBIE or abs(process.create_time() - float(started)) > 3
+    except psutil.NoSuchProcess:
+        return True
+
+
+def was_requeued() -> bool:
+    """SLURM has then ended the job's earlier attempt, however fresh its heartbeat is."""
+    return int(os.environ.get("SLURM_RESTART_COUNT", 0)) > 0
+
+
+def describe(tags: Mapping[str, str]) -> str:
+    machine, pid, *_ = tags.get(OWNER, "? ? ? ?").rsplit(" ", 3)
+    silence = time.time() - float(tags.get(HEARTBEAT, 0))
+    return f"process {pid} on {machine.partition('/')[0]}, last heard {silence:.0f} s ago"
+
+
+def _machine() -> str:
+    # Containers can share a host name and still not see each other's processes.
+    namespace = Path("/proc/self/ns/pid")
+    return f"{socket.gethostname()}/{namespace.stat().st_ino if namespace.exists() else 0}"

@@ -1,0 +1,43 @@
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from pdlightning.inference.ink.predictor import logits
+from pdlightning.methods.ink.features import Described
+from pdlightning.methods.ink.linear import fair_weights, fit_line
+
+POSITIVE, KINDS = np.arange(80) // 4 % 2, np.arange(80) % 2
+ROWS = pd.DataFrame({"sample": range(80), "subject": np.arange(80) // 4, "label": POSITIVE})
+# The first feature rises with the label, and the second falls.
+FEATURES = np.random.default_rng(0).normal(size=(80, 5)) + POSITIVE[:, None] * [2, -2, 0, 0, 0]
+
+
+def scores(view, features):
+    line = fit_line(view, Described(ROWS, KINDS, {view: features}), POSITIVE)
+    return line, logits({view: line}, {view: features}, KINDS)
+
+
+def test_more_of_a_clinical_sign_never_speaks_for_health():
+    measures, network = scores("measures", FEATURES)[0], scores("dino", FEATURES)[0]
+    assert (measures[:, :-1] >= 0).all()
+    assert (measures[:, 0] > 0.5).all()
+    assert (network[:, 1] < -0.5).all()
+
+
+def test_each_kind_has_its_own_scale():
+    shifted = np.where(KINDS[:, None] == 1, 5 * FEATURES + 30, FEATURES)
+    assert scores("dino", shifted)[1] == pytest.approx(scores("dino", FEATURES)[1], abs=1e-3)
+
+
+def test_the_baseline_is_scikit_learns_default_for_each_kind():
+    for own in (KINDS == 0, KINDS == 1):
+        plain = make_pipeline(StandardScaler(), LogisticRegression()).fit(FEATURES[own], POSITIVE[own])
+        assert scores("baseline", FEATURES)[1][own] == pytest.approx(plain.decision_function(FEATURES[own]))
+
+
+def test_classes_weigh_the_same_and_so_do_the_people_in_each():
+    rows = pd.DataFrame({"sample": range(5), "subject": list("aaabc"), "label": list("PPPPH")})
+    assert fair_weights(rows) == pytest.approx(np.array([1, 1, 1, 3, 6]) * 5 / 12)

@@ -1,0 +1,161 @@
+import base64
+import io
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import requests
+from mlflow import pyfunc
+from PIL import Image
+
+import pdlightning
+from pdlightning import inference
+from pdlightning.data.splits import make_splits
+from pdlightning.models.registry import find_model
+from pdlightning.phantoms import synth
+from pdlightning.tracking.store import open_store
+from tests import tiny
+from tests.servers import answers, free_port, wait_for
+
+ANALYST = """
+import sys
+sys.modules.update(dict.fromkeys(["pdlightning", "lightning", "torchmetrics"]))
+import mlflow, pandas
+model = mlflow.pyfunc.load_model("models:/dat@champion")
+files = [sys.argv[1], open(sys.argv[1], "rb").read()]
+print(model.predict(pandas.DataFrame({"file": files})).to_json(orient="records", double_precision=15))
+"""
+
+
+def scored_file(run_id, root):
+    """One of the run's test files, and its p(PD) in the run."""
+    row = open_store().table(run_id, "predictions/test.csv").iloc[0]
+    return make_splits(tiny.experiment(root)).cohort.table.set_index("sample")["path"][row["sample"]], row[
+        "p_PD"
+    ]
+
+
+@pytest.mark.slow
+def test_an_analyst_pulls_a_model_without_the_project_and_serves_it(cli, server, volumes, tmp_path):
+    run_id = pdlightning.train(tiny.experiment(volumes)).run_id
+    cli("register", run_id, "dat", "--alias", "champion")
+    file, expected = scored_file(run_id, volumes)
+    (listed,) = (row for row in cli("models", "--json").json if row["name"] == "dat")
+    assert (listed["version"], listed["aliases"], listed["run_id"]) == (1, ["champion"], run_id)
+    card = open_store().client.get_model_version("dat", "1").description
+    assert all(
+        part in card for part in ("Non-PD, PD", "91×109×91", "95% interval", "Temperature", "synthetic")
+    )
+    requirements = (find_model("dat/1").folder / "requirements.txt").read_text()
+    assert "torch==" in requirements and "pillow==" in requirements and "lightning" not in requirements
+
+    offline = os.environ | {
+        "HF_HUB_OFFLINE": "1",
+        "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
+    }
+    pulled = subprocess.run(
+        [sys.executable, "-c", ANALYST, file], capture_output=True, text=True, env=offline
+    )
+    assert pulled.returncode == 0, pulled.stderr
+    assert [row["p_PD"] for row in json.loads(pulled.stdout)] == pytest.approx([expected] * 2, abs=1e-5)
+
+    port = free_port()
+    serve = ["mlflow", "models", "serve", "-m", "models:/dat@champion", "--env-manager", "local"]
+    process = subprocess.Popen(
+        [*serve, "-h", "127.0.0.1", "-p", str(port)], env=offline, start_new_session=True
+    )
+    try:
+        wait_for(lambda: answers(f"http://127.0.0.1:{port}/ping"), pause=0.3)
+
+        url = f"http://127.0.0.1:{port}/invocations"
+
+        def post(request):
+            return requests.post(url, json=request, timeout=60)
+
+        files = [base64.b64encode(content).decode() for content in (Path(file).read_bytes(), file.encode())]
+        good, path_as_bytes = post({"dataframe_records": [{"file": f} for f in files]}).json()["predictions"]
+        assert good["p_PD"] == pytest.approx(expected, abs=1e-5)
+        assert path_as_bytes["error"] and path_as_bytes["p_PD"] is None
+        (path,) = post({"inputs": {"file": [file]}}).json()["predictions"]
+        assert path["error"] and path["p_PD"] is None
+        as_csv = requests.post(url, f"file\n{file}\n", headers={"Content-Type": "text/csv"}, timeout=60)
+        assert "no path" in as_csv.text and str(expected)[:6] not in as_csv.text
+    finally:
+        os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+
+def test_models_of_two_versions_share_a_process(scans, tmp_path, monkeypatch):
+    first = find_model(pdlightning.train(tiny.experiment(scans)).run_id)
+    later = shutil.copytree(Path(inference.__file__).parent, tmp_path / "later")
+    code = later / "model.py"
+    code.write_text(code.read_text().replace("assign(model=self.name)", "assign(model='later version')"))
+    monkeypatch.setattr(inference, "__file__", str(later / "__init__.py"))
+    second = find_model(pdlightning.train(tiny.experiment(scans)).run_id)
+    files = pd.DataFrame({"file": [str(next(scans.rglob("*.png")))]})
+    names = [
+        pyfunc.load_model(str(found.folder)).predict(files)["model"][0] for found in (first, second, first)
+    ]
+    assert names == [first.run_id, "later version", first.run_id]
+
+
+@pytest.mark.slow
+def test_a_model_that_fails_its_check_is_not_registered(cli, scans):
+    run_id = pdlightning.train(tiny.experiment(scans)).run_id
+    assert "can't name a model" in cli("register", run_id, "a/b", code=2).err
+    stored = open_store().download(run_id, "predictions/test.csv")
+    pd.read_csv(stored).assign(p_PD=0.123).to_csv(stored, index=False)
+    assert "doesn't repeat" in cli("register", run_id, "m", code=2).err
+    os.truncate(next(find_model(run_id).folder.rglob("*.safetensors")), 100)
+    assert "have changed" in cli("register", run_id, "m", code=2).err
+    assert cli("models", "--json").json == []
+    assert "pdlightning models" in cli("predict", "m@champion", scans, code=2).err
+
+
+def test_a_bad_file_gets_its_row_and_the_others_still_come(cli, scans, tmp_path):
+    run_id = pdlightning.train(tiny.experiment(scans)).run_id
+    folder = tmp_path / "été 2026"
+    folder.mkdir()
+    shutil.copy(next(scans.rglob("*.png")), folder / "a good.PNG")
+    Image.new("L", (90, 90)).save(folder / "b blank.png")
+    (folder / "c cut.png").write_bytes((folder / "a good.PNG").read_bytes()[:200])
+    Image.fromarray(np.uint8(240 - 200 * np.eye(90))).save(folder / os.fsdecode(b"d \xe9.png"))
+    (folder / ".DS_Store").write_bytes(b"\0")
+    printed = cli("predict", f"runs:/{run_id}/model", folder, "=missing.dcm", "--explain", "maps", code=2)
+    table = pd.read_csv(io.StringIO(printed.out), keep_default_na=False)
+    assert list(table["prediction"] != "") == list(table["error"] == "") == [True, False, False, False, False]
+    assert "blank" in table["error"][1] and "drawing" in table["error"][3]
+    assert table["path"][4] == "'=missing.dcm" and "4 of 5" in printed.err
+    assert [(file.name, Image.open(file).size) for file in Path("maps").iterdir()] == [
+        ("0001_a good.png", (224, 224))
+    ]
+
+    assert cli("predict", run_id, folder / "a good.PNG", "-o", "out/answers.csv").out == ""
+    assert pd.read_csv("out/answers.csv")["p_PD"][0] == float(table["p_PD"][0])
+    assert "one of the inputs" in cli("predict", run_id, folder, "-o", folder / "a good.PNG", code=2).err
+
+
+@pytest.mark.slow
+def test_evaluate_leaves_out_everyone_that_the_model_has_seen(cli, volumes, tmp_path):
+    result = pdlightning.train(tiny.experiment(volumes))
+    same = cli("evaluate", result.run_id, volumes, "--json")
+    assert "trained or tuned" in same.err
+    for name in ("test/samples", "test/subjects", "test/loss", "test/ece_calibrated"):
+        assert same.json["metrics"][name] == pytest.approx(result.metrics[name], abs=1e-5)
+
+    synth("large", tmp_path / "other", subjects=30, seed=5)
+    other = cli("evaluate", result.run_id, tmp_path / "other", "--json")
+    assert other.json["metrics"]["test/subjects"] == 30 and "trained or tuned" not in other.err
+    assert set(open_store().table(other.json["run_id"], "predictions/test.csv")["label"]) == {"PD", "Non-PD"}
+
+
+def test_a_model_chosen_on_its_test_set_has_seen_that_too(cli, scans):
+    run_id = pdlightning.train(tiny.experiment(scans, "split.as_published=true")).run_id
+    assert "no subject that the model hasn't seen" in cli("evaluate", run_id, scans, code=2).err

@@ -1,0 +1,239 @@
+import csv
+import io
+import json
+from html.parser import HTMLParser
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from markdown_it import MarkdownIt
+
+from pdlightning.evaluation.figures import picture_grid
+from pdlightning.evaluation.metrics import score
+from pdlightning.inference.spreadsheet import from_csv
+from pdlightning.reports import formats
+from pdlightning.reports.parts import Estimate, Table
+from pdlightning.reports.tables import results_table
+from pdlightning.tracking.logger import start_run
+from pdlightning.tracking.store import open_store
+from pdlightning.tracking.stored_run import StoredRun, rows_of
+from tests.predictions import binormal, from_counts, table_of
+from tests.stored_runs import stored_parent, stored_run
+
+HOSTILE = ["<script>", "a_b%", "=1+1"]
+
+
+class Page(HTMLParser):
+    def __init__(self, html):
+        super().__init__()
+        self.elements, self.texts = [], []
+        self.feed(html)
+        self.text = " ".join(self.texts)
+
+    def handle_starttag(self, tag, attributes):
+        self.elements.append((tag, dict(attributes)))
+
+    def handle_data(self, data):
+        self.texts.append(data.strip())
+
+    def all(self, tag):
+        return [attributes for name, attributes in self.elements if name == tag]
+
+
+def report(cli, run_id):
+    cli("report", run_id[:8], "-o", "out/page.html")
+    return Page(Path("out/page.html").read_text(encoding="utf-8"))
+
+
+def table_file(name):
+    (file,) = Path("out/page-tables").glob(f"{name}.csv")
+    return file
+
+
+def cell(study, label, table, seed=0, tags=None, **options):
+    tags = {"cell": label, "seed": str(seed), "task": "pd-vs-control"} | (tags or {})
+    return stored_run(table, f"{label}, seed {seed}", parent=study, tags=tags, **options)
+
+
+def test_a_table_in_each_format():
+    frame = pd.DataFrame(
+        {
+            "a_b%": ["=1+1", "<script>", "[x](y) | *z*\n\\input{f}"],
+            "Accuracy": [Estimate(0.91234, (0.8, 0.95)), Estimate(1.0, None), Estimate(np.nan, None)],
+            "p": [0.0001, 0.25, None],
+        }
+    )
+    table = Table("$5 & more", frame, caveats=("as published",))
+
+    assert list(csv.reader(io.StringIO(formats.as_csv(table))))[:3] == [
+        ["a_b%", "Accuracy", "Accuracy low", "Accuracy high", "p", "Marks"],
+        ["'=1+1", "0.91234", "0.8", "0.95", "0.0001", "as published"],
+        ["<script>", "1.0", "", "", "0.25", "as published"],
+    ]
+    rendered = Page(MarkdownIt("commonmark").enable("table").render(formats.as_markdown(table)))
+    assert {tag for tag, _ in rendered.elements} == {
+        "p",
+        "strong",
+        "table",
+        "thead",
+        "tbody",
+        "tr",
+        "th",
+        "td",
+    }
+    expected = {
+        "$5 & more (as published)",
+        *HOSTILE,
+        "[x](y) | *z* \\input{f}",
+        "0.912 [0.800, 0.950]",
+        "< 0.001",
+    }
+    assert expected <= set(rendered.texts)
+    latex = formats.as_latex(table)
+    assert r"\caption{\$5 \& more (as published).}" in latex
+    assert r"a\_b\% & Accuracy & p \\" in latex
+    assert r"\textless{}script\textgreater{} & 1.000 [n/a] & 0.250 \\" in latex
+    assert r"{[}x{]}(y) \textbar{} {*}z{*} \textbackslash{}input\{f\} & -- & -- \\" in latex
+
+
+def test_the_report_of_a_run_stands_alone_is_stored_and_keeps_names_as_text(cli):
+    probabilities = np.random.default_rng(0).dirichlet([1] * 3, 30)
+    run = stored_run(
+        table_of(np.arange(30) % 3, probabilities, classes=HOSTILE),
+        "<script>alert(1)</script>",
+        classes=HOSTILE,
+        tags={"as_published": "true"},
+        tables={"per_class": pd.DataFrame({"class": HOSTILE, "=count": [1, 2, 3]})},
+        figures={"own_view": lambda: picture_grid([np.eye(4)], ["x"], "A method's figure")},
+    )
+    page = report(cli, run)
+
+    assert not page.all("script") and not page.all("link")
+    assert all(image["src"].startswith("data:image/") for image in page.all("img"))
+    assert all(link["href"].startswith("#") for link in page.all("a"))
+    assert [image["alt"] for image in page.all("img")][::4] == ["ROC curve", "Own view"]
+    assert {"<script>alert(1)</script>", *HOSTILE} <= set(page.texts)
+    assert table_file("per-class").read_text().splitlines()[::3] == [
+        "class,'=count,Marks",
+        "'=1+1,3,as published",
+    ]
+    assert all(
+        "as published" in file.read_text(encoding="utf-8") for file in Path("out/page-tables").iterdir()
+    )
+    assert (
+        from_csv(table_file("headline"))["Accuracy"][0] == score(np.arange(30) % 3, probabilities)["accuracy"]
+    )
+    stored = open_store().download(run, "report")
+    assert (stored / "report.html").read_bytes() == Path("out/page.html").read_bytes()
+    assert len(list((stored / "tables").iterdir())) == len(list(Path("out/page-tables").iterdir()))
+
+
+@pytest.caveat.slow
+def test_the_report_of_a_crossed_study(cli):
+    labels = [
+        f"{protocol}, {backbone}"
+        for protocol in ("baseline", "optimized")
+        for backbone in ("vgg16", "xception")
+    ]
+    study, random = stored_parent(rows=json.dumps(labels)), np.random.default_rng(0)
+    accuracies = {label: [] for label in labels}
+    for seed in (0, 1):
+        for label in labels[::-1]:
+            protocol, backbone = label.split(", ")
+            truth, scores, _ = binormal(random, 30, 40, 3 if protocol == "optimized" else 0.5)
+            if label == labels[0]:
+                scores = 0.5 + scores / 2
+            params = {
+                "protocol.base": protocol,
+                "model.backbone": backbone.replace("xception", "legacy_xception"),
+            }
+            cell(
+                study,
+                label,
+                table_of(truth, scores),
+                seed,
+                {"phantom": "true"},
+                params=params,
+                curve=(0.6, 0.8),
+            )
+            accuracies[label].append(score(truth, scores)["accuracy"])
+    with pytest.raises(KeyError), start_run(open_store(), "tests", "broken cell", parent=study):
+        raise KeyError
+    page = report(cli, study)
+
+    baseline = from_csv(table_file("pd-vs-control-baseline"))
+    assert list(baseline["Model"]) == ["vgg16", "xception"]
+    assert list(baseline["Accuracy"]) == pytest.approx([np.mean(accuracies[label]) for label in labels[:2]])
+    assert list(baseline["Samples"]) == [70, 70]
+    assert list(baseline["Marks"]) == ["phantom data, answers one class", "phantom data"]
+    differences = from_csv(table_file("differences-between-protocols-*"))
+    assert list(differences["Minus"]) == labels[:2]
+    assert (differences["Accuracy low"] > 0).all() and (differences["p (accuracy)"] < 0.01).all()
+    shares = from_csv(table_file("shares-of-variance-*")).set_index("Metric").loc["Accuracy"]
+    assert shares["Protocol"] > 0.9
+    assert shares[["Protocol", "Architecture", "Interaction", "Seed"]].sum() == pytest.approx(1)
+    drawn = [image["alt"].split()[0] for image in page.all("img")]
+    assert drawn == ["PD", "ROC", "Validation", "Learning", "Confusion", "Reliability", "Confidence"]
+    assert "for lack of a test result: 1 of this study's 9 runs" in page.text
+    assert "Paper:" not in page.text
+
+
+def test_a_control_that_beats_chance_suggests_a_leak(cli):
+    study, random = stored_parent(), np.random.default_rng(1)
+    for label, distance in {"honest, shuffled labels": 0, "leaky, shuffled labels": 3}.items():
+        for seed in range(3):
+            cell(
+                study,
+                label,
+                table_of(*binormal(random, 20, 20, distance)),
+                seed,
+                {"control": "shuffled-labels"},
+            )
+    page = report(cli, study)
+
+    controls = from_csv(table_file("shuffled-label-controls"))
+    assert list(controls["Verdict"]) == ["no sign of a leak", "suggests a leak"]
+    assert controls["p (Holm)"][1] == pytest.approx(2 * controls["p"][1])
+    assert "suggests a leak: leaky, shuffled labels." in page.text
+
+
+def test_the_papers_row_stands_beside_ours_only_on_its_dataset():
+    store, params = open_store(), {"model.backbone": "vgg16.tv_in1k", "protocol.base": "baseline"}
+
+    def quoted(others, patients, **tags):
+        cohort = table_of(*from_counts(patients, 0, 0, others))
+        run = stored_run(cohort[::20], train=cohort.drop(cohort.index[::20]), tags=tags, params=params)
+        frame = results_table("Results", rows_of(StoredRun(store, store.run(run)))).frame
+        return frame[["Model", "Accuracy", "Precision (weighted)"]][1:].to_numpy().tolist()
+
+    assert quoted(375, 1153) == [["Paper: VGG16, baseline (Table 9)", 0.760, 0.578]]
+    assert quoted(79, 1150) == [["Paper: VGG16, baseline (Table 11)", 0.938, 0.879]]
+    assert quoted(213, 432) == [["Paper: VGG16, baseline (Table 4)", 0.9767, 0.9783]]
+    assert quoted(213, 432, phantom="true") == quoted(213, 432, control="shuffled-labels") == []
+    assert quoted(300, 432) == []
+
+
+@pytest.caveat.slow
+def test_the_reports_of_a_fusion_and_of_a_sweep_through_a_server(cli, server):
+    sweep, random = stored_parent("sweep", kind="sweep"), np.random.default_rng(2)
+    winner, other = (table_of(*binormal(random, 20, 20, 1)) for _ in range(2))
+    runs = [cell(sweep, "trial 0", winner), stored_run(other)]
+    cell(sweep, "trial 1", None, val=table_of(*binormal(random, 5, 5, 1)))
+    page = report(cli, sweep)
+    assert "Result of the winner, trial 0" in page.texts and "trial 1" not in page.text
+
+    report(cli, cli("fuse", *runs, "--name", "both", "--json").json["run_id"])
+    accuracies = from_csv(table_file("members-and-their-fusion"))["Accuracy"]
+    gains = from_csv(table_file("gain-over-each-member"))
+    assert list(gains["Model"]) == ["both", "both"]
+    assert list(gains["Accuracy"]) == pytest.approx(list(accuracies[2] - accuracies[:2]))
+
+
+def test_a_run_without_results_gets_a_page_that_says_so_and_a_wrong_name_loses_nothing(cli):
+    run = stored_run(None, val=table_of(*from_counts(5, 1, 1, 5)))
+    assert "has not scored its test set" in report(cli, run).text
+    Path("labels.csv").write_text("kept")
+    assert "ends in .html" in cli("report", run, "-o", "labels.csv", code=2).err
+    assert Path("labels.csv").read_text() == "kept"
+    assert cli("report", run, "--json").json["report"] == f"report-{run[:8]}.html"
