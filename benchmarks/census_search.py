@@ -30,13 +30,13 @@ from pdlightning.data.splits import split_cohort
 from pdlightning.evaluation.predictions import labels_of
 from pdlightning.inference.census.features import PER_SLICE
 from pdlightning.inference.census.geometry import Geometry
-from pdlightning.inference.classical import usable_cores
+from pdlightning.inference.classical import count_cores
 from pdlightning.methods.census.config import CensusConfig
 from pdlightning.methods.census.features import Features
 from pdlightning.methods.census.folds import make_outer_folds
 from pdlightning.methods.census.search import Search
 from pdlightning.methods.census.tables import score_tests
-from pdlightning.methods.cores import single_threaded
+from pdlightning.parallel import single_threaded
 
 SIZES = {"Control": (18, 16), "Prodromal": (60, 34), "PD": (227, 106)}  # samples, people
 SLICES = 16
@@ -109,8 +109,8 @@ def main() -> None:
     features = Features(values, np.ones(values.shape[:2]), Geometry(210, (SLICES, 66, 68), ()))
     pair = ["medium-gaussian-svm", "fine-gaussian-svm"]
     ours(cohort, features, SplitConfig(), classifier=pair)  # compiles the trees
-    baseline = stock(cohort, features) * repeats / usable_cores()
-    print(f"305 samples, {repeats} hold-outs, 625 pairs, {SLICES} slices, {usable_cores()} cores")
+    baseline = stock(cohort, features) * repeats / count_cores()
+    print(f"305 samples, {repeats} hold-outs, 625 pairs, {SLICES} slices, {count_cores()} cores")
     print(f"Stock scikit-learn, 22 presets (scaled up)  {baseline:6.1f} s")
     seconds = ours(cohort, features, SplitConfig(repeats=repeats), classifier=pair)
     print(f"Ours, without inner selection               {seconds:6.1f} s  {baseline / seconds:.1f}×")

@@ -19,6 +19,13 @@ _PUBLIC = {
     "load_model": "models.registry",
     "score": "evaluation.metrics",
     "read_scan": "inference.io",
+    "load_experiment": "config.loading",
+    "ImageDataModule": "data.datamodule",
+    "SmallDataModule": "data.datamodule",
+    "LargeDataModule": "data.datamodule",
+    "DrawingsDataModule": "data.datamodule",
+    "Classifier": "methods.cnn.module",
+    "EpochMetrics": "methods.cnn.metrics",
     "UserError": "inference.errors",
 }
 __all__ = list(_PUBLIC)

@@ -16,6 +16,12 @@ def notice(message: str) -> None:
     print(message, file=sys.stderr, flush=True)
 
 
+def hide_progress() -> None:
+    """Switches progress off in a worker process, whose parent shows it."""
+    global _drawing
+    _drawing = True
+
+
 def printable(text: object) -> str:
     """Names of files, classes and runs must not steer the terminal."""
     return "".join(character if character.isprintable() else "?" for character in str(text))

@@ -26,22 +26,22 @@ class LostRankError(UserError):
 @dataclass(frozen=True)
 class RankInfo:
     rank: int = 0
-    ranks: int = 1
+    world_size: int = 1
     local_rank: int = 0
     nodes: int = 1
 
     @property
     def devices(self) -> int:
-        return self.ranks // self.nodes
+        return self.world_size // self.nodes
 
 
 def launcher_rank() -> RankInfo | None:
     """This process's place, if torchrun or srun started several."""
     env = os.environ
     if int(env.get("WORLD_SIZE", 1)) > 1 and "LOCAL_WORLD_SIZE" in env:
-        ranks = int(env["WORLD_SIZE"])
+        world_size = int(env["WORLD_SIZE"])
         return RankInfo(
-            int(env["RANK"]), ranks, int(env["LOCAL_RANK"]), ranks // int(env["LOCAL_WORLD_SIZE"])
+            int(env["RANK"]), world_size, int(env["LOCAL_RANK"]), world_size // int(env["LOCAL_WORLD_SIZE"])
         )
     if (tasks := int(env.get("SLURM_STEP_NUM_TASKS", 1))) > 1:
         return RankInfo(
@@ -51,11 +51,11 @@ def launcher_rank() -> RankInfo | None:
 
 
 @contextmanager
-def joined(place: RankInfo, meeting_point: str | None = None) -> Iterator[None]:
+def process_group(rank_info: RankInfo, init_method: str | None = None) -> Iterator[None]:
     import torch
     from torch import distributed
 
-    if meeting_point is None and "MASTER_ADDR" not in os.environ:
+    if init_method is None and "MASTER_ADDR" not in os.environ:
         from lightning.pytorch.plugins.environments import SLURMEnvironment
 
         slurm = SLURMEnvironment(auto_requeue=False)
@@ -64,7 +64,7 @@ def joined(place: RankInfo, meeting_point: str | None = None) -> Iterator[None]:
     results = os.dup(1)
     os.dup2(2, 1)  # torch 2.9's gloo greets on standard output, which is kept for results
     try:
-        distributed.init_process_group(backend, meeting_point, _PATIENCE, place.ranks, place.rank)
+        distributed.init_process_group(backend, init_method, _PATIENCE, rank_info.world_size, rank_info.rank)
     finally:
         os.dup2(results, 1)
         os.close(results)
@@ -96,10 +96,10 @@ def broadcast(message: Any = None) -> Any:
 
 
 @contextmanager
-def ranks_for(devices: int, nodes: int) -> Iterator[RankInfo]:
+def start_ranks(devices: int, nodes: int) -> Iterator[RankInfo]:
     """Rank 0's place. Starts the other ranks on this machine, unless a launcher has."""
-    if place := launcher_rank():
-        yield place
+    if rank_info := launcher_rank():
+        yield rank_info
     elif nodes > 1:
         raise UserError(
             f"trainer.num_nodes={nodes} needs a launcher. Start the command with torchrun or srun."
@@ -107,32 +107,30 @@ def ranks_for(devices: int, nodes: int) -> Iterator[RankInfo]:
     elif devices == 1:
         yield RankInfo()
     else:
-        with _own_ranks(devices):
-            yield RankInfo(ranks=devices)
+        with _local_ranks(devices):
+            yield RankInfo(world_size=devices)
 
 
 @contextmanager
-def _own_ranks(ranks: int) -> Iterator[None]:
+def _local_ranks(world_size: int) -> Iterator[None]:
     import torch
 
     threads = torch.get_num_threads()
-    share = max(1, threads // ranks)
+    share = max(1, threads // world_size)
     with ExitStack() as stack:
         if sys.platform == "linux" and "GLOO_SOCKET_IFNAME" not in os.environ:
             os.environ["GLOO_SOCKET_IFNAME"] = "lo"  # all on this machine, so nothing listens outside it
             stack.callback(os.environ.pop, "GLOO_SOCKET_IFNAME")
-        meeting_point = (
-            "file://" + Path(stack.enter_context(tempfile.TemporaryDirectory()), "ranks").as_posix()
-        )
+        init_method = "file://" + Path(stack.enter_context(tempfile.TemporaryDirectory()), "ranks").as_posix()
         finished = threading.Event()
-        for rank in range(1, ranks):
+        for rank in range(1, world_size):
             command = [
                 sys.executable,
                 "-m",
-                "pdlightning.methods.cnn.ddp_worker",
+                f"{__package__}.ddp_worker",
                 str(rank),
-                str(ranks),
-                meeting_point,
+                str(world_size),
+                init_method,
             ]
             # Detached from the terminal, so that Ctrl-C reaches rank 0 alone. It ends when its input closes.
             environment = os.environ | {"OMP_NUM_THREADS": str(share)}
@@ -144,7 +142,7 @@ def _own_ranks(ranks: int) -> Iterator[None]:
         stack.callback(finished.set)
         torch.set_num_threads(share)
         stack.callback(torch.set_num_threads, threads)
-        with joined(RankInfo(ranks=ranks), meeting_point):
+        with process_group(RankInfo(world_size=world_size), init_method):
             yield
 
 

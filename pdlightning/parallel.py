@@ -1,27 +1,58 @@
-"""Work on all cores. Decoding, hashing and NumPy release the GIL, so threads are enough."""
+"""Maps a function over items on all cores, in threads or in processes."""
 
 import os
+import threading
+import time
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
+from contextlib import AbstractContextManager
+from functools import cache
+from typing import Any, TypeVar
 
-from pdlightning.console import progress
+from pdlightning.console import hide_progress, progress
+from pdlightning.inference.cores import count_cores
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 _MOST_THREADS = 16
+_is_worker = False
 
 
 def map_in_threads(function: Callable[[T], R], items: Sequence[T], description: str) -> Iterator[R]:
-    """The results in order, with progress. Few are held at a time, so memory doesn't grow with `items`."""
-    return progress(_results(function, items), description, len(items)) if len(items) else iter(())
+    """Yields the results in order, with progress. For work that releases the GIL, such as decoding.
+
+    Few results are held at a time, so memory doesn't grow with `items`.
+    """
+    return progress(_threaded(function, items), description, len(items)) if len(items) else iter(())
 
 
-def _results(function: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    threads = min(cores, _MOST_THREADS)
+def map_in_processes(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+    """Yields the results in order, working a few items ahead. For small fits, which hold the GIL."""
+    if _is_worker or (isinstance(items, Sized) and len(items) < 2):
+        return map(function, items)
+    from joblib import Parallel, delayed
+
+    start = {"initializer": _start_worker, "initargs": (os.getpid(),)}
+    pool = Parallel(count_cores(), return_as="generator", max_nbytes=None, **start)
+    return pool(map(delayed(function), items))
+
+
+def single_threaded() -> AbstractContextManager[Any]:
+    """Limits BLAS and OpenMP to one thread, so that a result doesn't depend on the number of cores."""
+    return _thread_pools().limit(limits=1)
+
+
+@cache
+def _thread_pools() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
+
+
+def _threaded(function: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
+    threads = min(count_cores(whole_machine=True), _MOST_THREADS)
     running: deque[Future[R]] = deque()
     with ThreadPoolExecutor(threads) as pool:
         for item in items:
@@ -30,3 +61,17 @@ def _results(function: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
                 yield running.popleft().result()
         while running:
             yield running.popleft().result()
+
+
+def _start_worker(parent: int) -> None:
+    global _is_worker
+    _is_worker = True
+    hide_progress()
+
+    # The workers of a killed run would otherwise wait for minutes, holding its output open.
+    def exit_with_parent() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.5)
+        os._exit(1)
+
+    threading.Thread(target=exit_with_parent, daemon=True).start()

@@ -1,4 +1,4 @@
-"""Local files: the cache folder, content keys, and writes that a kill can't tear."""
+"""Content keys, and writes that a kill can't tear."""
 
 import hashlib
 import json
@@ -7,15 +7,6 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-
-from platformdirs import user_cache_path
-
-
-def cache_folder(topic: str) -> Path:
-    """A folder for results that can be computed again. Deleting it is always safe."""
-    folder = Path(os.environ.get("PDLIGHTNING_CACHE") or user_cache_path("pdlightning")) / topic
-    folder.mkdir(parents=True, exist_ok=True)
-    return folder
 
 
 def digest(*parts: object) -> str:

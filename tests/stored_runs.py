@@ -5,7 +5,8 @@ import json
 import pandas as pd
 
 from pdlightning.config.experiment import OutputsConfig
-from pdlightning.methods.outcome import Outcome
+from pdlightning.methods.base import Details
+from pdlightning.methods.cross_validation import Outcome
 from pdlightning.tracking.logger import start_run
 from pdlightning.tracking.store import open_store
 from pdlightning.training.finalize import finalize_run
@@ -27,9 +28,9 @@ def stored_run(
     with start_run(open_store(), "tests", name, params=params, tags=tags, parent=parent) as logger:
         for epoch, accuracy in enumerate(outcome.pop("curve", ())):
             logger.log_metrics({"train/accuracy": accuracy, "val/accuracy": accuracy - 0.1}, epoch)
-        result = Outcome(None, test, val, "Given.", split=split, **outcome)
+        result = Outcome(None, test, val, Details("Given.", split=split, **outcome))
         return finalize_run(
-            logger, result, classes, outputs=OutputsConfig(figures=bool(result.figures))
+            logger, result, classes, outputs=OutputsConfig(figures=bool(result.details.figures))
         ).run_id
 
 

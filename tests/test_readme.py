@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from pdlightning.config.experiment import Experiment
+from pdlightning.config.experiment import experiment_schema
 from pdlightning.config.loading import known_keys
 from tests.conftest import REPOSITORY
 
@@ -56,7 +56,9 @@ def test_init_never_overwrites(cli):
 def test_the_docs_name_every_key_and_their_links_lead_somewhere():
     pages = {page: page.read_text() for page in [REPOSITORY / "README.md", *REPOSITORY.glob("docs/*.md")]}
     text = " ".join(pages.values())
-    assert not [key for key in known_keys(Experiment) if not re.search(rf"\b{key.split('.')[-1]}\b", text)]
+    assert not [
+        key for key in known_keys(experiment_schema()) if not re.search(rf"\b{key.split('.')[-1]}\b", text)
+    ]
     for page, content in pages.items():
         for target, heading in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", content):
             file = page.parent / target if target else page

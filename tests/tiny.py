@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import torch
+from lightning import Callback
 
 from pdlightning.config.loading import load_experiment
 from pdlightning.tracking.store import open_store
@@ -33,6 +34,16 @@ def settings(root, *more):
 
 def experiment(root, *more):
     return load_experiment(QUICKSTART, settings(root, *more))
+
+
+class AfterEpoch(Callback):
+    """Calls `action(epoch, metrics)` once an epoch has been saved and logged."""
+
+    def __init__(self, action):
+        self.action = action
+
+    def on_train_epoch_end(self, trainer, module):
+        self.action(trainer.current_epoch, trainer.callback_metrics)
 
 
 def checkpoint_of(run_id):

@@ -101,7 +101,7 @@ def run_product(contender: str, images: Path, backbone: str, epochs: int, overri
     if contender == "product":
         from pdlightning import train
 
-        train(experiment, on_epoch=note_epoch_end)
+        train(experiment, callbacks=[LambdaCallback(on_train_epoch_end=note_epoch_end)])
         return
     from pdlightning.data.datamodule import ImageDataModule
     from pdlightning.methods.cnn.metrics import EpochMetrics

@@ -8,6 +8,7 @@ import typer
 from pdlightning.cli.output import AsJson, Settings, print_json
 from pdlightning.console import notice
 from pdlightning.inference.errors import UserError
+from pdlightning.inference.forms import InputForm
 
 app = typer.Typer()
 
@@ -63,8 +64,10 @@ def inspect(
 
     overrides = parse_overrides(settings) | {"data.root": path}
     experiment = load_experiment(experiment_file or {}, overrides)
-    is_fmri = experiment.model.method == "census"
-    cohort = inspection.inspected_cohort(experiment.data, is_fmri if is_fmri or experiment_file else None)
+    names_method = experiment_file or "model.method" in overrides
+    cohort = inspection.inspected_cohort(
+        experiment.data, experiment.method.inputs if names_method else tuple(InputForm)
+    )
     if mapping:
         inspection.write_mapping(cohort, mapping)
         notice(f"Saved {mapping}. It holds IDs and paths: keep it with the data.")

@@ -33,7 +33,7 @@ def print_result(result: "RunResult", as_json: bool) -> None:
     """The closing summary of a run, with the next command."""
     from pdlightning.distributed import launcher_rank
 
-    if (place := launcher_rank()) and place.rank:
+    if (launched := launcher_rank()) and launched.rank:
         return
     if as_json:
         summary = result.summary and result.summary.to_dict()

@@ -1,27 +1,24 @@
 """The typed experiment: everything that one run needs to know."""
 
-from typing import Annotated, Any, Literal, Self
+from functools import cache
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeVar
 
 import yaml
-from pydantic import Field, PositiveInt, field_validator, model_validator
+from pydantic import Field, PositiveInt, create_model, field_validator, model_validator
 
 from pdlightning.config.data import DataConfig, LocalPath, SplitConfig
+from pdlightning.config.methods import known_methods, register_method
 from pdlightning.config.protocol import ProtocolConfig
 from pdlightning.config.section import Section
-from pdlightning.methods.census.config import CensusConfig
-from pdlightning.methods.compression.config import CompressionConfig
-from pdlightning.methods.ink.config import InkConfig
 
-_SECTIONS_OF_METHOD = {
-    "cnn": {"protocol", "trainer"},
-    "census": {"census"},
-    "compression": {"compression"},
-    "ink": {"ink"},
-}
+if TYPE_CHECKING:
+    from pdlightning.methods.base import Method
+
+S = TypeVar("S", bound=Section)
 
 
 class ModelConfig(Section):
-    method: Literal["cnn", "census", "compression", "ink"] = "cnn"
+    method: str = "cnn"
     backbone: str = Field("resnet50", pattern=r"^[\w.-]+$")  # a timm name; hub addresses aren't accepted
     size: int | None = Field(None, ge=32, le=2048)  # default: the backbone's own
     weights: LocalPath | None = None  # a file to use in place of the hub's pretrained weights
@@ -30,6 +27,13 @@ class ModelConfig(Section):
     head: Literal["backbone", "drawings"] = "backbone"
     convolutions: bool = True
     attention: bool = True
+
+    @field_validator("method")
+    @classmethod
+    def _known_method(cls, name: str) -> str:
+        if name not in known_methods():
+            raise ValueError(f"there is no method {name[:80]!r}; choose from {', '.join(known_methods())}")
+        return name
 
     @field_validator("backbone")
     @classmethod
@@ -70,6 +74,8 @@ class OutputsConfig(Section):
 
 
 class Experiment(Section):
+    """All settings of a run. `experiment_schema` adds each method's own section."""
+
     format: Literal[1] = 1
     seed: int = Field(0, ge=0, lt=2**32)
     control: Literal["shuffled-labels"] | None = None
@@ -77,9 +83,6 @@ class Experiment(Section):
     split: SplitConfig = SplitConfig()
     model: ModelConfig = ModelConfig()
     protocol: ProtocolConfig = ProtocolConfig()
-    census: CensusConfig = CensusConfig()
-    compression: CompressionConfig = CompressionConfig()
-    ink: InkConfig = InkConfig()
     trainer: TrainerConfig = TrainerConfig()
     tracking: TrackingConfig = TrackingConfig()
     outputs: OutputsConfig = OutputsConfig()
@@ -91,19 +94,54 @@ class Experiment(Section):
 
     @model_validator(mode="after")
     def _check_weights(self) -> Self:
-        if self.model.method == "cnn" and not self.protocol.pretrained:
+        if "model" in self.method.sections and not self.protocol.pretrained:
             for key in ("weights", "frozen"):
                 if getattr(self.model, key):
                     raise ValueError(f"model.{key} needs pretrained weights; add protocol.pretrained=true")
         return self
 
+    @property
+    def method(self) -> "type[Method[Any]]":
+        """The Method class that `model.method` names."""
+        return known_methods()[self.model.method]
+
+    def section(self, config: type[S]) -> S:
+        """Returns the method's section of this type."""
+        return next(getattr(self, name) for name, own in self.method.sections.items() if own is config)
+
     def settings(self) -> dict[str, Any]:
-        """Plain values, without the sections that this method doesn't read."""
-        unused = set().union(*_SECTIONS_OF_METHOD.values()) - _SECTIONS_OF_METHOD[self.model.method]
-        settings = self.model_dump(mode="json", exclude=unused)
-        if self.model.method != "cnn":
+        """Returns plain values, without the sections that only other methods read."""
+        of_any_method = {name for method in known_methods().values() for name in method.sections}
+        settings = self.model_dump(mode="json", exclude=of_any_method - {*self.method.sections, "model"})
+        if "model" not in self.method.sections:
             settings["model"] = {"method": self.model.method}
         return settings
 
     def to_yaml(self) -> str:
+        """Returns the settings as a file that `train` accepts."""
         return yaml.safe_dump(self.settings(), sort_keys=False, allow_unicode=True)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The class is made at run time, and a worker may not have imported the method yet.
+        return _unpickle, (self.method, self.settings())
+
+
+def experiment_schema() -> type[Experiment]:
+    """Returns `Experiment` with the sections of every known method."""
+    return _schema_for(tuple(known_methods().values()))
+
+
+@cache
+def _schema_for(methods: "tuple[type[Method[Any]], ...]") -> type[Experiment]:
+    sections: dict[str, Any] = {
+        name: (section, section())
+        for method in methods
+        for name, section in method.sections.items()
+        if name not in Experiment.model_fields
+    }
+    return create_model("Experiment", __base__=Experiment, **sections)
+
+
+def _unpickle(method: "type[Method[Any]]", settings: dict[str, Any]) -> Experiment:
+    register_method(method)
+    return experiment_schema().model_validate(settings)

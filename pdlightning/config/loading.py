@@ -11,7 +11,7 @@ from typing import Any, TypeVar, get_args
 import yaml
 from pydantic import BaseModel, ValidationError
 
-from pdlightning.config.experiment import Experiment
+from pdlightning.config.experiment import Experiment, experiment_schema
 from pdlightning.inference.errors import UserError
 
 MAX_BYTES = 256 * 1024
@@ -44,12 +44,12 @@ def load_experiment(source: ExperimentSource, overrides: Overrides | None = None
     if isinstance(source, Experiment):
         source = source.settings()
     if isinstance(source, Mapping):
-        return validate(Experiment, apply_overrides(source, overrides))
+        return validate(experiment_schema(), apply_overrides(source, overrides))
     settings = read_yaml(Path(source))
     for key, command in (("grid", "study"), ("space", "sweep")):
         if key in settings:
             raise UserError(f"{source} is a {command}. Run it with `pdlightning {command}`.")
-    return validate(Experiment, apply_overrides(settings, overrides), origin=str(source))
+    return validate(experiment_schema(), apply_overrides(settings, overrides), origin=str(source))
 
 
 def read_yaml(path: Path) -> dict[str, Any]:

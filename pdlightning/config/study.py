@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, field_validator
 
-from pdlightning.config.experiment import Experiment
+from pdlightning.config.experiment import experiment_schema
 from pdlightning.config.loading import (
     Overrides,
     apply_overrides,
@@ -118,7 +118,7 @@ def gather(
 
     def is_own(key: str) -> bool:
         # A misspelt key goes to the schema that can suggest the right one.
-        names = [*schema.model_fields, *Experiment.model_fields]
+        names = [*schema.model_fields, *experiment_schema().model_fields]
         return any(name in schema.model_fields for name in difflib.get_close_matches(key, names, n=1))
 
     own = {key: settings.pop(key) for key in list(settings) if is_own(key)}

@@ -63,6 +63,13 @@ def in_order(names: Iterable[str]) -> list[str]:
     return sorted(set(names), key=lambda name: (ranks.get(meaning(name), ranks["PD"] - 0.5), name))
 
 
+def matching_class(name: str, classes: list[str]) -> str | None:
+    """Returns the one of a model's classes that means `name`, or that takes it in, as Non-PD does Control."""
+    known = {meaning(each): each for each in classes}
+    is_non_pd = meaning(name) in _TASKS["pd-vs-nonpd"]["Non-PD"]
+    return known.get(meaning(name), known.get("Non-PD") if is_non_pd else None)
+
+
 def automatic_task(classes: list[str], is_time_series: bool) -> str:
     present = set(map(meaning, classes))
     negatives = present & set(_TASKS["pd-vs-nonpd"]["Non-PD"])

@@ -1,9 +1,11 @@
 """A cohort: one row for each distinct, labelled sample of a dataset."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
 
+import numpy as np
 import pandas as pd
 
 from pdlightning import storage
@@ -13,6 +15,7 @@ from pdlightning.data.audit import CONFLICT, Audit, audited
 from pdlightning.data.classes import automatic_task, in_order, task_labels
 from pdlightning.data.discovery import discover
 from pdlightning.inference.errors import UserError
+from pdlightning.inference.forms import InputForm
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,13 +35,24 @@ class Cohort:
         """Of the samples, labels and subjects: moving or renaming files doesn't change it."""
         return storage.digest(self.table[["sample", "label", "subject"]].to_numpy().tolist())
 
+    @property
+    def form(self) -> InputForm:
+        """The form that all of its samples have."""
+        return InputForm.of(self.table["shape"].iloc[0])
+
+    def positions(self, rows: pd.DataFrame) -> np.ndarray:
+        """Returns where each of these rows stands in the table."""
+        return pd.Index(self.table["sample"]).get_indexer(rows["sample"])
+
     def with_rows(self, table: pd.DataFrame) -> Self:
         return replace(self, table=table.reset_index(drop=True))
 
 
-def load_cohort(data: DataConfig, *, time_series: bool | None = None, quiet: bool = False) -> Cohort:
-    """The whole dataset. Where it holds both DaT-SPECT and fMRI, `time_series` says which is wanted."""
-    found = discover(data, time_series)
+def load_cohort(
+    data: DataConfig, forms: Collection[InputForm] = tuple(InputForm), *, quiet: bool = False
+) -> Cohort:
+    """Reads the whole dataset. Where it mixes forms of input, `forms` says which are wanted."""
+    found = discover(data, forms)
     table, audit = audited(found, data.root)
     if table.empty:
         raise UserError(f"{data.root} holds no usable sample. {audit.conflicts[0][0]}: {CONFLICT}.")
@@ -58,7 +72,7 @@ def load_cohort(data: DataConfig, *, time_series: bool | None = None, quiet: boo
 def resolved_task(cohort: Cohort, data: DataConfig) -> str:
     if data.task != "auto":
         return data.task
-    return automatic_task(cohort.classes, is_time_series=len(cohort.table["shape"].iloc[0]) == 4)
+    return automatic_task(cohort.classes, is_time_series=cohort.form is InputForm.TIME_SERIES)
 
 
 def select(cohort: Cohort, data: DataConfig) -> Cohort:

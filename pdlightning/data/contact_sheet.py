@@ -10,6 +10,7 @@ from pdlightning.config.experiment import Experiment
 from pdlightning.data.cache import preprocessing_for
 from pdlightning.data.cohort import Cohort
 from pdlightning.inference.errors import InputError, UserError
+from pdlightning.inference.forms import InputForm
 from pdlightning.inference.io import Scan, read
 from pdlightning.inference.preprocess import Preprocessing, preprocess
 from pdlightning.parallel import map_in_threads
@@ -49,12 +50,11 @@ def save_contact_sheet(cohort: Cohort, experiment: Experiment, file: Path) -> No
 
 
 def _title(cohort: Cohort, spec: Preprocessing) -> str:
-    dimensions = len(cohort.table["shape"].iloc[0])
-    if dimensions == 4:
+    if cohort.form is InputForm.TIME_SERIES:
         title = "The middle slice of each series, averaged over time"
     else:
         title = f"What the network sees before augmentation: {spec.geometry}, {spec.size} pixels"
-    if dimensions == 3:
+    if cohort.form is InputForm.VOLUME:
         title += f", slices {', '.join(map(str, spec.slices))}" + " as colours" * (spec.channels == 3)
     return title + " (phantoms)" * cohort.phantom
 
@@ -62,7 +62,7 @@ def _title(cohort: Cohort, spec: Preprocessing) -> str:
 def _tile(path: str, spec: Preprocessing) -> Image.Image:
     try:
         content = read(path)
-        if isinstance(content, Scan) and content.voxels.ndim == 4:
+        if isinstance(content, Scan) and content.form is InputForm.TIME_SERIES:
             mean = content.voxels[:, content.voxels.shape[1] // 2].mean(axis=0).clip(0)
             planes = mean[None] * 255 / (mean.max() or 1)
         else:

@@ -26,7 +26,8 @@ class ImageDataModule(LightningDataModule):
         super().__init__()
         splits = splits or make_splits(experiment)
         self.protocol, self.seed = experiment.protocol, experiment.seed
-        self.fold, self.table, self.classes = splits.folds[0], splits.cohort.table, splits.cohort.classes
+        self.cohort, self.fold = splits.cohort, splits.folds[0]
+        self.table, self.classes = self.cohort.table, self.cohort.classes
         self.preprocessing = preprocessing_for(experiment, splits.cohort)
         self.images = load_images(self.table, self.preprocessing)
         self.labels = np.array([self.classes.index(label) for label in self.table["label"]])
@@ -38,7 +39,8 @@ class ImageDataModule(LightningDataModule):
         self.assembles_training_batches = True
 
     def positions(self, part: pd.DataFrame) -> np.ndarray:
-        return pd.Index(self.table["sample"]).get_indexer(part["sample"])
+        """Returns where each of these rows stands in `images`."""
+        return self.cohort.positions(part)
 
     def setup(self, stage: str) -> None:
         self.device = self.trainer.strategy.root_device if self.trainer else torch.device("cpu")

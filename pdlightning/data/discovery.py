@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -13,11 +14,12 @@ from pdlightning.data.index import facts_of, inputs_in
 from pdlightning.data.sheet_labels import label_by_sheet
 from pdlightning.data.sheets import SUFFIXES, NotALabelSheet, Sheet, SheetRow, read_sheet
 from pdlightning.inference.errors import UserError
+from pdlightning.inference.forms import InputForm
 from pdlightning.inference.io.finding import DOCUMENT, Listing, walk
+from pdlightning.inference.io.scan import DAT_MODALITIES
 from pdlightning.phantoms.folder import MANIFEST
 
 _UNDECODED_BYTE = re.compile("[\udc80-\udcff]")
-_FORMS = {2: "a flat image", 3: "a volume", 4: "a time series"}
 
 
 @dataclass
@@ -29,7 +31,7 @@ class Discovery:
     unmatched_rows: list[SheetRow] = field(default_factory=list)
 
 
-def discover(data: DataConfig, time_series: bool | None = None) -> Discovery:
+def discover(data: DataConfig, forms: Collection[InputForm]) -> Discovery:
     root = data.root
     if not root.is_dir():
         cause = "is a file: unpack it, or give its folder" if root.exists() else "doesn't exist"
@@ -51,7 +53,7 @@ def discover(data: DataConfig, time_series: bool | None = None) -> Discovery:
     _check_any_usable(entries, found, root)
     _label(entries, found, data, refusals)
     _check_any_usable(entries, found, root)
-    _keep_one_form(_usable(entries), time_series)
+    _keep_one_form(_usable(entries), forms)
 
     found.entries = _usable(entries)
     found.skipped |= {entry.path: entry.problem for entry in entries if entry.problem}
@@ -158,18 +160,18 @@ def _check_any_usable(entries: list[Entry], found: Discovery, root: Path) -> Non
     raise UserError(f"{root} holds no usable image or scan. {example}{others}: {reason}.")
 
 
-def _keep_one_form(entries: list[Entry], time_series: bool | None) -> None:
+def _keep_one_form(entries: list[Entry], wanted: Collection[InputForm]) -> None:
     """A download may mix DaT-SPECT, fMRI and anatomical scans, and a cohort is one of these."""
 
-    def form(entry: Entry) -> tuple[int, bool]:
-        dimensions = len(entry.facts.shape)
-        return dimensions, dimensions == 3 and entry.facts.modality not in ("NM", "PT", "")
+    def sort(entry: Entry) -> tuple[InputForm, bool]:
+        form = entry.facts.form
+        return form, form is InputForm.VOLUME and entry.facts.modality not in DAT_MODALITIES
 
-    counts = Counter(map(form, entries))
-    kept = max(counts, key=lambda key: (not key[1], (key[0] == 4) == time_series, counts[key], key))
+    counts = Counter(map(sort, entries))
+    kept = max(counts, key=lambda key: (not key[1], key[0] in wanted, counts[key], key[0].value))
     for entry in entries:
-        dimensions, is_anatomical = form(entry)
+        form, is_anatomical = sort(entry)
         if is_anatomical and not kept[1]:
             entry.problem = f"it is a single {entry.facts.modality} volume, not DaT-SPECT or fMRI"
-        elif dimensions != kept[0]:
-            entry.problem = f"it is {_FORMS[dimensions]}, and each sample of this cohort is {_FORMS[kept[0]]}"
+        elif form is not kept[0]:
+            entry.problem = f"it is {form}, and each sample of this cohort is {kept[0]}"

@@ -3,22 +3,22 @@
 import json
 import os
 import sqlite3
+import sys
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import asdict, dataclass
-from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
-from filelock import FileLock
-
+from pdlightning.cache import Cache
 from pdlightning.inference import io as readers
 from pdlightning.inference.errors import InputError, UserError
+from pdlightning.inference.forms import InputForm
 from pdlightning.inference.io import Scan, read, sample_hash
 from pdlightning.inference.io.finding import Listing, input_names
 from pdlightning.parallel import map_in_threads
 from pdlightning.phantoms import is_phantom
-from pdlightning.storage import cache_folder, digest
+from pdlightning.storage import digest
 
 T = TypeVar("T")
 
@@ -40,6 +40,11 @@ class Facts:
     patient_id: str = ""
     phantom: bool = False
     error: str = ""
+
+    @property
+    def form(self) -> InputForm:
+        """The form of an input that could be read."""
+        return InputForm.of(self.shape)
 
 
 def inputs_in(listings: Sequence[Listing]) -> list[Input]:
@@ -85,9 +90,10 @@ def _remembered(
     keys: Sequence[tuple[str, str]], items: Sequence[T], compute: Callable[[T], Any], description: str
 ) -> list[Any]:
     """`compute(item)` for each item, or the result stored under the same (path, stamp)."""
-    file = cache_folder("index") / f"{_readers_version()}.sqlite"
+    cache = Cache("index", code=[readers, sys.modules[__name__]])
+    file = cache.folder / "index.sqlite"
     # Processes that start on one dataset together wait for the first, and then find its results.
-    with FileLock(file.with_name(f"{digest([path for path, _ in keys[:1]])}.lock")):
+    with cache.lock(digest([path for path, _ in keys[:1]])):
         try:
             return _through_index(file, keys, items, compute, description)
         except sqlite3.OperationalError as error:
@@ -127,10 +133,3 @@ def _through_index(
                     index.executemany("replace into known values (?, ?, ?)", unwritten)
                 unwritten.clear()
     return results
-
-
-@cache
-def _readers_version() -> str:
-    """An index never outlives the code that filled it."""
-    sources = [Path(__file__), *sorted(Path(readers.__file__).parent.glob("*.py"))]
-    return digest([source.read_text(encoding="utf-8") for source in sources])

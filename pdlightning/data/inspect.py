@@ -1,7 +1,7 @@
 """The audit of a dataset, as `inspect` shows it."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,18 +12,17 @@ from pdlightning.console import counted, printable
 from pdlightning.data.audit import leaked_subjects
 from pdlightning.data.cohort import Cohort, load_cohort, select
 from pdlightning.data.layouts import POOLED_SUBJECT
+from pdlightning.inference.forms import InputForm
 from pdlightning.inference.spreadsheet import to_csv
 from pdlightning.storage import atomic_write
 
 _EXAMPLES = 3
 
 
-def inspected_cohort(data: DataConfig, time_series: bool | None = None) -> Cohort:
+def inspected_cohort(data: DataConfig, forms: Collection[InputForm] = tuple(InputForm)) -> Cohort:
     """With every class, unless a task is named."""
     task = "all" if data.task == "auto" else data.task
-    return select(
-        load_cohort(data, time_series=time_series, quiet=True), data.model_copy(update={"task": task})
-    )
+    return select(load_cohort(data, forms, quiet=True), data.model_copy(update={"task": task}))
 
 
 def findings(cohort: Cohort) -> dict[str, Any]:

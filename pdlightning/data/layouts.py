@@ -9,6 +9,7 @@ from pathlib import Path
 
 from pdlightning.data.classes import is_known, meaning, plain
 from pdlightning.data.entries import Entry, stem
+from pdlightning.inference.forms import InputForm
 from pdlightning.inference.io.finding import DRAWING_NAME
 
 # In Kaggle's drawings, this code appears to stand for several people.
@@ -115,7 +116,7 @@ def name_folder_layout(entries: Sequence[Entry]) -> str:
     meanings = {meaning(entry.label) for entry in entries}
     if _most([bool(DRAWING_NAME.match(entry.parts[-1])) for entry in entries]):
         return "drawings"
-    if any(len(entry.facts.shape) != 2 for entry in entries):
+    if any(entry.facts.form is not InputForm.IMAGE for entry in entries):
         return "ppmi" if is_ppmi_tree(entries) else "folders"
     if meanings == {"PD", "Non-PD"}:
         return "small"

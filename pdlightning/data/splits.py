@@ -62,21 +62,25 @@ class Splits:
 
 
 def make_splits(experiment: Experiment, stored: pd.DataFrame | None = None) -> Splits:
-    """`stored` is an earlier plan's table, which then stands in for splitting."""
-    data, split = experiment.data, experiment.split
-    whole = load_cohort(data, time_series=experiment.model.method == "census")
-    if not split.as_published and (pooled := whole.table["pooled"]).any():
+    """Reads and splits an experiment's data. `stored` is a run's split.csv, to use in place of a new one."""
+    whole, cohort = load_task_cohort(experiment)
+    if stored is not None:
+        return _stored_splits(cohort, stored, experiment.split)
+    return split_cohort(whole.table, cohort, experiment.split)
+
+
+def load_task_cohort(experiment: Experiment) -> tuple[Cohort, Cohort]:
+    """Returns the whole dataset, and the part of it that the experiment's task uses."""
+    whole = load_cohort(experiment.data, experiment.method.inputs)
+    if not experiment.split.as_published and (pooled := whole.table["pooled"]).any():
         notice(
             f"Left out {counted(pooled.sum(), 'drawing')} of {POOLED_SUBJECT}: that code appears to pool "
             "several people, so it can't be split by subject."
         )
         whole = whole.with_rows(whole.table[~pooled])
     if experiment.control == "shuffled-labels":
-        whole = _with_shuffled_labels(whole, data, experiment.seed)
-    cohort = select(whole, data)
-    if stored is not None:
-        return _stored_splits(cohort, stored, split)
-    return split_cohort(whole.table, cohort, split)
+        whole = _with_shuffled_labels(whole, experiment.data, experiment.seed)
+    return whole, select(whole, experiment.data)
 
 
 def split_cohort(whole: pd.DataFrame, cohort: Cohort, split: SplitConfig) -> Splits:

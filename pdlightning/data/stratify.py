@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from pdlightning.data.classes import in_order, meaning
+from pdlightning.inference.errors import UserError
 
 Seed = int | str
 
@@ -16,6 +17,17 @@ def subject_folds(table: pd.DataFrame, folds: int, seed: Seed) -> np.ndarray:
     dealt = [subject for stratum in _strata(table, seed) for subject in stratum]
     fold_of = {subject: place % folds for place, subject in enumerate(dealt)}
     return np.array([fold_of[subject] for subject in table["subject"].tolist()], dtype=int)
+
+
+def inner_folds(rows: pd.DataFrame, classes: list[str], most: int, seed: Seed) -> np.ndarray:
+    """Returns an inner fold for each row of a training side. Every fold gets a subject of each class."""
+    subjects = rows.groupby("label")["subject"].nunique().reindex(classes, fill_value=0)
+    if subjects.min() < 2:
+        raise UserError(
+            f"The training side has {subjects.min()} of the two subjects of class {subjects.idxmin()} that "
+            "inner folds need. Add subjects, use more folds, or lower split.test."
+        )
+    return subject_folds(rows, min(most, int(subjects.min())), seed)
 
 
 def held_out(table: pd.DataFrame, share: float, seed: Seed, leave: int = 1) -> np.ndarray:

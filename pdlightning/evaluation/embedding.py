@@ -8,8 +8,8 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.figure import Figure
 
+from pdlightning.cache import cache_folder
 from pdlightning.evaluation.figures.style import legend, new_figure, plain, point_style
-from pdlightning.storage import cache_folder
 
 _NEIGHBOURS = 15
 _FEWEST_SAMPLES = 4

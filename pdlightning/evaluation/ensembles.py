@@ -28,26 +28,6 @@ def pooled(tables: Sequence[pd.DataFrame], classes: Sequence[str]) -> pd.DataFra
     return _with_answers(rows, classes, output_of(rows, classes))
 
 
-def per_subject(tables: Sequence[pd.DataFrame], classes: Sequence[str], rule: str) -> pd.DataFrame:
-    """One row per subject and fold, in which each of the subject's samples has a vote."""
-    rows = pd.concat(tables, ignore_index=True)
-    answers = output_of(rows, classes)
-    ballots = [
-        ModelOutput(
-            answers.predicted[[i]], None if answers.probabilities is None else answers.probabilities[[i]]
-        )
-        for i in range(len(rows))
-    ]
-    people = list(rows.groupby(["repeat", "fold", "subject", "label"]).indices.values())
-    votes = [vote(rule, [ballots[i] for i in own]) for own in people]
-    given = [each.probabilities for each in votes if each.probabilities is not None]
-    joined = ModelOutput(
-        np.concatenate([each.predicted for each in votes]), np.concatenate(given) if given else None
-    )
-    firsts = rows.iloc[[own[0] for own in people]]
-    return _with_answers(firsts.assign(sample=firsts["subject"], kind=""), classes, joined)
-
-
 def row_keys(table: pd.DataFrame) -> pd.MultiIndex:
     """What tells rows apart. As published, a test set can hold copies of a sample, so those are numbered."""
     columns = ["repeat", "fold", "sample", "label"]

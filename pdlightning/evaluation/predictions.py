@@ -1,11 +1,13 @@
 """The predictions table: a row per scored sample, with class names as labels."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from pdlightning.inference.errors import UserError
+from pdlightning.inference.fusion import vote_by_group
 from pdlightning.inference.predictor import ModelOutput
 
 
@@ -40,30 +42,20 @@ def output_of(table: pd.DataFrame, classes: Sequence[str]) -> ModelOutput:
     return ModelOutput(_indices(table["prediction"], classes), probabilities_of(table, classes))
 
 
-def by_subject(table: pd.DataFrame, classes: Sequence[str]) -> pd.DataFrame:
-    """One answer per subject and repeat: that of the mean probability, or else the most common one.
+def by_subject(table: pd.DataFrame, classes: Sequence[str], rule: str | None = None) -> pd.DataFrame:
+    """Returns a row for each subject and fold, from a `soft` or `hard` vote of the subject's samples.
 
-    A subject whose diagnosis changed between visits has a row for each diagnosis.
+    By default the vote is soft where there are probabilities, and a unanimous answer stands. A subject
+    whose diagnosis changed between visits has a row for each diagnosis.
     """
-    grouped = table.groupby(["repeat", "fold", "subject", "label"], sort=False, as_index=False)
-    group, rows = grouped.ngroup().to_numpy(), grouped.size()
-    answers = output_of(table, classes)
-
-    def means(values: np.ndarray) -> np.ndarray:
-        return pd.DataFrame(values).groupby(group).mean().to_numpy()
-
-    votes = means(np.eye(len(classes))[answers.predicted])
-    predicted = (
-        len(classes) - 1 - votes[:, ::-1].argmax(axis=1)
-    )  # a tie goes to the later class, as in a hard vote
-    probabilities = None
-    if answers.probabilities is not None:
-        probabilities = means(answers.probabilities)
-        # A method may decide otherwise than by the largest probability, so unanimous answers stand.
-        predicted = np.where(votes.max(axis=1) == 1, predicted, probabilities.argmax(axis=1))
-    joined = ModelOutput(predicted, probabilities)
+    grouped = table.groupby(["repeat", "fold", "subject", "label"], as_index=False)
+    groups, rows, ballots = grouped.ngroup().to_numpy(), grouped.size(), output_of(table, classes)
+    voted = vote_by_group(rule or ("hard" if ballots.probabilities is None else "soft"), ballots, groups)
+    if rule is None:  # a method may decide otherwise than by the largest probability
+        answers = pd.Series(ballots.predicted).groupby(groups)
+        voted = replace(voted, predicted=np.where(answers.nunique() == 1, answers.first(), voted.predicted))
     rows["sample"] = rows["subject"]
-    return make_predictions(rows, classes, joined, rows["repeat"].to_numpy(), rows["fold"].to_numpy())
+    return make_predictions(rows, classes, voted, rows["repeat"].to_numpy(), rows["fold"].to_numpy())
 
 
 def _probability_columns(classes: Sequence[str]) -> list[str]:

@@ -1,10 +1,7 @@
-"""What the classical methods share: their cores, and their storage as skops files."""
+"""What the classical methods share: their logistic regression, and their storage as skops files."""
 
-import os
 from pathlib import Path
 from typing import Any
-
-from joblib import cpu_count
 
 from .errors import UserError
 
@@ -18,12 +15,6 @@ _TRUSTED = (
     "xgboost.sklearn.XGBClassifier",
 )
 _FILE = "model.skops"
-
-
-def usable_cores() -> int:
-    """All of them, unless OMP_NUM_THREADS gives this process a smaller share."""
-    share = os.environ.get("OMP_NUM_THREADS", "")
-    return max(1, min(int(share), cpu_count())) if share.isdigit() else cpu_count()
 
 
 def logistic_regression(C: float, max_iter: int = 100) -> Any:

@@ -17,19 +17,43 @@ _RANK_PENALTY = 0.33
 _CONFIDENCE_PENALTY = 0.05
 
 
-def vote(rule: str, answers: Sequence[ModelOutput], top_k: int | None = None) -> ModelOutput:
-    """One answer per row from each member's. Only the soft vote gives probabilities."""
+def vote(rule: str, members: Sequence[ModelOutput], top_k: int | None = None) -> ModelOutput:
+    """Joins several models' outputs for the same rows. Only the soft vote gives probabilities."""
     if rule not in RULES:
         raise UserError(f"There is no rule {rule!r}. Choose from: {', '.join(RULES)}.")
-    given = [member.probabilities for member in answers if member.probabilities is not None]
-    probabilities = np.stack(given) if len(given) == len(answers) else None
-    if rule == "hard":
-        return ModelOutput(_majority(np.stack([member.predicted for member in answers]), probabilities))
+    ballots, rows = ModelOutput.concatenate(members), len(members[0].predicted)
+    if rule != "fuzzy":
+        return vote_by_group(rule, ballots, np.tile(np.arange(rows), len(members)))
+    probabilities = _required(ballots.probabilities, rule)
+    stacked = probabilities.reshape(len(members), rows, probabilities.shape[1])
+    return ModelOutput(fuzzy_scores(stacked, top_k).argmin(axis=1))
+
+
+def vote_by_group(rule: str, ballots: ModelOutput, groups: np.ndarray) -> ModelOutput:
+    """Returns a `soft` or `hard` vote for each group of rows, such as a person's samples.
+
+    `groups` numbers each row's group from 0. A tied hard vote goes to the higher mean probability, or
+    without probabilities to the later class, which is PD.
+    """
+    sizes = np.bincount(groups)[:, None]
+
+    def sums(values: np.ndarray) -> np.ndarray:
+        totals = np.zeros((len(sizes), values.shape[1]))
+        np.add.at(totals, groups, values)
+        return totals
+
+    means = None if ballots.probabilities is None else sums(ballots.probabilities) / sizes
+    if rule == "soft":
+        return ModelOutput.from_probabilities(_required(means, rule))
+    classes = ballots.predicted.max(initial=0) + 1 if means is None else means.shape[1]
+    tie_break = np.arange(classes) / classes if means is None else means
+    return ModelOutput((sums(np.eye(classes)[ballots.predicted]) + tie_break / 2).argmax(axis=1))
+
+
+def _required(probabilities: np.ndarray | None, rule: str) -> np.ndarray:
     if probabilities is None:
         raise UserError(f"The {RULES[rule]} needs probabilities, and a member has none. Use the rule hard.")
-    if rule == "soft":
-        return ModelOutput.from_probabilities(probabilities.mean(axis=0))
-    return ModelOutput(fuzzy_scores(probabilities, top_k).argmin(axis=1))
+    return probabilities
 
 
 def fuzzy_scores(probabilities: np.ndarray, top_k: int | None = None) -> np.ndarray:
@@ -39,14 +63,6 @@ def fuzzy_scores(probabilities: np.ndarray, top_k: int | None = None) -> np.ndar
     ranks = np.where(kept, 1 - np.exp(-((probabilities - 1) ** 2) / 2), _RANK_PENALTY)
     confidence = np.where(kept, probabilities, _CONFIDENCE_PENALTY)
     return ranks.sum(axis=0) * (1 - confidence.mean(axis=0))
-
-
-def _majority(predicted: np.ndarray, probabilities: np.ndarray | None) -> np.ndarray:
-    """A tie goes to the higher mean probability, or without probabilities to the later class: PD."""
-    count = predicted.max(initial=0) + 1 if probabilities is None else probabilities.shape[-1]
-    votes = np.eye(count)[predicted].sum(axis=0)
-    tie_break = np.arange(count) / count if probabilities is None else probabilities.mean(axis=0)
-    return (votes + tie_break / 2).argmax(axis=1)
 
 
 class FusionPredictor(Predictor):

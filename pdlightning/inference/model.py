@@ -11,6 +11,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from .cores import count_cores
 from .errors import InputError, UserError
 from .io import Source
 from .predictor import ModelOutput, Predictor, load_predictor, save_predictor
@@ -66,7 +67,7 @@ class Model:
         """
         sources = _as_list(files)
         rows: list[dict[str, Any]] = [{"path": _path_text(source), "error": ""} for source in sources]
-        with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
+        with ThreadPoolExecutor(min(8, count_cores(whole_machine=True))) as pool:
             for start in range(0, len(sources), _BATCH):
                 batch = dict(enumerate(pool.map(self._prepare, sources[start : start + _BATCH]), start))
                 good = {index: item for index, item in batch.items() if not isinstance(item, InputError)}

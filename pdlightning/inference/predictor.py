@@ -35,6 +35,13 @@ class ModelOutput:
     def from_probabilities(cls, probabilities: np.ndarray) -> Self:
         return cls(probabilities.argmax(axis=1), probabilities.astype(np.float64))
 
+    @classmethod
+    def concatenate(cls, parts: Sequence["ModelOutput"]) -> Self:
+        """Joins outputs one after the other. The result has probabilities only if all of them have."""
+        given = [part.probabilities for part in parts if part.probabilities is not None]
+        probabilities = np.concatenate(given) if len(given) == len(parts) else None
+        return cls(np.concatenate([part.predicted for part in parts]), probabilities)
+
 
 class Predictor(ABC):
     stored_as: ClassVar[str]  # its key in _PREDICTORS

@@ -7,7 +7,9 @@ import numpy as np
 from PIL import Image
 
 from .errors import InputError
+from .forms import InputForm
 from .io import Scan
+from .io.scan import DAT_MODALITIES
 
 TEMPLATE_GRID = (91, 109, 91)
 LARGE_SIZE = (612, 733)  # width, height
@@ -109,9 +111,9 @@ def _field_of_view(planes: np.ndarray, spec: Preprocessing) -> Box:
 
 def _check_volume(scan: Scan, spec: Preprocessing) -> None:
     shape = scan.voxels.shape
-    if len(shape) != 3:
+    if scan.form is not InputForm.VOLUME:
         raise InputError("it is a time series, not a DaT-SPECT volume (fMRI needs model.method=census)")
-    if scan.modality not in ("NM", "PT", ""):
+    if scan.modality not in DAT_MODALITIES:
         raise InputError(f"its modality is {scan.modality}, not DaT-SPECT")
     on_template = shape == TEMPLATE_GRID and np.allclose(scan.spacing, 2, atol=0.1)
     if not (shape in spec.grids if spec.grids else on_template):

@@ -5,16 +5,18 @@ from pathlib import Path
 import pandas as pd
 
 from pdlightning.config.loading import Overrides, load_experiment
+from pdlightning.config.methods import input_forms
 from pdlightning.console import notice
-from pdlightning.data.classes import meaning
+from pdlightning.data.classes import matching_class
 from pdlightning.data.cohort import load_cohort, select
 from pdlightning.inference.errors import UserError
-from pdlightning.methods.outcome import Outcome
+from pdlightning.methods.cross_validation import Outcome
 from pdlightning.models.predict import predict_files
 from pdlightning.models.registry import find_model
 from pdlightning.tracking.logger import start_run
 from pdlightning.tracking.store import RunRecord, Store, open_store
 from pdlightning.training.finalize import RunResult, finalize_run
+from pdlightning.training.metadata import cohort_tags
 
 
 def evaluate(reference: str, root: Path, overrides: Overrides | None = None) -> RunResult:
@@ -28,14 +30,14 @@ def evaluate(reference: str, root: Path, overrides: Overrides | None = None) -> 
     trained_on = store.config(source.id).get("data", {})
     defaults = {"data.root": root, "tracking.experiment": source.experiment, "data.task": "all"}
     experiment = load_experiment(defaults, overrides)
-    whole = load_cohort(experiment.data, time_series=source.tags.get("method") == "census")
+    whole = load_cohort(experiment.data, input_forms(source.tags))
     unseen = ~whole.table["subject"].isin(_seen_subjects(store, source, whole.table))
     _say_left_out(whole.table[~unseen], "the model was trained or tuned on a sample of theirs")
     cohort = select(whole, experiment.data)
     rows = cohort.table[cohort.table["sample"].isin(whole.table["sample"][unseen])]
     if kind := trained_on.get("kind"):
         rows = _kept(rows, rows["kind"].isin([kind, ""]), f"the model reads {kind} drawings")
-    labels = rows["label"].map({name: _model_class(name, model.classes) for name in cohort.classes})
+    labels = rows["label"].map({name: matching_class(name, model.classes) for name in cohort.classes})
     rows = _kept(rows.assign(label=labels), labels.notna(), f"their class is none of {model.classes}")
     if rows.empty:
         raise UserError(f"{root} has no subject that the model hasn't seen, in a class that it knows.")
@@ -48,17 +50,13 @@ def evaluate(reference: str, root: Path, overrides: Overrides | None = None) -> 
         rows = _kept(rows, answers["error"] == "", f"the model can't read them, such as {first}")
     answers = answers.loc[rows.index].drop(columns=["path", "model", "error"])
     table = rows[["sample", "subject", "label"]].join(answers).assign(repeat=0, fold=0).reset_index(drop=True)
-    tags = {
+    tags = cohort_tags(cohort) | {
         "kind": "evaluation",
         "model": stored.name,
         "source_run": source.id,
         "classes": model.classes,
         "task": source.tags.get("task", ""),
         "method": source.tags.get("method", ""),
-        "layout": cohort.layout,
-        "phantom": bool(cohort.phantom),
-        "subjects_unverified": not cohort.subjects_verified,
-        "dataset_digest": cohort.digest,
         "control": source.tags.get("control", "none"),
         "subjects_left_out_as_seen": whole.table["subject"][~unseen].nunique(),
         "samples_unreadable": len(failed),
@@ -67,7 +65,7 @@ def evaluate(reference: str, root: Path, overrides: Overrides | None = None) -> 
     name = tracking.name or f"evaluation of {stored.name}"
     params = {"model": stored.name, "data.root": str(experiment.data.root)}
     with start_run(store, tracking.experiment, name, params=params, tags=tracking.tags | tags) as logger:
-        return finalize_run(logger, Outcome(None, table, None, ""), model.classes, outputs=experiment.outputs)
+        return finalize_run(logger, Outcome(None, table, None), model.classes, outputs=experiment.outputs)
 
 
 def _seen_subjects(store: Store, run: RunRecord, table: pd.DataFrame) -> pd.Series:
@@ -79,12 +77,6 @@ def _seen_subjects(store: Store, run: RunRecord, table: pd.DataFrame) -> pd.Seri
     tuned_on_test = run.tags.get("as_published") == "true"
     seen = split if several or tuned_on_test else split[split["part"] != "test"]
     return table["subject"][table["sample"].isin(seen["sample"])]
-
-
-def _model_class(name: str, classes: list[str]) -> str | None:
-    known = {meaning(known): known for known in classes}
-    outside_pd = known.get("Non-PD") if meaning(name) in ("Control", "SWEDD") else None
-    return known.get(meaning(name), outside_pd)
 
 
 def _kept(rows: pd.DataFrame, keep: pd.Series, reason: str) -> pd.DataFrame:

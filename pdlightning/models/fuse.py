@@ -7,15 +7,16 @@ import pandas as pd
 import yaml
 
 from pdlightning.evaluation import ensembles
-from pdlightning.evaluation.predictions import probabilities_of
+from pdlightning.evaluation.predictions import by_subject, probabilities_of
 from pdlightning.inference.errors import UserError
 from pdlightning.inference.fusion import RULES, FusionPredictor
 from pdlightning.inference.predictor import Predictor
-from pdlightning.methods.outcome import Outcome
+from pdlightning.methods.base import Details
+from pdlightning.methods.cross_validation import Outcome
 from pdlightning.models.fusion_members import POOL, Members
 from pdlightning.models.registry import load_run_predictor
 from pdlightning.storage import digest
-from pdlightning.tracking.logger import RunLogger, reopen_run, start_run
+from pdlightning.tracking.logger import RunLogger, flush_outbox, reopen_run, start_run
 from pdlightning.tracking.store import open_store
 from pdlightning.tracking.stored_run import StoredRun, agreed, open_runs
 from pdlightning.training.finalize import MODEL_ANSWERS, RunResult, finalize_run
@@ -47,7 +48,7 @@ def fuse(
     fusion.members.check(rule)
     outcome = fusion.outcome()  # before the run is made, so that a refusal leaves nothing behind
     if earlier:
-        logger = reopen_run(store, earlier.id, force=True)
+        logger = reopen_run(store, flush_outbox(store, earlier.id), force=True)
     else:
         records = [run.record for run in fusion.runs]
         name = name or f"{rule} fusion of {' + '.join(record.id[:8] for record in records)}"
@@ -78,7 +79,7 @@ class _Fusion:
         )
         titles = ", ".join(run.title for run in self.runs)
         test, val = self._joined(lambda run: run.test), self._joined(lambda run: run.val)
-        return Outcome(self._predictor(), test, val, f"The {how} of the runs {titles}.")
+        return Outcome(self._predictor(), test, val, Details(f"The {how} of the runs {titles}."))
 
     def recipe(self) -> dict[str, str]:
         recipe = {"fusion.rule": self.rule, "fusion.members": " ".join(run.record.id for run in self.runs)}
@@ -120,7 +121,7 @@ class _Fusion:
         elif self.rule == POOL:
             joined = ensembles.pooled(tables, self.members.classes)
         else:
-            joined = ensembles.per_subject(tables, self.members.classes, self.rule)
+            joined = by_subject(pd.concat(tables, ignore_index=True), self.members.classes, self.rule)
         return joined if len(joined) else None
 
     def _predictor(self) -> Predictor | None:

@@ -17,7 +17,7 @@ from pdlightning.inference.model import Model
 
 CONTENT = "artifacts/model"
 CARD = "card.md"
-_ALWAYS_NEEDED = {"mlflow", "numpy", "pandas", "pillow", "pydicom", "python-gdcm", "nibabel"}
+_ALWAYS_NEEDED = {"joblib", "mlflow", "numpy", "pandas", "pillow", "pydicom", "python-gdcm", "nibabel"}
 
 
 def write_model(model: Model, card: str, folder: Path) -> str:

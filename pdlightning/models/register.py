@@ -7,6 +7,7 @@ import pandas as pd
 
 from pdlightning.caveats import CAVEAT_OF_TAG
 from pdlightning.config.loading import Overrides
+from pdlightning.config.methods import input_forms
 from pdlightning.console import notice
 from pdlightning.data.cohort import load_cohort
 from pdlightning.inference.errors import UserError
@@ -14,8 +15,8 @@ from pdlightning.models.load_check import predict_in_fresh_process
 from pdlightning.models.registry import add_version, check_intact, check_name, model_of_run
 from pdlightning.tracking.logger import flush_outbox
 from pdlightning.tracking.store import RunRecord, Store, open_store
-from pdlightning.training.changes import overridden
 from pdlightning.training.finalize import MODEL_ANSWERS
+from pdlightning.training.resume import apply_resume_overrides
 
 _CHECKED_FILES = 4
 _TOLERANCE = 1e-4  # rounding differs between processors, and between a GPU and a CPU
@@ -67,13 +68,13 @@ def _expected_answers(store: Store, run: RunRecord, overrides: Overrides | None)
     if answers is None or "data" not in settings:
         notice("The run holds no answers of this very model, so only its loading is checked.")
         return nothing
-    data = overridden(settings, overrides).data
+    data = apply_resume_overrides(settings, overrides).data
     if not data.root.exists() and not overrides:
         notice(
             f"{data.root} is not here, so only the model's loading is checked. Add data.root=… to check more."
         )
         return nothing
-    cohort = load_cohort(data, time_series=run.tags.get("method") == "census", quiet=True)
+    cohort = load_cohort(data, input_forms(run.tags), quiet=True)
     files = cohort.table[["sample", "path"]]
     expected = answers.merge(files, on="sample").head(_CHECKED_FILES)
     if expected.empty:

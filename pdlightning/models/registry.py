@@ -11,11 +11,12 @@ from unittest.mock import patch
 
 from mlflow.artifacts import download_artifacts
 
+from pdlightning.cache import cache_folder
 from pdlightning.inference.errors import UserError
 from pdlightning.inference.model import Model
 from pdlightning.inference.predictor import Predictor, load_predictor
 from pdlightning.models.packaging import CARD, CONTENT, content_digest
-from pdlightning.storage import cache_folder, digest
+from pdlightning.storage import digest
 from pdlightning.tracking.connection import StoreError, store_errors
 from pdlightning.tracking.delivery import MODEL_ID
 from pdlightning.tracking.store import RunRecord, Store, local_path, open_store, pages

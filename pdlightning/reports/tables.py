@@ -24,7 +24,7 @@ def results_table(
     title: str, rows: Sequence[ResultRow], label: Callable[[ResultRow], str] = lambda row: row.label
 ) -> Table:
     """The papers' columns with our intervals. A paper's row follows the first of ours that it matches."""
-    classical = all(row.param("model.method") == "compression" for row in rows)
+    classical = all(row.param("compression.encoder") for row in rows)
     metrics = [*(_AS_IN_ITS_TABLE_6 if classical else _AS_IN_THE_PAPER), "balanced_accuracy"]
     if any(row.summary.subjects < row.summary.samples for row in rows):
         metrics.append("subject_accuracy")

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-from pdlightning.config.experiment import Experiment
+from pdlightning.config.experiment import Experiment, experiment_schema
 from pdlightning.config.loading import apply_overrides, flatten, validate
 from pdlightning.config.study import CELLS, MAX_RUNS, Fusion, Study
 from pdlightning.console import notice
@@ -116,7 +116,7 @@ def _cell(study: Study, picks: dict[str, tuple[str, dict[str, Any]]]) -> GridRow
     parts = {axis: part for axis, (part, _) in picks.items()}
     changes = {key: value for _, settings in picks.values() for key, value in settings.items()}
     origin = f"{study.name}, cell `{', '.join(parts.values())}`"
-    experiment = validate(Experiment, apply_overrides(study.base, changes), origin)
+    experiment = validate(experiment_schema(), apply_overrides(study.base, changes), origin)
     typed = flatten(experiment.settings())
     keys = [*itertools.chain(*study.cells.values()), *study.grid]
     return GridRow(parts, {key: typed.get(key) for key in keys}, experiment)

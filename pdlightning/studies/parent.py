@@ -14,13 +14,14 @@ from typing import Any
 import yaml
 from filelock import FileLock
 
+from pdlightning.cache import cache_folder
 from pdlightning.config.experiment import Experiment
 from pdlightning.config.loading import flatten
 from pdlightning.config.study import ManyRuns
 from pdlightning.console import notice
 from pdlightning.data.splits import make_splits
 from pdlightning.inference.errors import UserError
-from pdlightning.storage import cache_folder, digest
+from pdlightning.storage import digest
 from pdlightning.studies.executors.jobs import Job, Workers
 from pdlightning.studies.executors.local import LocalWorkers
 from pdlightning.studies.executors.placement import place
@@ -28,7 +29,7 @@ from pdlightning.studies.executors.tasks import check_on_worker
 from pdlightning.tracking.connection import StoreError
 from pdlightning.tracking.logger import RunLogger, flush_outbox, reopen_run, start_run
 from pdlightning.tracking.store import RunRecord, Store
-from pdlightning.training import changes
+from pdlightning.training.resume import config_identity
 
 UNDELIVERED = "The store doesn't have its result. Run `pdlightning sync` where it ran."
 _SECONDS_OF_PATIENCE = 3600
@@ -42,7 +43,7 @@ class DataCheck:
 
 def identity(experiment: Experiment) -> str:
     """What decides a run's result. A resume may add epochs, but a cell with more is another cell."""
-    return digest(changes.identity(experiment), experiment.protocol.epochs)
+    return digest(config_identity(experiment), experiment.protocol.epochs)
 
 
 def check_data(experiments: Sequence[Experiment]) -> DataCheck:
@@ -94,7 +95,7 @@ def parent_run(
     # The same command, started twice at once, must not make two parents.
     with FileLock(cache_folder("locks") / "parent-run"):
         if found := store.with_key(key):
-            logger = reopen_run(store, found.id, force=force)
+            logger = reopen_run(store, flush_outbox(store, found.id), force=force)
         else:
             logger = start_run(
                 store, first.tracking.experiment, name, params=shared, tags=tags, resume_key=key

@@ -12,7 +12,7 @@ import optuna
 from sqlalchemy import URL, make_url
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
-from pdlightning.config.experiment import Experiment
+from pdlightning.config.experiment import Experiment, experiment_schema
 from pdlightning.config.loading import apply_overrides, flatten, validate
 from pdlightning.config.sweep import Dimension, Sweep
 from pdlightning.inference.errors import UserError
@@ -24,7 +24,7 @@ _DEFAULT_STORAGE = "sqlite:///mlruns/sweeps.db"
 
 
 def experiment_at(sweep: Sweep, values: Mapping[str, Any]) -> Experiment:
-    return validate(Experiment, apply_overrides(sweep.base, values), sweep.name)
+    return validate(experiment_schema(), apply_overrides(sweep.base, values), sweep.name)
 
 
 def corners(sweep: Sweep) -> list[Experiment]:

@@ -170,21 +170,16 @@ def _run_trial(sweep: Sweep, number: int, values: Mapping[str, Any], options: di
     """Runs in a worker."""
     unseen = {"outputs.test": False, "outputs.umap": False}
     experiment = load_experiment(_trial_experiment(sweep, number, values), unseen)
-    if not sweep.pruning:
+    if not (sweep.pruning and experiment.method.trains_by_epochs):
         train_child(experiment, **options)
         return number
 
+    from pdlightning.studies.pruning import PruningCallback
+
     storage = open_storage(sweep)
     search = Search(sweep, storage, options["parent"])
-
-    def prune(epoch: int, metrics: Mapping[str, float]) -> None:
-        value = metrics.get(f"val/{sweep.objective}")
-        is_last = epoch + 1 == experiment.protocol.epochs  # so pruning would save nothing
-        if value is not None and search.report(number, epoch, value).should_prune() and not is_last:
-            raise Pruned
-
     try:
-        train_child(experiment, on_epoch=prune, **options)
+        train_child(experiment, callbacks=[PruningCallback(search, number)], **options)
     except Pruned:
         pass
     finally:

@@ -17,8 +17,8 @@ from mlflow.entities import RunTag
 
 from pdlightning.console import notice
 from pdlightning.inference.errors import UserError
-from pdlightning.inference.model import Model
 from pdlightning.inference.spreadsheet import to_csv
+from pdlightning.signals import Pruned
 from pdlightning.storage import digest
 from pdlightning.tracking import heartbeat
 from pdlightning.tracking.delivery import TakenOverError, deliver_leftovers
@@ -79,6 +79,10 @@ class RunLogger:
     def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> None:
         status = "FINISHED" if error is None else "FAILED" if isinstance(error, Exception) else "KILLED"
         try:
+            if isinstance(error, Pruned):
+                status = "FINISHED"
+                self.set_tags({"pruned": True})
+                self.discard_checkpoint()
             self._end(status)
         except OSError:
             if error is None:
@@ -149,10 +153,9 @@ class RunLogger:
         except Exception as error:  # a figure never costs the run
             notice(f"{artifact_path} was left out: {type(error).__name__}: {error}")
 
-    def log_model(self, model: Model, card: str, metric_keys: list[str]) -> None:
-        from pdlightning.models.packaging import write_model
-
-        content = write_model(model, card, self.outbox.new_parcel())
+    def log_model(self, write: Callable[[Path], str], metric_keys: list[str]) -> None:
+        """Logs a model with these of the run's metrics. `write` fills a folder and returns its digest."""
+        content = write(self.outbox.new_parcel())
         steps = {key: max(self._points[key]) for key in metric_keys if self._points[key]}
         points = [(key, *self._points[key][at], at) for key, at in steps.items()]
         name = "".join(c if c.isalnum() or c in " _-" else "-" for c in self.run.name)
@@ -238,8 +241,8 @@ def flush_outbox(store: Store, run_id: str) -> RunRecord:
     return store.run(run.id)
 
 
-def reopen_run(store: Store, run_id: str, force: bool = False) -> RunLogger:
-    run = flush_outbox(store, run_id)
+def reopen_run(store: Store, run: RunRecord, force: bool = False) -> RunLogger:
+    """Takes over a run that `flush_outbox` has returned."""
     if run.status == "RUNNING" and not (force or heartbeat.was_requeued()):
         raise UserError(
             f"Run {run.id} seems to be running ({heartbeat.describe(run.tags)}). "

@@ -11,6 +11,7 @@ import pandas as pd
 
 from pdlightning.caveats import (
     MEANINGS,
+    SHUFFLED,
     caveats_of,
 )
 from pdlightning.evaluation.summary import Summary, summarize
@@ -37,7 +38,7 @@ class StoredRun:
 
     @property
     def is_control(self) -> bool:
-        return self.record.tags.get("control") == "shuffled-labels"
+        return SHUFFLED in self.caveats
 
     @property
     def has_model(self) -> bool:

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Self
 
 import pandas as pd
@@ -14,8 +15,9 @@ from pdlightning.evaluation.metrics import score
 from pdlightning.evaluation.predictions import labels_of, output_of, probabilities_of
 from pdlightning.evaluation.summary import Summary, point_metrics, summarize
 from pdlightning.inference.model import Calibration, Model
-from pdlightning.methods.outcome import Outcome
+from pdlightning.methods.cross_validation import Outcome
 from pdlightning.models.card import model_card, run_note
+from pdlightning.models.packaging import write_model
 from pdlightning.tracking.logger import RunLogger
 from pdlightning.tracking.store import RunRecord, Store
 
@@ -25,6 +27,8 @@ _CHECKED_FILES = 2
 
 @dataclass(frozen=True)
 class RunResult:
+    """What `train` and the other commands that make a run return."""
+
     run_id: str
     metrics: dict[str, float]
     summary: Summary | None  # of the test set, if it was scored
@@ -33,6 +37,7 @@ class RunResult:
 
     @classmethod
     def stored(cls, store: Store, run: RunRecord) -> Self:
+        """Reads the result of a finished run."""
         file = store.download(run.id, "summary.json")
         summary = Summary.from_dict(json.loads(file.read_bytes())) if file else None
         return cls(run.id, dict(sorted(run.metrics.items())), summary, run.name, run.tags)
@@ -42,27 +47,29 @@ def finalize_run(
     logger: RunLogger,
     outcome: Outcome,
     classes: Sequence[str],
-    *,
-    calibrate: bool = True,
     outputs: OutputsConfig | None = None,
     examples: pd.DataFrame | None = None,
 ) -> RunResult:
-    """`examples` are rows of the cohort, for a model that didn't itself make the run's predictions."""
-    outputs = outputs or OutputsConfig()
+    """Calibrates and scores an outcome, and logs its predictions, tables, model and figures.
+
+    `examples` are rows of the cohort. A model that didn't itself make the run's predictions answers for
+    a few of them, so that `register` has answers to check it against.
+    """
+    outputs, details = outputs or OutputsConfig(), outcome.details
     val, test, calibration = outcome.val, outcome.test, Calibration()
     # As published, the validation rows are the test rows, and nothing more is fitted to them.
-    if calibrate and val is not None and logger.tags.get("as_published") != "true":
+    if val is not None and logger.tags.get("as_published") != "true":
         calibration = _fit_calibration(val, classes, outputs)
         val, test = (None if t is None else _calibrated(t, val, classes, outputs) for t in (val, test))
     summary = None if test is None else summarize(test, classes)
-    results = outcome.metrics | _results(val, test, summary, calibration, classes)
+    results = dict(details.metrics) | _results(val, test, summary, calibration, classes)
     if val is not None and not logger.next_step("train/loss"):
         results |= {f"val/{name}": value for name, value in point_metrics(val, classes).items()}
     logger.log_results(results)
-    logger.set_tags(outcome.tags | ({"one_class": summary.one_class} if summary else {}))
+    logger.set_tags(dict(details.tags) | ({"one_class": summary.one_class} if summary else {}))
 
-    tables = {"predictions/val": val, "predictions/test": test, "split": outcome.split}
-    for name, table in (tables | {f"tables/{name}": table for name, table in outcome.tables.items()}).items():
+    tables = {"predictions/val": val, "predictions/test": test, "split": details.split}
+    for name, table in (tables | {f"tables/{name}": table for name, table in details.tables.items()}).items():
         if table is not None:
             logger.log_table(f"{name}.csv", table)
     if summary:
@@ -76,9 +83,9 @@ def finalize_run(
             rows = examples.head(_CHECKED_FILES)
             answers = model.predict(rows["path"]).drop(columns=["path", "model", "error"])
             logger.log_table(MODEL_ANSWERS, answers.assign(sample=list(rows["sample"])))
-        card = model_card(model, outcome.procedure, summary, results, logger.tags)
+        card = model_card(model, details.procedure, summary, results, logger.tags)
         logger.log_text("model_card.md", card)
-        logger.log_model(model, card, list(results))
+        logger.log_model(partial(write_model, model, card), list(results))
     if outputs.figures:
         _log_figures(logger, outcome, scored, classes)
     return RunResult(logger.run_id, logger.metrics, summary, logger.run.name, logger.tags)
@@ -146,6 +153,6 @@ def _log_figures(
     from pdlightning.evaluation.figures import prediction_figures
 
     # The method's own come last, and UMAP, which is slow to start, is the last of those.
-    figures = ({} if scored is None else prediction_figures(scored, classes)) | outcome.figures
+    figures = ({} if scored is None else prediction_figures(scored, classes)) | dict(outcome.details.figures)
     for name, draw in progress(figures.items(), "Figures"):
         logger.log_figure(f"figures/{name}.png", draw)

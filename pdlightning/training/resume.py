@@ -1,83 +1,88 @@
-"""Makes a run, or checks that an earlier one can go on and claims it."""
+"""What a resume may change, and the checks that it continues the same experiment on the same data."""
 
-from dataclasses import dataclass, field
+from collections.abc import Mapping
 from typing import Any
 
 from pdlightning.config.experiment import Experiment
-from pdlightning.config.loading import load_experiment
-from pdlightning.console import notice
+from pdlightning.config.loading import Overrides, flatten, load_experiment, parse_overrides
 from pdlightning.data.splits import Splits, make_splits
 from pdlightning.inference.errors import UserError
+from pdlightning.storage import digest
 from pdlightning.tracking.delivery import MODEL_ID
-from pdlightning.tracking.logger import RunLogger, reopen_run
 from pdlightning.tracking.store import RunRecord, Store
-from pdlightning.training.changes import IDENTITY, allowed_changes, asks_for_more, identity
-from pdlightning.training.description import has_child_folds, new_run
-from pdlightning.training.finalize import RunResult
+
+IDENTITY = "pdlightning.identity"
+_MAY_CHANGE = ("data.root", "data.labels", "protocol.epochs", "trainer.", "tracking.", "outputs.")
+_MAY_NOT = ("trainer.precision", "tracking.experiment", "outputs.target_sensitivity")
 
 
-@dataclass
-class Opened:
-    experiment: Experiment
-    splits: Splits
-    logger: RunLogger
-    changes: dict[str, Any] = field(default_factory=dict)
+def config_identity(experiment: Experiment) -> str:
+    """Hashes the settings that a resume can't change."""
+    return digest({key: value for key, value in flatten(experiment.settings()).items() if _is_fixed(key)})
 
 
-def open_new(store: Store, experiment: Experiment, parent: str | None, resume_key: str | None) -> Opened:
-    splits = make_splits(experiment)
-    _check(experiment, splits)
-    return Opened(experiment, splits, new_run(store, experiment, splits, parent, resume_key))
+def apply_resume_overrides(stored: Mapping[str, Any], overrides: Overrides | None) -> Experiment:
+    """Returns a stored experiment with overrides. A label sheet inside the data moves with `data.root`."""
+    before, after = load_experiment(stored), load_experiment(stored, overrides)
+    sheet = before.data.labels
+    if sheet and sheet.is_relative_to(before.data.root) and "data.labels" not in parse_overrides(overrides):
+        return load_experiment(after, {"data.labels": after.data.root / sheet.relative_to(before.data.root)})
+    return after
 
 
-def open_again(
-    store: Store, run: RunRecord, experiment: Experiment, force: bool, splits: Splits | None = None
-) -> Opened | RunResult:
-    """The run's result, if it has finished and no more is asked of it."""
+def allowed_changes(store: Store, run: RunRecord, experiment: Experiment) -> dict[str, Any]:
+    """Returns the settings that differ from the run's own. Raises UserError if one may not change."""
     stored = store.config(run.id)
-    changes = allowed_changes(load_experiment(stored), experiment, run.id) if stored else {}
-    if not stored and run.tags.get(IDENTITY) != identity(experiment):
-        raise UserError(f"Run {run.id} has that resume key, and is another experiment. Choose another key.")
-    splits = splits or _same_plan(store, run, experiment, has_split=bool(stored))
-    if run.status == "FINISHED" and not asks_for_more(changes):
-        notice(f"Run {run.id} has finished already.")
-        return RunResult.stored(store, run)
-    if "protocol.epochs" in changes and MODEL_ID in run.tags and not has_child_folds(experiment, splits):
-        _check_checkpoint_is_kept(store, run)
-    _check(experiment, splits)
-    return Opened(experiment, splits, reopen_run(store, run.id, force), changes)
+    if not stored:  # it was killed before its config reached the store
+        if run.tags.get(IDENTITY) != config_identity(experiment):
+            raise UserError(
+                f"Run {run.id} has that resume key, and is another experiment. Choose another key."
+            )
+        return {}
+    before = load_experiment(stored)
+    old, new = flatten(before.settings()), flatten(experiment.settings())
+    changes = {key: value for key, value in new.items() if old.get(key) != value}
+    if refused := [f"{key} from {old.get(key)} to {changes[key]}" for key in changes if _is_fixed(key)]:
+        raise UserError(
+            f"Changing {', '.join(refused[:3])} would make run {run.id} another experiment. Train a new run "
+            "for that. A resume can change data.root, protocol.epochs and the devices."
+        )
+    if "protocol.epochs" in changes and experiment.protocol.epochs < before.protocol.epochs:
+        raise UserError(
+            f"Run {run.id} has protocol.epochs={before.protocol.epochs}. "
+            "A resume can add epochs, not take any away."
+        )
+    return changes
 
 
-def _same_plan(store: Store, run: RunRecord, experiment: Experiment, has_split: bool) -> Splits:
-    # Other methods fit from the start again, and one that follows its paper stores a split of its own.
-    keeps_split = has_split and not (experiment.split.as_published and experiment.model.method != "cnn")
-    splits = make_splits(experiment, store.table(run.id, "split.csv") if keeps_split else None)
+def is_complete(run: RunRecord, changes: Mapping[str, Any]) -> bool:
+    """Whether the run has finished, and the changes ask for neither more epochs nor more outputs."""
+    more_outputs = any(value for key, value in changes.items() if key.startswith("outputs."))
+    return run.status == "FINISHED" and "protocol.epochs" not in changes and not more_outputs
+
+
+def stored_splits(store: Store, run: RunRecord, experiment: Experiment) -> Splits:
+    """Returns the run's own splits of the data in `data.root`. Raises UserError if that data differs."""
+    # A classical method fits from the start again, and as published it may have stored a split of its own.
+    splits_again = experiment.split.as_published and not experiment.method.trains_by_epochs
+    splits = make_splits(experiment, None if splits_again else store.table(run.id, "split.csv"))
     if splits.cohort.digest != run.tags["dataset_digest"]:
         raise UserError(
             f"The data in {experiment.data.root} is not that of run {run.id}: its digest is "
             f"{splits.cohort.digest}, not {run.tags['dataset_digest']}. "
-            "Samples, labels or subjects have changed. "
-            "Point data.root at the original, or train a new run."
+            "Samples, labels or subjects have changed. Point data.root at the original, or train a new run."
         )
     return splits
 
 
-def _check_checkpoint_is_kept(store: Store, run: RunRecord) -> None:
-    if not store.client.list_artifacts(run.id, "checkpoints"):
+def check_checkpoint_is_kept(store: Store, run: RunRecord) -> None:
+    """Raises UserError for a run that has its model, and no checkpoint to train on from."""
+    if MODEL_ID in run.tags and not store.client.list_artifacts(run.id, "checkpoints"):
         raise UserError(
             f"Run {run.id} kept only its best weights, so it can't get more epochs. "
             "Train a new run, with tracking.keep_checkpoint=true."
         )
 
 
-def _check(experiment: Experiment, splits: Splits) -> None:
-    if experiment.outputs.target_sensitivity and (
-        len(splits.cohort.classes) > 2 or experiment.split.as_published
-    ):
-        raise UserError(
-            "outputs.target_sensitivity needs two classes, and validation subjects (no split.as_published)."
-        )
-    if experiment.model.method == "cnn":
-        from pdlightning.methods.cnn.method import check_network
-
-        check_network(experiment, splits)
+def _is_fixed(key: str) -> bool:
+    return key in _MAY_NOT or not key.startswith(_MAY_CHANGE)

@@ -7,6 +7,7 @@ from pdlightning.config.data import DataConfig
 from pdlightning.data.classes import meaning
 from pdlightning.data.cohort import load_cohort, select
 from pdlightning.inference.errors import UserError
+from pdlightning.inference.forms import InputForm
 from pdlightning.phantoms.writing import write_collection_sheet
 from tests.scans import nm, save_dicom, save_nifti, save_pictures, series, volume
 
@@ -226,7 +227,7 @@ def test_a_download_with_both_modalities(real_data, tmp_path):
     with (tmp_path / "collection.csv").open("a") as sheet:
         sheet.write("800001,900001,PD\n")
     assert len(load_cohort(data).table) == 6
-    fmri = load_cohort(data, time_series=True).table
+    fmri = load_cohort(data, [InputForm.TIME_SERIES]).table
     assert (fmri["path"].tolist(), fmri["shape"].tolist()) == ([str(folder)], [(2, 35, 64, 64)])
 
 

@@ -57,7 +57,7 @@ def test_a_failure_of_the_disk_is_not_remembered(decoded, monkeypatch):
 def test_a_damaged_index_is_made_again(decoded, tmp_path):
     data = DataConfig(root=save_pictures("data", NAMES))
     digest = load_cohort(data).digest
-    next(tmp_path.glob("cache/index/*.sqlite")).write_bytes(b"not a database" * 100)
+    next(tmp_path.glob("cache/index/*/*.sqlite")).write_bytes(b"not a database" * 100)
     assert load_cohort(data).digest == digest
 
 

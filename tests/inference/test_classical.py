@@ -2,7 +2,8 @@ from fractions import Fraction
 
 import pytest
 
-from pdlightning.inference.classical import read_fitted, usable_cores, write_fitted
+from pdlightning.inference.classical import read_fitted, write_fitted
+from pdlightning.inference.cores import count_cores
 from pdlightning.inference.errors import UserError
 
 
@@ -14,7 +15,7 @@ def test_a_type_outside_the_list_is_not_loaded(tmp_path):
 
 def test_a_process_keeps_to_its_share_of_the_cores(monkeypatch):
     monkeypatch.delenv("OMP_NUM_THREADS")
-    everything = usable_cores()
+    everything = count_cores()
     for share, expected in (("1", 1), ("4096", everything), ("", everything)):
         monkeypatch.setenv("OMP_NUM_THREADS", share)
-        assert usable_cores() == expected
+        assert count_cores() == expected

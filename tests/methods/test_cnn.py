@@ -9,9 +9,9 @@ from pdlightning.data.datamodule import ImageDataModule
 from pdlightning.distributed import RankInfo
 from pdlightning.methods.cnn import features, trainer
 from pdlightning.methods.cnn.checkpoints import Checkpoints, read_checkpoint
+from pdlightning.methods.cnn.history import EpochHistory
 from pdlightning.methods.cnn.metrics import Scores
 from pdlightning.methods.cnn.module import Classifier, learning_rate
-from pdlightning.methods.cnn.selection import Selection
 from tests import tiny
 
 
@@ -45,7 +45,7 @@ def test_scores_count_a_padded_sample_once_and_never_guess_at_logits():
 
 
 def test_the_best_epoch_is_by_accuracy_then_loss_and_patience_ends_the_run():
-    selection, layer = Selection(ProtocolConfig(patience=2)), torch.nn.Linear(1, 1)
+    selection, layer = EpochHistory(ProtocolConfig(patience=2)), torch.nn.Linear(1, 1)
     for epoch, (accuracy, loss) in enumerate([(0.8, 0.5), (0.8, 0.4), (0.7, 0.1), (0.8, 0.4)]):
         assert not selection.is_done
         layer.bias.data.fill_(epoch)
@@ -63,7 +63,7 @@ def test_the_graph_path_matches_the_eager_one_across_a_schedule_and_a_resume(sca
     graphed, resumed = fit(tiny.experiment(scans, *common, graph), file, read_checkpoint(file))
     assert type(graphed).__name__ == "GraphedClassifier" and len(graphed._replays) == 2
     torch.testing.assert_close(graphed.state_dict(), eager.state_dict(), atol=2e-5, rtol=1e-3)
-    losses = [[epoch["train/loss"] for epoch in run.history] for run in (selection, resumed)]
+    losses = [[epoch["train/loss"] for epoch in run.metrics] for run in (selection, resumed)]
     np.testing.assert_allclose(*losses, atol=1e-4)
 
 

@@ -47,7 +47,7 @@ def accuracies(predictions, count):
     return (rows["label"] == rows["prediction"]).groupby(rows["repeat"]).mean()
 
 
-@pytest.caveat.slow
+@pytest.mark.slow
 def test_the_paper_s_tables_come_from_the_run_s_predictions(reported):
     predictions = reported()
     counts, classes, tests = paper_table(1).set_index("Slices"), paper_table(6), paper_table(7)
@@ -64,7 +64,7 @@ def test_the_paper_s_tables_come_from_the_run_s_predictions(reported):
     assert "Wilcoxon" not in Path("report.html").read_text(encoding="utf-8")
 
 
-@pytest.caveat.slow
+@pytest.mark.slow
 def test_as_published_has_wilcoxon_s_test_and_says_so(reported):
     predictions = reported("split.as_published=true", "census.transform=classical")
     gains = accuracies(predictions, 4) - accuracies(predictions, 2)
@@ -72,7 +72,7 @@ def test_as_published_has_wilcoxon_s_test_and_says_so(reported):
     assert paper_table(3)["Marks"].str.contains("as published").all()
 
 
-@pytest.caveat.slow
+@pytest.mark.slow
 def test_leave_one_subject_out_is_table_4(reported):
     reported("split.folds=loso", "split.repeats=1", "census.schemes=multiclass", "census.counts=2")
     assert {"Accuracy", "Kappa", "Precision: Prodromal", "Classifier"} <= set(paper_table(4))

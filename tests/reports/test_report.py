@@ -129,7 +129,7 @@ def test_the_report_of_a_run_stands_alone_is_stored_and_keeps_names_as_text(cli)
     assert len(list((stored / "tables").iterdir())) == len(list(Path("out/page-tables").iterdir()))
 
 
-@pytest.caveat.slow
+@pytest.mark.slow
 def test_the_report_of_a_crossed_study(cli):
     labels = [
         f"{protocol}, {backbone}"
@@ -214,7 +214,7 @@ def test_the_papers_row_stands_beside_ours_only_on_its_dataset():
     assert quoted(300, 432) == []
 
 
-@pytest.caveat.slow
+@pytest.mark.slow
 def test_the_reports_of_a_fusion_and_of_a_sweep_through_a_server(cli, server):
     sweep, random = stored_parent("sweep", kind="sweep"), np.random.default_rng(2)
     winner, other = (table_of(*binormal(random, 20, 20, 1)) for _ in range(2))

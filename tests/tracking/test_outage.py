@@ -24,7 +24,7 @@ def artifacts_of(run_id):
 def test_a_run_ends_without_its_server_and_sync_delivers_everything(cli, server, scans, capfd, monkeypatch):
     monkeypatch.setattr(uploader, "PATIENCE_SECONDS", 0)
     unbroken = pdlightning.train(tiny.experiment(scans))
-    result = pdlightning.train(tiny.experiment(scans), on_epoch=lambda *_: server.stop())
+    result = pdlightning.train(tiny.experiment(scans), callbacks=[tiny.AfterEpoch(lambda *_: server.stop())])
     assert "pdlightning sync" in capfd.readouterr().err
     assert result.metrics == unbroken.metrics
     assert "can't be reached" in cli("sync", code=2).err
@@ -45,7 +45,7 @@ def test_a_frozen_server_does_not_hold_up_training(server, scans):
     thaw = threading.Timer(60, server.send, [signal.SIGCONT])  # reached only if training waits
     thaw.start()
     result = pdlightning.train(
-        tiny.experiment(scans, "protocol.epochs=6"), on_epoch=freeze_until_the_last_epoch
+        tiny.experiment(scans, "protocol.epochs=6"), callbacks=[tiny.AfterEpoch(freeze_until_the_last_epoch)]
     )
     assert thaw.is_alive()
     thaw.cancel()
@@ -63,7 +63,7 @@ def test_a_process_that_was_taken_over_stops_writing(server, tmp_path, monkeypat
     monkeypatch.setattr(heartbeat, "HEARTBEAT_SECONDS", 0)
     with pytest.raises(TakenOverError), start_run(open_store(), "e", "first") as first:
         monkeypatch.chdir(tmp_path.parent)
-        reopen_run(open_store(), first.run_id, force=True)
+        reopen_run(open_store(), open_store().run(first.run_id), force=True)
         wait_for(lambda: first.set_tags({"still": "here"}), 20)
     assert open_store().run(first.run_id).status == "RUNNING"
 

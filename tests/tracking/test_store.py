@@ -20,7 +20,7 @@ def logged_run(name="run"):
 
 def test_a_point_is_logged_once_and_a_result_replaces_the_last():
     store, run_id = open_store(), logged_run()
-    with reopen_run(store, run_id) as logger:
+    with reopen_run(store, store.run(run_id)) as logger:
         logger.log_metrics({"val/loss": 0.7})
         logger.log_params({"seed": 2})
         for accuracy in (0.8, 0.8, 0.9):
@@ -40,7 +40,7 @@ def test_a_store_that_was_deleted_starts_empty():
 def test_a_copy_of_a_store_is_its_own(tmp_path, monkeypatch):
     run_id = logged_run()
     monkeypatch.setenv("MLFLOW_TRACKING_URI", str(shutil.copytree("mlruns", tmp_path / "copy")))
-    with reopen_run(open_store(), run_id) as logger:
+    with reopen_run(open_store(), open_store().run(run_id)) as logger:
         logger.log_text("b.txt", "")
     assert [file.relative_to(tmp_path).parts[0] for file in tmp_path.rglob("b.txt")] == ["copy"]
 

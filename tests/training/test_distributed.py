@@ -32,12 +32,12 @@ def test_two_ranks_make_one_run_and_survive_the_death_of_one(cli, scans):
     def kill_rank_one(epoch, metrics):
         if epoch == 1:
             (rank,) = (
-                child for child in psutil.Process().children() if "follower" in " ".join(child.cmdline())
+                child for child in psutil.Process().children() if "ddp_worker" in " ".join(child.cmdline())
             )
             rank.send_signal(signal.SIGKILL)
 
     with pytest.raises(pdlightning.UserError, match="Another rank has died"):
-        pdlightning.train(experiment, on_epoch=kill_rank_one)
+        pdlightning.train(experiment, callbacks=[tiny.AfterEpoch(kill_rank_one)])
     broken = open_store().search(limit=1)[0]
     assert broken.status == "FAILED"
     cli("resume", broken.id)

@@ -24,7 +24,7 @@ def interrupted(experiment, after_epoch=1, **options):
             signal.raise_signal(signal.SIGTERM)
 
     with pytest.raises(SystemExit) as stop:
-        pdlightning.train(experiment, on_epoch=interrupt, **options)
+        pdlightning.train(experiment, callbacks=[tiny.AfterEpoch(interrupt)], **options)
     assert stop.value.code == 128 + signal.SIGTERM
     return open_store().search(limit=1)[0].id
 
@@ -133,7 +133,10 @@ def test_slurm_requeues_into_the_same_run(scans, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
     monkeypatch.setenv("SLURM_JOB_ID", "41")
     with pytest.raises(SystemExit):
-        pdlightning.train(tiny.experiment(scans), on_epoch=lambda *_: signal.raise_signal(signal.SIGUSR1))
+        pdlightning.train(
+            tiny.experiment(scans),
+            callbacks=[tiny.AfterEpoch(lambda *_: signal.raise_signal(signal.SIGUSR1))],
+        )
     assert (tmp_path / "asked").read_text() == "requeue 41\n"
     monkeypatch.setenv("SLURM_RESTART_COUNT", "1")
     pdlightning.train(tiny.experiment(scans))

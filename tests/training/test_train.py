@@ -168,7 +168,7 @@ def test_a_pruned_run_is_finished_and_tagged(scans):
         raise Pruned
 
     with pytest.raises(Pruned):
-        pdlightning.train(tiny.experiment(scans), on_epoch=prune)
+        pdlightning.train(tiny.experiment(scans), callbacks=[tiny.AfterEpoch(prune)])
     (run,) = open_store().search()
     assert (run.status, run.tags["pruned"]) == ("FINISHED", "true")
 

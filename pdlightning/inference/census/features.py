@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..classical import usable_cores
+from ..cores import count_cores
 from .compiling import compiled
 from .transform import WINDOWS, Frames
 
@@ -36,7 +36,7 @@ class Recipe:
             frames = Frames(self.frames_of(voxels, index))
             return np.concatenate([_describe(frames.codes(window, self.transform)) for window in WINDOWS])
 
-        with ThreadPoolExecutor(threads or usable_cores()) as pool:
+        with ThreadPoolExecutor(threads or count_cores()) as pool:
             return np.stack(list(pool.map(of_slice, slices)))
 
 

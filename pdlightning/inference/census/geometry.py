@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 
 from ..errors import InputError
+from ..forms import InputForm
 from ..io import Scan, Source, read
 
 _SPACING_TOLERANCE = 0.05
@@ -17,7 +18,7 @@ def read_series(source: Source) -> Scan:
         raise InputError("it is a flat image, not an fMRI series")
     if scan.modality not in ("MR", ""):
         raise InputError(f"its modality is {scan.modality}, not MR")
-    if scan.voxels.ndim != 4:
+    if scan.form is not InputForm.TIME_SERIES:
         raise InputError(
             "it is one volume, not a time series. Give the whole series: its folder, or 4D NIfTI"
         )

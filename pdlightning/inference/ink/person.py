@@ -9,7 +9,7 @@ from typing import Any, Self, TypeVar
 import numpy as np
 
 from ..errors import InputError
-from ..fusion import vote
+from ..fusion import vote_by_group
 from ..io import Source, find_inputs
 from ..io.finding import DRAWING_NAME, members_of
 from ..io.formats import HEAD_BYTES, format_of
@@ -39,13 +39,9 @@ class PersonPredictor(Predictor):
         return kind, self.members[kind].preprocess(file)
 
     def predict(self, inputs: Sequence[Drawings]) -> ModelOutput:
-        people = [
-            vote(self.rule, [self.members[kind].predict([prepared]) for kind, prepared in drawings])
-            for drawings in inputs
-        ]
-        given = [person.probabilities for person in people if person.probabilities is not None]
-        predicted = np.concatenate([person.predicted for person in people])
-        return ModelOutput(predicted, np.concatenate(given) if given else None)
+        each = [self.members[kind].predict([prepared]) for drawings in inputs for kind, prepared in drawings]
+        person = np.repeat(range(len(inputs)), list(map(len, inputs)))
+        return vote_by_group(self.rule, ModelOutput.concatenate(each), person)
 
     def describe_input(self) -> str:
         return (

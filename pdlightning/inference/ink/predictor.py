@@ -1,6 +1,6 @@
 """The ink method's model: a linear score for each view of a drawing, averaged."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -10,6 +10,7 @@ from PIL import Image
 from safetensors.numpy import load_file, save_file
 from scipy.special import expit
 
+from ..fusion import vote_by_group
 from ..io import Source
 from ..predictor import ModelOutput, Predictor
 from .drawing import KINDS, Drawing, find_drawing, read_picture
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
     from .encoders import Encoder
 
 _BASELINE_SIZE = (224, 224)
+
+Coefficients = dict[str, np.ndarray]  # by view: [kind of drawing, weights and then intercept]
 
 
 @dataclass(frozen=True)
@@ -32,20 +35,21 @@ class Page:
         small = Image.fromarray(grey).resize(_BASELINE_SIZE, Image.Resampling.BILINEAR)
         return cls(find_drawing(grey), np.asarray(small) / 255)
 
-    def features(self, view: str, encoder_of: Callable[[str], "Encoder"]) -> np.ndarray:
+    def features(self, view: str, encoders: Mapping[str, "Encoder"]) -> np.ndarray:
         if view == "measures":
             return measure(self.drawing)
-        return encoder_of(view)(self.picture if view == "baseline" else self.drawing.ink).astype(np.float64)
+        return encoders[view](self.picture if view == "baseline" else self.drawing.ink).astype(np.float64)
 
 
-def logits(
-    lines: Mapping[str, np.ndarray], features: Mapping[str, np.ndarray], kinds: np.ndarray
+def positive_probabilities(
+    coefficients: Coefficients, features: Mapping[str, np.ndarray], kinds: np.ndarray
 ) -> np.ndarray:
-    """The mean score of the views. A view's line is [kind, weights and then intercept]; kinds are indices."""
-    scores = [
-        (line[kinds, :-1] * features[view]).sum(axis=1) + line[kinds, -1] for view, line in lines.items()
+    """Returns each drawing's probability of the positive class, from the mean logit of its views."""
+    logits = [
+        (weights[kinds, :-1] * features[view]).sum(axis=1) + weights[kinds, -1]
+        for view, weights in coefficients.items()
     ]
-    return np.mean(scores, axis=0)
+    return expit(np.mean(logits, axis=0))
 
 
 def binary_output(positive: np.ndarray) -> ModelOutput:
@@ -58,8 +62,8 @@ class InkPredictor(Predictor):
 
     classes: list[str]
     kinds: list[str]  # those that it was trained on
-    lines: dict[str, np.ndarray]
-    encoders: dict[str, "Encoder"]
+    coefficients: Coefficients
+    encoders: Mapping[str, "Encoder"]
 
     def preprocess(self, source: Source) -> list[Page]:
         return preprocess_each(source, self._read_page)
@@ -70,16 +74,18 @@ class InkPredictor(Predictor):
         return page
 
     def predict(self, inputs: Sequence[list[Page]]) -> ModelOutput:
-        return binary_output(np.array([self._probabilities(pages).mean() for pages in inputs]))
-
-    def _probabilities(self, pages: list[Page]) -> np.ndarray:
+        pages = [page for person in inputs for page in person]
         features = {
-            view: np.stack([page.features(view, self.encoders.__getitem__) for page in pages])
-            for view in self.lines
+            view: np.stack([page.features(view, self.encoders) for page in pages])
+            for view in self.coefficients
         }
-        return expit(
-            logits(self.lines, features, np.array([KINDS.index(page.drawing.kind) for page in pages]))
-        )
+        kinds = np.array([KINDS.index(page.drawing.kind) for page in pages])
+        each = binary_output(positive_probabilities(self.coefficients, features, kinds))
+        return vote_by_group("soft", each, np.repeat(range(len(inputs)), list(map(len, inputs))))
+
+    @property
+    def _networks(self) -> list[str]:
+        return [view for view in self.coefficients if view != "measures"]
 
     def describe_input(self) -> str:
         return (
@@ -88,23 +94,25 @@ class InkPredictor(Predictor):
         )
 
     def write(self, folder: Path) -> dict[str, Any]:
-        save_file(self.lines, folder / "lines.safetensors")
-        for view, encoder in self.encoders.items():
-            encoder.save(folder / f"{view}.safetensors")
-        return {"kinds": self.kinds, "views": list(self.lines)}
+        save_file(self.coefficients, folder / "lines.safetensors")
+        for view in self._networks:
+            self.encoders[view].save(folder / f"{view}.safetensors")
+        return {"kinds": self.kinds, "views": list(self.coefficients)}
 
     @classmethod
     def read(cls, folder: Path, classes: list[str], settings: dict[str, Any]) -> Self:
-        lines, encoders = load_file(folder / "lines.safetensors"), {}
+        coefficients, encoders = load_file(folder / "lines.safetensors"), {}
         for view in settings["views"]:
             if view != "measures":
                 from .encoders import Encoder
 
                 encoders[view] = Encoder.load(view, folder / f"{view}.safetensors")
-        return cls(classes, settings["kinds"], {view: lines[view] for view in settings["views"]}, encoders)
+        return cls(
+            classes, settings["kinds"], {view: coefficients[view] for view in settings["views"]}, encoders
+        )
 
     def requirements(self) -> set[str]:
-        return {"scipy", "safetensors"} | ({"torch", "timm"} if self.encoders else set())
+        return {"scipy", "safetensors"} | ({"torch", "timm"} if self._networks else set())
 
     def explain(self, prepared: list[Page]) -> np.ndarray:
         """The ink that was found, in grey, with its traced centre line in orange."""

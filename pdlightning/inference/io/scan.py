@@ -5,6 +5,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ..errors import InputError
+from ..forms import InputForm
+
+DAT_MODALITIES = ("NM", "PT", "")  # what a DaT-SPECT volume may have
 
 
 @dataclass(frozen=True, eq=False)
@@ -15,6 +18,11 @@ class Scan:
     spacing: tuple[float, float, float]  # z, y, x, in mm
     modality: str = ""  # "NM", "PT", "MR"…; a NIfTI file doesn't say
     patient_id: str = field(default="", repr=False)
+
+    @property
+    def form(self) -> InputForm:
+        """A volume or a time series."""
+        return InputForm.of(self.voxels.shape)
 
 
 def oriented(voxels: np.ndarray, steps: np.ndarray, modality: str = "", patient_id: str = "") -> Scan:

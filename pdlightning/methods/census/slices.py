@@ -13,7 +13,7 @@ from pdlightning.methods.census.features import Features
 from pdlightning.methods.census.folds import InnerCV
 from pdlightning.methods.census.mrmr import rank_slices
 from pdlightning.methods.census.trials import Trial
-from pdlightning.methods.cores import single_threaded
+from pdlightning.parallel import single_threaded
 
 Count = int | str  # a number of slices, or "kept" for all that are kept
 Slices = tuple[int, ...]  # indices from 0, in anatomical order

@@ -3,46 +3,78 @@
 import time
 from collections import defaultdict
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from pdlightning.data.cohort import Cohort
 from pdlightning.evaluation.predictions import make_predictions
+from pdlightning.inference.census.geometry import read_series
 from pdlightning.inference.census.hierarchy import Presets
 from pdlightning.inference.census.predictor import CensusPredictor
 from pdlightning.inference.predictor import ModelOutput
-from pdlightning.methods.census.folds import InnerCV, OuterFold
-from pdlightning.methods.census.search import Configuration, Search, Selection, models_of
+from pdlightning.methods.base import Details, FoldResult
+from pdlightning.methods.census.figures import census_figures
+from pdlightning.methods.census.fitting import CensusFit, CensusFitter
+from pdlightning.methods.census.folds import OuterFold
+from pdlightning.methods.census.search import Configuration, models_of
 
-Selections = dict[InnerCV, Selection]
 
+def describe_search(
+    fitter: CensusFitter, results: Sequence[FoldResult[CensusFit]], final: CensusFit, fitted_on: str
+) -> Details:
+    """Returns a run's tables and figures, and its procedure in a sentence."""
+    cohort, scheme, fits = fitter.cohort, fitter.scheme, [result.fit for result in results]
+    # A training side may lack the slices for a count, which is then left out for all.
+    keys = [key for key in fits[0].selection.choices if all(key in fit.selection.choices for fit in fits)]
+    example = read_series(Path(cohort.table["path"].iloc[final.outer_fold.outer[scheme].fitted[0]])).voxels
+    predictors = {
+        key: fitter.predictor(choice, final.outer_fold)
+        for key, choice in final.selection.choices.items()
+        if key[1] == scheme
+    }
+    # Means over the folds: `kept` becomes the share of them that kept the slice.
+    rankings = pd.concat(fit.selection.shortlist.ranking for fit in fits)
+    tables = {
+        "choices": _choices_table(fits, keys, scheme),
+        "relevance": rankings.groupby("slice", as_index=False).mean(),
+        "timing": _timing_table(predictors, example),
+    }
+    if results[0].test is not None:
+        tables["predictions"], tables["models"] = _test_tables(fitter, results, keys)
 
-def predictions_for(cohort: Cohort, one: OuterFold, rows: np.ndarray, answers: np.ndarray) -> pd.DataFrame:
-    return make_predictions(
-        cohort.table.iloc[rows], cohort.classes, ModelOutput(answers), one.repeat, one.fold
+    choice = final.selection.choices[final.selection.best(scheme)]
+    how = "with open choices made by inner cross-validation over subjects"
+    if fitter.as_published:
+        how = "chosen as published, by the test scores that the run reports"
+    return Details(
+        f"{' then '.join(choice.model)} on slices {[i + 1 for i in choice.slices]}, {how}, and {fitted_on}.",
+        tables={f"census/{name}": table for name, table in tables.items()},
+        figures=census_figures(tables["relevance"], fitter.recipe, example),
+        split=_split_table(cohort, [fit.outer_fold for fit in fits], scheme) if fitter.as_published else None,
     )
 
 
-def score_tests(
-    search: Search, cohort: Cohort, outer_folds: Sequence[OuterFold], selections: Selections, scheme: str
+def _test_tables(
+    fitter: CensusFitter, results: Sequence[FoldResult[CensusFit]], keys: Sequence[Configuration]
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """The test predictions of each configuration's chosen model, and the test scores of every model.
-
-    The run's own predictions are those marked `headline`: the best configuration of `scheme`.
-    """
-    predictions = []
-    size = len(cohort.classes)
+    """The test predictions of each configuration's chosen model, and the test scores of every model."""
+    cohort, search, predictions = fitter.cohort, fitter.search, []
+    cases = [
+        (result.fit.outer_fold.with_test(cohort.positions(result.fold.test)), result.fit.selection, key)
+        for result in results
+        for key in keys
+    ]
     confusions: dict[Configuration, dict[int, np.ndarray]] = defaultdict(dict)
-    for one, key, answers in search.test(outer_folds, selections):
-        selection, rows = selections[one.inner_cv], one.outer[key[1]].scored
-        chosen = models_of(key[1], search.settings).index(selection.choices[key].model)
-        table = predictions_for(cohort, one, rows, answers[chosen])
-        predictions.append(
-            table.assign(count=str(key[0]), scheme=key[1], headline=key == selection.best(scheme))
-        )
-        counted = confusion_matrices(search.labels[rows], answers, size)
-        confusions[key][one.repeat] = confusions[key].get(one.repeat, 0) + counted
+    for (fold, selection, key), answers in zip(cases, search.test(cases), strict=True):
+        rows = fold.outer[key[1]].scored
+        chosen = ModelOutput(answers[models_of(key[1], search.settings).index(selection.choices[key].model)])
+        table = make_predictions(cohort.table.iloc[rows], cohort.classes, chosen, fold.repeat, fold.fold)
+        headline = key == selection.best(fitter.scheme)
+        predictions.append(table.assign(count=str(key[0]), scheme=key[1], headline=headline))
+        counted = confusion_matrices(search.labels[rows], answers, len(cohort.classes))
+        confusions[key][fold.repeat] = confusions[key].get(fold.repeat, 0) + counted
     models = [
         _model_scores(key, models_of(key[1], search.settings), np.stack(list(repeats.values())))
         for key, repeats in confusions.items()
@@ -51,7 +83,7 @@ def score_tests(
 
 
 def confusion_matrices(labels: np.ndarray, answers: np.ndarray, size: int) -> np.ndarray:
-    """[models, true class, answered class], from answers of [models, rows]."""
+    """Returns counts of [models, true class, answered class], from answers of [models, rows]."""
     cells = (np.arange(len(answers))[:, None] * size + labels) * size + answers
     return np.bincount(cells.ravel(), minlength=len(answers) * size**2).reshape(-1, size, size)
 
@@ -72,30 +104,25 @@ def _named(model: Presets) -> dict[str, str]:
     return {"first": model[0], "second": "".join(model[1:])}
 
 
-def choices_table(outer_folds: Sequence[OuterFold], selections: Selections, scheme: str) -> pd.DataFrame:
+def _choices_table(fits: Sequence[CensusFit], keys: Sequence[Configuration], scheme: str) -> pd.DataFrame:
     return pd.DataFrame(
         {
-            "repeat": one.repeat,
-            "fold": one.fold,
+            "repeat": fit.outer_fold.repeat,
+            "fold": fit.outer_fold.fold,
             "count": str(key[0]),
             "scheme": key[1],
             "slices": " ".join(str(index + 1) for index in choice.slices),
             **_named(choice.model),
             "score": choice.score,
-            "headline": key == selections[one.inner_cv].best(scheme),
+            "headline": key == fit.selection.best(scheme),
         }
-        for one in outer_folds
-        for key, choice in selections[one.inner_cv].choices.items()
+        for fit in fits
+        for key, choice in fit.selection.choices.items()
+        if key in keys
     )
 
 
-def relevance_table(outer_folds: Sequence[OuterFold], selections: Selections) -> pd.DataFrame:
-    """Means over the rounds: `kept` is the share of them that kept the slice."""
-    rankings = pd.concat(selections[one.inner_cv].shortlist.ranking for one in outer_folds)
-    return rankings.groupby("slice", as_index=False).mean()
-
-
-def timing_table(predictors: dict[Configuration, CensusPredictor], voxels: np.ndarray) -> pd.DataFrame:
+def _timing_table(predictors: dict[Configuration, CensusPredictor], voxels: np.ndarray) -> pd.DataFrame:
     """The seconds that each configuration's model takes for one series, once that is read."""
     rows = []
     for (count, _), predictor in predictors.items():
@@ -110,7 +137,7 @@ def timing_table(predictors: dict[Configuration, CensusPredictor], voxels: np.nd
     return pd.DataFrame(rows)
 
 
-def split_table(cohort: Cohort, outer_folds: Sequence[OuterFold], scheme: str) -> pd.DataFrame:
+def _split_table(cohort: Cohort, outer_folds: Sequence[OuterFold], scheme: str) -> pd.DataFrame:
     """split.csv as published: a sample whose copies fell on both sides has a row for each side."""
     parts = []
     for one in outer_folds:

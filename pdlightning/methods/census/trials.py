@@ -3,25 +3,16 @@
 import hashlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from functools import partial
 
 import numpy as np
 import sklearn
 
-from pdlightning.inference.census import (
-    cart,
-    densities,
-    estimator,
-    hierarchy,
-    margins,
-    neighbours,
-    presets,
-    trees,
-)
+from pdlightning.cache import Cache
+from pdlightning.inference import census
 from pdlightning.inference.census.hierarchy import Hierarchy, Presets
-from pdlightning.methods.census.features import code_key
-from pdlightning.methods.cores import map_in_processes, single_threaded
-from pdlightning.storage import atomic_write, cache_folder, digest
+from pdlightning.parallel import map_in_processes, single_threaded
+from pdlightning.storage import digest
 
 
 @dataclass(frozen=True)
@@ -52,22 +43,17 @@ class Trial:
             return self.fit().predict(self.features[rows])[:, positions]
 
     def key(self) -> str:
+        """Hashes all that the answers depend on, but the code."""
         arrays = (self.features, self.labels, self.partition.fitted, self.partition.scored)
-        code = code_key(cart, densities, estimator, hierarchy, margins, neighbours, presets, trees)
         contents = [hashlib.sha256(np.ascontiguousarray(array).data).hexdigest() for array in arrays]
-        return digest(self.models, contents, self.seed, code, sklearn.__version__)
+        return digest(self.models, contents, self.seed)
 
 
 def predict_trials(trials: Iterable[Trial]) -> Iterator[np.ndarray]:
-    folder = cache_folder("census-trials")
-    return map_in_processes(_kept_answers, ((trial, folder) for trial in trials))
+    """Yields each trial's answers, from the cache or computed on all cores."""
+    cache = Cache("census-trials", sklearn.__version__, code=[census])
+    return map_in_processes(partial(_cached_answers, cache), trials)
 
 
-def _kept_answers(job: tuple[Trial, Path]) -> np.ndarray:
-    trial, folder = job
-    file = folder / f"{trial.key()}.npz"
-    if not file.exists():
-        with atomic_write(file) as partial:
-            np.savez_compressed(partial, answers=trial.answers())
-    with np.load(file) as stored:
-        return stored["answers"]
+def _cached_answers(cache: Cache, trial: Trial) -> np.ndarray:
+    return cache.arrays(trial.key(), lambda: {"answers": trial.answers().astype(np.int8)})["answers"]

@@ -80,6 +80,8 @@ class EpochMetrics(Callback):
                 }
                 self._scores[part].reset()
         # Not `module.log`, which would round to float32. Stock callbacks can still monitor these.
-        trainer.callback_metrics.update({name: torch.tensor(value) for name, value in self.latest.items()})
+        trainer.callback_metrics.update(
+            {name: torch.tensor(value, dtype=torch.float64) for name, value in self.latest.items()}
+        )
         for logger in trainer.loggers:
             logger.log_metrics(self.latest, step=trainer.current_epoch)

@@ -1,14 +1,14 @@
 """Sets up Lightning for one network and runs it. Every rank does the same here."""
 
+import io
 import logging
 import signal
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, redirect_stderr
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
-import pandas as pd
 import torch
 from lightning import Callback, LightningModule, Trainer
 from lightning.pytorch.plugins.environments import LightningEnvironment
@@ -16,59 +16,82 @@ from lightning.pytorch.strategies import DDPStrategy
 
 from pdlightning import signals
 from pdlightning.config.experiment import Experiment
+from pdlightning.config.loading import load_experiment
 from pdlightning.console import notice
 from pdlightning.data.datamodule import ImageDataModule, fits
+from pdlightning.data.splits import Fold, Splits, load_task_cohort
 from pdlightning.distributed import RankInfo
 from pdlightning.inference.errors import UserError
 from pdlightning.methods.cnn.checkpoints import Checkpoint, Checkpoints
 from pdlightning.methods.cnn.features import pooled_features
+from pdlightning.methods.cnn.history import EpochHistory
 from pdlightning.methods.cnn.metrics import EpochMetrics
 from pdlightning.methods.cnn.module import Classifier
-from pdlightning.methods.cnn.selection import Selection
 
 OnEpoch = Callable[[int, dict[str, float]], None]
 
 
 @dataclass
-class Job:
-    """What rank 0 sends the others."""
+class RankJob:
+    """What rank 0 sends the other ranks. They call it to train alongside."""
 
     settings: dict[str, Any]
-    split: pd.DataFrame
     dataset_digest: str
+    train: list[str]  # samples
+    val: list[str]
     checkpoint: Checkpoint | None
+
+    @classmethod
+    def of(cls, experiment: Experiment, data: ImageDataModule, checkpoint: Checkpoint | None) -> Self:
+        """Describes rank 0's training without its pixels or paths."""
+        train, val = (list(rows["sample"]) for rows in (data.fold.train, data.fold.val))
+        return cls(experiment.settings(), data.cohort.digest, train, val, checkpoint)
+
+    def __call__(self, rank_info: RankInfo) -> None:
+        experiment = load_experiment(self.settings)
+        with redirect_stderr(io.StringIO()):  # rank 0 has given these notices
+            cohort = load_task_cohort(experiment)[1]
+            if cohort.digest != self.dataset_digest:
+                raise UserError(
+                    f"Rank {rank_info.rank} finds other data in {experiment.data.root} than rank 0 does."
+                )
+            parts = (cohort.table[cohort.table["sample"].isin(part)] for part in (self.train, self.val, []))
+            data = ImageDataModule(experiment, Splits(cohort, [Fold(0, 0, *parts)]))
+        run_trainer(experiment, data, self.checkpoint, rank_info)
 
 
 def run_trainer(
     experiment: Experiment,
     data: ImageDataModule,
     checkpoint: Checkpoint | None,
-    place: RankInfo,
+    rank_info: RankInfo,
     checkpoints: Checkpoints | None = None,
     on_epoch: OnEpoch | None = None,
-) -> tuple[Classifier, Selection]:
-    settings, device = experiment.trainer, device_for(experiment, place)
+    callbacks: Sequence[Callback] = (),
+) -> tuple[Classifier, EpochHistory]:
+    """Trains the network on this rank, from the start or from a checkpoint."""
+    settings, device = experiment.trainer, device_for(experiment, rank_info)
     precision = _precision(experiment, device)
-    kind = _classifier_class(experiment, data, device, place, precision)
-    module = kind(experiment, data, checkpoint["state_dict"] if checkpoint else None)
+    module_class = _classifier_class(experiment, data, device, rank_info, precision)
+    module = module_class(experiment, data, checkpoint["state_dict"] if checkpoint else None)
     if experiment.model.frozen and experiment.protocol.copies:
         data.features = pooled_features(module.network, data, device)
     if settings.compile:
         module.network.compile(dynamic=False)  # in place, which keeps the weights' names
-    metrics, selection = EpochMetrics(), Selection.restore(experiment.protocol, checkpoint)
+    metrics, history = EpochMetrics(), EpochHistory.restore(experiment.protocol, checkpoint)
     with _contained_lightning():
         trainer = Trainer(
             accelerator=device.type,
-            devices=place.devices,
-            num_nodes=place.nodes,
-            strategy=_strategy(place),
+            devices=rank_info.devices,
+            num_nodes=rank_info.nodes,
+            strategy=_strategy(rank_info),
             precision=precision,
             deterministic=settings.deterministic,
             benchmark=not settings.deterministic,
-            sync_batchnorm=place.ranks > 1 and device.type == "cuda",
+            sync_batchnorm=rank_info.world_size > 1 and device.type == "cuda",
             max_epochs=experiment.protocol.epochs,
-            plugins=[_Cluster(place), checkpoints or Checkpoints(checkpoint)],
-            callbacks=[metrics, _EpochEnd(metrics, selection, on_epoch)],
+            plugins=[_ExternalRanks(rank_info), checkpoints or Checkpoints(checkpoint)],
+            callbacks=[metrics, _EpochEnd(metrics, history, on_epoch), *callbacks],
             logger=False,
             enable_checkpointing=False,
             enable_progress_bar=False,
@@ -77,11 +100,11 @@ def run_trainer(
             use_distributed_sampler=False,
         )
         trainer.fit(module, datamodule=data, ckpt_path="resumed" if checkpoint else None, weights_only=True)
-    return module, selection
+    return module, history
 
 
 def device_count(experiment: Experiment) -> int:
-    """On this machine."""
+    """Returns the number of devices that a run uses on this machine."""
     wanted = experiment.trainer.devices
     if device_for(experiment, RankInfo()).type == "cpu":
         return 1 if wanted == "auto" else wanted
@@ -91,10 +114,11 @@ def device_count(experiment: Experiment) -> int:
     return present if wanted == "auto" else wanted
 
 
-def device_for(experiment: Experiment, place: RankInfo) -> torch.device:
+def device_for(experiment: Experiment, rank_info: RankInfo) -> torch.device:
+    """Returns the device that a rank trains on."""
     accelerator = experiment.trainer.accelerator
     if accelerator != "cpu" and torch.cuda.is_available():
-        return torch.device("cuda", place.local_rank)
+        return torch.device("cuda", rank_info.local_rank)
     if accelerator not in ("cpu", "auto"):
         raise UserError(
             f"trainer.accelerator is {accelerator}, but torch finds no GPU. Set it to cpu or auto."
@@ -103,8 +127,8 @@ def device_for(experiment: Experiment, place: RankInfo) -> torch.device:
 
 
 class _EpochEnd(Callback):
-    def __init__(self, metrics: EpochMetrics, selection: Selection, on_epoch: OnEpoch | None) -> None:
-        self._metrics, self._selection, self._on_epoch = metrics, selection, on_epoch
+    def __init__(self, metrics: EpochMetrics, history: EpochHistory, on_epoch: OnEpoch | None) -> None:
+        self._metrics, self._history, self._on_epoch = metrics, history, on_epoch
 
     def on_train_start(self, trainer: Trainer, module: LightningModule) -> None:
         if trainer.is_global_zero:
@@ -116,40 +140,40 @@ class _EpochEnd(Callback):
         signals.check()
 
     def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
-        self._selection.add(self._metrics.latest, module)
-        trainer.save_checkpoint("last", weights_only=False, storage_options=self._selection.saved())
+        self._history.add(self._metrics.latest, module)
+        trainer.save_checkpoint("last", weights_only=False, storage_options=self._history.saved())
         if self._on_epoch:
             self._on_epoch(trainer.current_epoch, self._metrics.latest)
-        trainer.should_stop = self._selection.is_done
+        trainer.should_stop = self._history.is_done
 
 
-class _Cluster(LightningEnvironment):
+class _ExternalRanks(LightningEnvironment):
     """Tells Lightning that the ranks exist already, so that it neither starts nor guesses any."""
 
-    def __init__(self, place: RankInfo) -> None:
+    def __init__(self, rank_info: RankInfo) -> None:
         super().__init__()
-        self._place = place
+        self._rank_info = rank_info
 
     @property
     def creates_processes_externally(self) -> bool:
         return True
 
     def local_rank(self) -> int:
-        return self._place.local_rank
+        return self._rank_info.local_rank
 
     def node_rank(self) -> int:
-        return self._place.rank // self._place.devices
+        return self._rank_info.rank // self._rank_info.devices
 
     def teardown(self) -> None:
         """The launcher's variables must outlast this fit: more folds may follow."""
 
 
-def _strategy(place: RankInfo) -> DDPStrategy | str:
-    if place.ranks == 1:
+def _strategy(rank_info: RankInfo) -> DDPStrategy | str:
+    if rank_info.world_size == 1:
         return "auto"
     # This keeps DDP from regrouping gradients after a process's first step. With three ranks or more,
     # that would change the order of a sum, and a resumed run would differ from an unbroken one.
-    return DDPStrategy(find_unused_parameters=place.ranks > 2)
+    return DDPStrategy(find_unused_parameters=rank_info.world_size > 2)
 
 
 def _precision(experiment: Experiment, device: torch.device) -> Any:
@@ -160,12 +184,12 @@ def _precision(experiment: Experiment, device: torch.device) -> Any:
 
 
 def _classifier_class(
-    experiment: Experiment, data: ImageDataModule, device: torch.device, place: RankInfo, precision: str
+    experiment: Experiment, data: ImageDataModule, device: torch.device, rank_info: RankInfo, precision: str
 ) -> type[Classifier]:
     if not experiment.trainer.cuda_graph:
         return Classifier
     on_device = device.type == "cpu" or (fits(data.images, device) and not experiment.model.frozen)
-    if place.ranks > 1 or precision == "16-mixed" or not on_device:
+    if rank_info.world_size > 1 or precision == "16-mixed" or not on_device:
         notice(
             "trainer.cuda_graph needs one device that holds the images, and no 16-mixed. Training without."
         )

@@ -27,3 +27,8 @@ class InkConfig(Section):
     # Files to use in place of the hub's pretrained weights.
     resnet_weights: LocalPath | None = None
     dino_weights: LocalPath | None = None
+
+    @property
+    def views(self) -> list[str]:
+        """The views that any candidate needs."""
+        return sorted({view for candidate in self.candidates for view in candidate.split("+")})

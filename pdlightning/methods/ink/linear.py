@@ -7,7 +7,7 @@ from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
 from pdlightning.inference.ink.drawing import KINDS
-from pdlightning.methods.ink.features import Described
+from pdlightning.methods.ink.features import DrawingFeatures
 
 _C = 3.0  # inverse strength of the L2 penalty, on features scaled to a total variance of 1
 _OWN_SHARE = 0.7  # how freely a kind's weights may depart from those that both kinds share
@@ -15,7 +15,7 @@ _CONSTANT = 3.0  # the intercept's input; larger than a feature, so that it is h
 _FEWEST_OF_A_KIND = 6  # below this, a kind takes its scale (and for the baseline, its model) from all
 
 
-def fit_line(view: str, drawings: Described, positive: np.ndarray) -> np.ndarray:
+def fit_linear(view: str, drawings: DrawingFeatures, positive: np.ndarray) -> np.ndarray:
     """[kind, weights and then intercept], for features as they come."""
     features, kinds = drawings.features[view], drawings.kinds
     groups = [_own_or_all(kinds == kind) for kind in range(len(KINDS))]
@@ -31,14 +31,14 @@ def fit_line(view: str, drawings: Described, positive: np.ndarray) -> np.ndarray
             (features - centres[kinds]) / spreads[kinds],
             kinds,
             positive,
-            fair_weights(drawings.rows),
+            balanced_weights(drawings.rows),
             rising=view == "measures",
         )
     weights = weights / spreads
     return np.column_stack([weights, intercepts - (weights * centres).sum(axis=1)])
 
 
-def fair_weights(rows: pd.DataFrame) -> np.ndarray:
+def balanced_weights(rows: pd.DataFrame) -> np.ndarray:
     """Each class counts the same, and within it each person, however many drawings they gave. Mean 1."""
     drawings = rows.groupby(["label", "subject"])["sample"].transform("size")
     people = rows.groupby("label")["subject"].transform("nunique")
@@ -70,8 +70,8 @@ def _shared_logistic(
 
     bounds = ([(0, None)] * features.shape[1] + [(None, None)]) * shape[0] if rising else None
     found = minimize(loss, np.zeros(shape).ravel(), jac=True, method="L-BFGS-B", bounds=bounds)
-    lines = mixing @ found.x.reshape(shape)
-    return lines[:, :-1], _CONSTANT * lines[:, -1]
+    coefficients = mixing @ found.x.reshape(shape)
+    return coefficients[:, :-1], _CONSTANT * coefficients[:, -1]
 
 
 def _plain_logistic(

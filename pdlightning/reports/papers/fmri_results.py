@@ -92,7 +92,7 @@ class Family:
 def families_of(rows: list[ResultRow]) -> list[Family]:
     groups = defaultdict(list)
     for row in rows:
-        if row.first.type != "fusion" and row.param("model.method") == "census" and not row.first.is_control:
+        if row.first.type != "fusion" and row.param("census.transform") and not row.first.is_control:
             params = row.first.record.params.items()
             groups[frozenset(pair for pair in params if not pair[0].startswith(_WITHIN_A_FAMILY))].append(row)
     titles = [_title(group[0]) for group in groups.values()]

@@ -5,10 +5,10 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import joblib
 import psutil
 
 from pdlightning.config.experiment import Experiment
+from pdlightning.inference.cores import count_cores
 from pdlightning.inference.errors import UserError
 
 _GB = 2**30
@@ -32,15 +32,15 @@ def this_machine() -> Machine:
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     names = visible.split(",") if visible else [str(index) for index in range(count)]
     gpus = {names[index]: torch.cuda.get_device_properties(index).total_memory for index in range(count)}
-    return Machine(joblib.cpu_count(), psutil.virtual_memory().total, gpus)
+    return Machine(count_cores(whole_machine=True), psutil.virtual_memory().total, gpus)
 
 
 def may_use_gpus(experiments: Sequence[Experiment]) -> bool:
-    return any(one.model.method == "cnn" and one.trainer.accelerator != "cpu" for one in experiments)
+    return any(one.method.trains_by_epochs and one.trainer.accelerator != "cpu" for one in experiments)
 
 
 def devices_per_run(experiments: Sequence[Experiment], available: int) -> int:
-    asked = [one.trainer.devices for one in experiments if one.model.method == "cnn"]
+    asked = [one.trainer.devices for one in experiments if one.method.trains_by_epochs]
     return max([1, *(available if devices == "auto" else int(devices) for devices in asked)])
 
 

@@ -3,7 +3,7 @@ import pytest
 
 from pdlightning.evaluation.predictions import labels_of
 from pdlightning.methods.census.folds import copy_factors
-from tests.census_cohorts import CLASSES, cohort_of, rounds_of
+from tests.census_cohorts import CLASSES, cohort_of, outer_folds_of
 
 COHORT = cohort_of()
 LABELS = labels_of(COHORT.table, CLASSES)
@@ -20,7 +20,7 @@ def test_the_paper_s_classes_get_the_paper_s_copies():
 
 @pytest.mark.parametrize("split", [{"repeats": 3}, {"folds": 4}])
 def test_by_default_no_choice_sees_a_test_subject_and_no_copy_is_scored(split):
-    outer_folds, final = rounds_of(COHORT, **split)
+    outer_folds = outer_folds_of(COHORT, **split)
     for one in outer_folds:
         for scheme, outer in one.outer.items():
             inner = one.inner_cv.partitions[scheme]
@@ -36,16 +36,10 @@ def test_by_default_no_choice_sees_a_test_subject_and_no_copy_is_scored(split):
                 assert len(set(part.scored)) == len(part.scored)
         sizes = np.bincount(LABELS[one.outer["multiclass"].fitted])
         assert sizes.max() < 1.3 * sizes.min()
-    assert len(set(final.outer["two-stage"].fitted)) == 305
-
-
-def test_the_model_of_a_single_split_is_that_split_s():
-    (only,), final = rounds_of(COHORT)
-    assert final is only
 
 
 def test_as_published_copies_are_made_first_and_fall_on_both_sides():
-    outer_folds, _ = rounds_of(COHORT, repeats=2, as_published=True)
+    outer_folds = outer_folds_of(COHORT, repeats=2, as_published=True)
     two_stage, multiclass = outer_folds[0].outer.values()
     assert (len(two_stage.fitted), len(two_stage.scored)) == (748, 187)  # of the paper's 935
     assert len(multiclass.fitted) + len(multiclass.scored) == 701
@@ -57,7 +51,7 @@ def test_as_published_copies_are_made_first_and_fall_on_both_sides():
 @pytest.mark.parametrize("as_published", [False, True])
 def test_leave_one_subject_out_scores_each_subject_once(as_published):
     cohort = cohort_of((6, 8, 14), (4, 5, 9))
-    outer_folds, _ = rounds_of(cohort, folds="loso", as_published=as_published)
+    outer_folds = outer_folds_of(cohort, folds="loso", as_published=as_published)
     left_out = []
     for outer in (one.outer["multiclass"] for one in outer_folds):
         (subject,) = set(cohort.table["subject"].iloc[outer.scored])

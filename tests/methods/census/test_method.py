@@ -10,26 +10,22 @@ import pandas as pd
 import pytest
 from PIL import Image
 
-from pdlightning.config.loading import load_experiment
-from pdlightning.data.splits import make_splits
 from pdlightning.evaluation.summary import summarize
 from pdlightning.inference.census.features import Recipe
 from pdlightning.inference.errors import InputError, UserError
 from pdlightning.inference.io import read_scan
 from pdlightning.inference.predictor import load_predictor, save_predictor
-from pdlightning.methods.census import fit
 from pdlightning.phantoms import synth
 from pdlightning.phantoms.fmri import planted_slices
 from pdlightning.tracking.store import open_store
 from tests.census_cohorts import QUICK
+from tests.methods.fitting import split_and_fit
 
 pytestmark = pytest.mark.slow
 
 
 def run(root, *settings):
-    experiment = load_experiment({"model": {"method": "census"}}, [f"data.root={root}", *QUICK, *settings])
-    splits = make_splits(experiment)
-    return splits, fit(experiment, splits)
+    return split_and_fit("model.method=census", f"data.root={root}", *QUICK, *settings)
 
 
 def save_nifti(voxels, file, mm=3.3):
@@ -57,11 +53,11 @@ def series(single):
 
 def test_the_planted_slices_are_found_and_the_stages_told_apart(root):
     splits, outcome = run(root, "split.repeats=4", "census.counts=2,kept")
-    relevance = outcome.tables["census/relevance"]
+    relevance = outcome.details.tables["census/relevance"]
     assert set(relevance.nlargest(4, "score")["slice"]) == set(planted_slices())
     assert not {1, 20} & set(relevance["slice"])  # air
     assert summarize(outcome.test, splits.cohort.classes).metrics["balanced_accuracy"] >= 0.85
-    assert "refitted on all subjects" in outcome.procedure
+    assert "refitted on all subjects" in outcome.details.procedure
     (fitted,) = outcome.predictor.hierarchy.stages[0].estimators.values()
     assert len(fitted.rows_) == len(splits.cohort.table)
 
@@ -126,21 +122,21 @@ def test_features_are_found_again_by_content(single, root, tmp_path, monkeypatch
 def test_without_the_test_set_nothing_is_said_of_it(root, single):
     _, outcome = run(root, "outputs.test=false")
     assert outcome.test is None
-    assert not {"census/predictions", "census/models"} & set(outcome.tables)
-    assert outcome.procedure == single[1].procedure
+    assert not {"census/predictions", "census/models"} & set(outcome.details.tables)
+    assert outcome.details.procedure == single[1].details.procedure
 
 
 def test_as_published_the_stored_split_shows_the_leak(root):
     _, outcome = run(root, "split.as_published=true", "census.counts=2")
-    sides = outcome.split.groupby("part")["sample"].agg(set)
+    sides = outcome.details.split.groupby("part")["sample"].agg(set)
     assert sides["train"] & sides["test"]
-    assert outcome.split.query("part == 'test'")["copies"].sum() == len(outcome.test)
+    assert outcome.details.split.query("part == 'test'")["copies"].sum() == len(outcome.test)
     assert outcome.val.equals(outcome.test)
 
 
 def test_two_classes_get_one_classifier(root):
     _, outcome = run(root, "data.task=pd-vs-control", "census.counts=2")
-    assert set(outcome.tables["census/choices"]["scheme"]) == {"multiclass"}
+    assert set(outcome.details.tables["census/choices"]["scheme"]) == {"multiclass"}
     with pytest.raises(UserError, match="two stages, which need three classes"):
         run(root, "data.task=pd-vs-control", "census.classifier=logistic,logistic")
 

@@ -6,18 +6,15 @@ from pdlightning.inference.errors import UserError
 from pdlightning.methods.census.config import CensusConfig
 from pdlightning.methods.census.search import models_of
 from pdlightning.methods.census.slices import subsets_of
-from pdlightning.methods.census.tables import score_tests
 from pdlightning.methods.census.trials import Trial
-from tests.census_cohorts import CLASSES, cohort_of, noise, rounds_of, search_of
+from tests.census_cohorts import CLASSES, cohort_of, noise, outer_folds_of, search_of, searched
 
 SMALL = cohort_of((8, 14, 30), (7, 10, 20))
 FEW = {"presets": ["linear-svm", "fine-gaussian-svm", "coarse-tree"], "subsets": 3}
 
 
-def searched(cohort, search, **split):
-    outer_folds, _ = rounds_of(cohort, **split)
-    selections = search.select([one.inner_cv for one in outer_folds])
-    return outer_folds, selections, *score_tests(search, cohort, outer_folds, selections, "two-stage")
+def table_of(outcome, name):
+    return outcome.details.tables[f"census/{name}"]
 
 
 def test_there_are_625_pairs_and_26_single_models():
@@ -50,7 +47,7 @@ def test_which_slices_are_ranked_and_kept(settings, ranked, kept):
     cohort = cohort_of()
     search = search_of(cohort, noise(cohort, 5), fill=[0.01, 0.5, 0.6, 0.5, 0.2], **settings)
     search.features.values[:, 2] += 3 * search.labels[:, None]
-    shortlist = search.shortlist(rounds_of(cohort)[1].inner_cv)
+    shortlist = search.shortlist(outer_folds_of(cohort)[0].inner_cv)
     assert sorted(shortlist.ranking["slice"]) == ranked
     assert [index + 1 for index in shortlist.subsets["kept"]] == kept
     assert all(len(slices) == count for count, slices in shortlist.subsets.items() if count != "kept")
@@ -62,16 +59,11 @@ def test_a_count_above_the_usable_slices_is_refused():
 
 
 def test_no_choice_changes_when_the_test_samples_do():
-    def choices(search):
-        (one,), selections, _, _ = searched(SMALL, search)
-        found = selections[one.inner_cv].choices
-        return one, {key: (choice.slices, choice.model, choice.score) for key, choice in found.items()}
-
-    one, before = choices(search_of(SMALL, noise(SMALL, 5), **FEW))
+    before = table_of(searched(SMALL, search_of(SMALL, noise(SMALL, 5), **FEW)), "choices")
     telling = search_of(SMALL, noise(SMALL, 5), **FEW)
-    tested = one.outer["two-stage"].scored
+    tested = outer_folds_of(SMALL)[0].outer["two-stage"].scored
     telling.features.values[tested, 3] += 1000 * telling.labels[tested, None]
-    assert choices(telling)[1] == before
+    assert table_of(searched(SMALL, telling), "choices").equals(before)
 
 
 @pytest.mark.slow
@@ -80,8 +72,8 @@ def test_on_noise_the_default_is_at_chance_and_the_paper_s_procedure_far_above()
     search = search_of(cohort, noise(cohort, 4), counts=[4], **FEW)
     summaries = []
     for as_published in (False, True):
-        _, _, predictions, _ = searched(cohort, search, repeats=5, as_published=as_published)
-        summaries.append(summarize(predictions[predictions["headline"]], CLASSES))
+        outcome = searched(cohort, search, repeats=5, as_published=as_published)
+        summaries.append(summarize(outcome.test, CLASSES))
     assert summaries[0].at_chance()
     assert summaries[1].metrics["balanced_accuracy"] > 0.95
 
@@ -89,7 +81,9 @@ def test_on_noise_the_default_is_at_chance_and_the_paper_s_procedure_far_above()
 def test_the_table_of_all_models_agrees_with_the_chosen_one_s_predictions():
     pair = ["coarse-tree", "linear-svm"]
     search = search_of(SMALL, noise(SMALL, 2), slices=[1, 2], classifier=pair, **FEW)
-    _, _, predictions, models = searched(SMALL, search, schemes=("two-stage",), repeats=3)
+    outcome = searched(SMALL, search, repeats=3)
+    predictions, models = outcome.test, table_of(outcome, "models")
+    assert table_of(outcome, "predictions").query("headline")[list(predictions)].equals(predictions)
     row, metrics = (
         models.set_index(["first", "second"]).loc[tuple(pair)],
         summarize(predictions, CLASSES).metrics,
@@ -99,11 +93,11 @@ def test_the_table_of_all_models_agrees_with_the_chosen_one_s_predictions():
     assert row["balanced_accuracy"] == pytest.approx(metrics["balanced_accuracy"])
 
 
-def test_a_second_search_fits_nothing_again(monkeypatch):
+def test_a_second_search_tries_nothing_again(monkeypatch):
     search = search_of(SMALL, noise(SMALL, 2), slices=[1, 2], **FEW)
-    before = searched(SMALL, search)[2]
-    monkeypatch.delattr(Trial, "fit")
-    assert searched(SMALL, search)[2].equals(before)
+    before = searched(SMALL, search).test
+    monkeypatch.delattr(Trial, "answers")
+    assert searched(SMALL, search).test.equals(before)
 
 
 @pytest.mark.slow
@@ -112,6 +106,6 @@ def test_worker_processes_give_the_answers_of_one_core(monkeypatch, tmp_path):
     for cores in "12":
         monkeypatch.setenv("OMP_NUM_THREADS", cores)
         monkeypatch.setenv("PDLIGHTNING_CACHE", str(tmp_path / cores))
-        found.append(searched(SMALL, search)[3])
+        found.append(table_of(searched(SMALL, search, repeats=2), "models"))
     assert found[0].equals(found[1])
     assert np.isfinite(found[0]["accuracy"]).all()

@@ -4,18 +4,16 @@ import numpy as np
 import pytest
 from sklearn.decomposition import PCA
 
-from pdlightning.config.loading import load_experiment
-from pdlightning.data.splits import make_splits
 from pdlightning.evaluation.predictions import probabilities_of
 from pdlightning.evaluation.summary import point_metrics
 from pdlightning.inference.compression.predictor import encode
 from pdlightning.inference.errors import UserError
 from pdlightning.inference.predictor import load_predictor, save_predictor
-from pdlightning.methods.compression import fit
-from pdlightning.methods.compression import method as fitting
+from pdlightning.methods.compression import fitting, method
 from pdlightning.methods.compression.config import CompressionConfig
 from pdlightning.methods.compression.estimators import fit_encoder
 from pdlightning.phantoms import synth
+from tests.methods.fitting import split_and_fit
 
 QUICK = ["compression.epochs=30", "compression.size=16", "compression.inner_folds=2"]
 
@@ -28,11 +26,7 @@ def root(tmp_path_factory):
 
 
 def run(root, *settings):
-    experiment = load_experiment(
-        {"model": {"method": "compression"}}, [f"data.root={root}", *QUICK, *settings]
-    )
-    splits = make_splits(experiment)
-    return splits, fit(experiment, splits)
+    return split_and_fit("model.method=compression", f"data.root={root}", *QUICK, *settings)
 
 
 def test_the_encoders_keep_what_varies():
@@ -85,11 +79,11 @@ def test_folds_fit_their_own_training_sides_and_the_model_all_subjects(root, mon
     assert sizes == [*(len(everyone) - len(fold.test) for fold in splits.folds), len(everyone)]
     assert sorted(outcome.test["sample"]) == everyone
     assert outcome.val.merge(outcome.test, on=["fold", "subject"]).empty
-    assert list(outcome.tables["compression_choices"]) == ["repeat", "fold", "C"]
+    assert list(outcome.details.tables["compression_choices"]) == ["repeat", "fold", "C"]
 
 
 @pytest.mark.slow
 def test_without_xgboost_the_message_names_the_extra(root, monkeypatch):
-    monkeypatch.setattr(fitting, "find_spec", lambda name: None)
+    monkeypatch.setattr(method, "find_spec", lambda name: None)
     with pytest.raises(UserError, match="extra `xgboost`"):
         run(root, "compression.classifier=xgboost")

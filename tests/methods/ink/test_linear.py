@@ -1,13 +1,14 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.special import logit
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from pdlightning.inference.ink.predictor import logits
-from pdlightning.methods.ink.features import Described
-from pdlightning.methods.ink.linear import fair_weights, fit_line
+from pdlightning.inference.ink.predictor import positive_probabilities
+from pdlightning.methods.ink.features import DrawingFeatures
+from pdlightning.methods.ink.linear import balanced_weights, fit_linear
 
 POSITIVE, KINDS = np.arange(80) // 4 % 2, np.arange(80) % 2
 ROWS = pd.DataFrame({"sample": range(80), "subject": np.arange(80) // 4, "label": POSITIVE})
@@ -16,8 +17,8 @@ FEATURES = np.random.default_rng(0).normal(size=(80, 5)) + POSITIVE[:, None] * [
 
 
 def scores(view, features):
-    line = fit_line(view, Described(ROWS, KINDS, {view: features}), POSITIVE)
-    return line, logits({view: line}, {view: features}, KINDS)
+    line = fit_linear(view, DrawingFeatures(ROWS, KINDS, {view: features}), POSITIVE)
+    return line, logit(positive_probabilities({view: line}, {view: features}, KINDS))
 
 
 def test_more_of_a_clinical_sign_never_speaks_for_health():
@@ -40,4 +41,4 @@ def test_the_baseline_is_scikit_learns_default_for_each_kind():
 
 def test_classes_weigh_the_same_and_so_do_the_people_in_each():
     rows = pd.DataFrame({"sample": range(5), "subject": list("aaabc"), "label": list("PPPPH")})
-    assert fair_weights(rows) == pytest.approx(np.array([1, 1, 1, 3, 6]) * 5 / 12)
+    assert balanced_weights(rows) == pytest.approx(np.array([1, 1, 1, 3, 6]) * 5 / 12)

@@ -13,13 +13,13 @@ from pdlightning import UserError, load_model
 from pdlightning.config.loading import load_experiment
 from pdlightning.data.splits import make_splits
 from pdlightning.inference.ink.predictor import Page
-from pdlightning.methods import ink
 from pdlightning.methods.ink.config import InkConfig
-from pdlightning.methods.ink.features import Describer
+from pdlightning.methods.ink.features import PretrainedEncoders, load_features
 from pdlightning.phantoms import synth
 from pdlightning.phantoms.photo import phone_photo
 from pdlightning.tracking.store import open_store
 from tests.drawings import zipped
+from tests.methods.fitting import fit
 
 pytestmark = pytest.mark.slow
 
@@ -97,14 +97,14 @@ def test_nothing_is_fitted_or_chosen_on_the_test_subjects(root):
     swapped = table["label"].map({"healthy": "parkinson", "parkinson": "healthy"})
     lying = table.assign(label=table["label"].mask(table["sample"].isin(fold.test["sample"]), swapped))
     honest, misled = (
-        ink.fit(experiment, splits),
-        ink.fit(experiment, replace(splits, cohort=splits.cohort.with_rows(lying))),
+        fit(experiment, splits),
+        fit(experiment, replace(splits, cohort=splits.cohort.with_rows(lying))),
     )
     assert list(honest.test["p_parkinson"]) == list(misled.test["p_parkinson"])
-    assert honest.tables["ink_candidates"].equals(misled.tables["ink_candidates"])
+    assert honest.details.tables["ink_candidates"].equals(misled.details.tables["ink_candidates"])
     assert not set(honest.val["subject"]) & set(honest.test["subject"])
-    scores = honest.tables["ink_candidates"].set_index("candidate")
-    assert honest.tags["ink_candidate"] == scores["inner_brier"].idxmin() == scores["chosen"].idxmax()
+    scores = honest.details.tables["ink_candidates"].set_index("candidate")
+    assert honest.details.tags["ink_candidate"] == scores["inner_brier"].idxmin() == scores["chosen"].idxmax()
 
 
 def test_runs_side_by_side_read_each_drawing_once(root, tmp_path, monkeypatch):
@@ -112,7 +112,9 @@ def test_runs_side_by_side_read_each_drawing_once(root, tmp_path, monkeypatch):
     monkeypatch.setenv("PDLIGHTNING_CACHE", str(tmp_path))
     monkeypatch.setattr(Page, "of", lambda grey: reads.append(1) or read(grey))
     with ThreadPoolExecutor(2) as pool:
-        first, second = pool.map(lambda _: Describer(InkConfig(), ["measures"]).describe(table), range(2))
+        first, second = pool.map(
+            lambda _: load_features(table, ["measures"], PretrainedEncoders(InkConfig())), range(2)
+        )
     assert len(reads) == 4
     assert np.array_equal(first.features["measures"], second.features["measures"])
 
@@ -125,10 +127,10 @@ def test_a_few_blank_pages_are_left_out_and_many_are_refused(root, tmp_path, cap
         Image.fromarray(paper).save(copy / "spiral" / "testing" / "healthy" / f"V01HE0{repeat}.png")
 
     add_blank(2)
-    outcome = ink.fit(*planned(copy, "split.folds=2"))
-    assert (outcome.metrics["pictures_left_out"], len(outcome.test)) == (1, 20)
+    outcome = fit(*planned(copy, "split.folds=2"))
+    assert (outcome.details.metrics["pictures_left_out"], len(outcome.test)) == (1, 20)
     assert "V01HE02.png: no drawing was found" in capfd.readouterr().err
     for repeat in range(3, 9):
         add_blank(repeat)
     with pytest.raises(UserError, match="no spiral or wave in 7 of the 27 files"):
-        ink.fit(*planned(copy, "split.folds=2"))
+        fit(*planned(copy, "split.folds=2"))

@@ -11,14 +11,14 @@ from pdlightning.config.protocol import ProtocolConfig
 
 
 @dataclass
-class Selection:
+class EpochHistory:
     protocol: ProtocolConfig
-    history: list[dict[str, float]] = field(default_factory=list)
+    metrics: list[dict[str, float]] = field(default_factory=list)
     best_epoch: int | None = None
     best_weights: dict[str, Tensor] = field(default_factory=dict)
 
     @classmethod
-    def restore(cls, protocol: ProtocolConfig, checkpoint: Mapping[str, Any] | None) -> "Selection":
+    def restore(cls, protocol: ProtocolConfig, checkpoint: Mapping[str, Any] | None) -> "EpochHistory":
         if checkpoint is None:
             return cls(protocol)
         saved = checkpoint["pdlightning"]
@@ -26,34 +26,34 @@ class Selection:
 
     def saved(self) -> dict[str, Any]:
         return {
-            "history": list(self.history),
+            "history": list(self.metrics),
             "best_epoch": self.best_epoch,
             "best_weights": self.best_weights,
         }
 
-    def add(self, metrics: dict[str, float], module: nn.Module) -> None:
-        self.history.append(metrics)
-        best = {} if self.best_epoch is None else self.history[self.best_epoch]
-        if self._merit(metrics) > self._merit(best):
-            self.best_epoch = len(self.history) - 1
+    def add(self, latest: dict[str, float], module: nn.Module) -> None:
+        self.metrics.append(latest)
+        best = {} if self.best_epoch is None else self.metrics[self.best_epoch]
+        if self._merit(latest) > self._merit(best):
+            self.best_epoch = len(self.metrics) - 1
             self.best_weights = {name: value.clone() for name, value in module.state_dict().items()}
 
     @property
     def has_diverged(self) -> bool:
         # Not by validation: batch-norm statistics can overflow there for an epoch, and recover.
-        return bool(self.history) and "train/loss" not in self.history[-1]
+        return bool(self.metrics) and "train/loss" not in self.metrics[-1]
 
     @property
     def is_out_of_patience(self) -> bool:
-        since_best = len(self.history) - 1 - (self.best_epoch or 0)
+        since_best = len(self.metrics) - 1 - (self.best_epoch or 0)
         return self.protocol.patience is not None and since_best >= self.protocol.patience
 
     @property
     def is_done(self) -> bool:
-        return len(self.history) >= self.protocol.epochs or self.is_out_of_patience or self.has_diverged
+        return len(self.metrics) >= self.protocol.epochs or self.is_out_of_patience or self.has_diverged
 
-    def _merit(self, metrics: Mapping[str, float]) -> tuple[float, ...]:
-        loss = metrics.get("val/loss", math.inf)
+    def _merit(self, latest: Mapping[str, float]) -> tuple[float, ...]:
+        loss = latest.get("val/loss", math.inf)
         return (
-            (-loss,) if self.protocol.select_by == "loss" else (metrics.get("val/accuracy", -math.inf), -loss)
+            (-loss,) if self.protocol.select_by == "loss" else (latest.get("val/accuracy", -math.inf), -loss)
         )

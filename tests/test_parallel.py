@@ -7,8 +7,8 @@ from joblib import cpu_count
 
 _KILLED_MIDWAY = """
 import os, signal
-from pdlightning.methods.cores import on_all_cores
-print(os.getpid() not in on_all_cores(lambda _: os.getpid(), range(4)), flush=True)
+from pdlightning.parallel import map_in_processes
+print(os.getpid() not in map_in_processes(lambda _: os.getpid(), range(4)), flush=True)
 os.kill(os.getpid(), signal.SIGKILL)
 """
 

@@ -1,0 +1,83 @@
+"""Results that can be computed again, kept on disk and shared between processes."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import cache, partial
+from pathlib import Path
+from types import ModuleType
+from typing import Any, TypeVar
+
+import numpy as np
+from filelock import FileLock, Timeout
+from platformdirs import user_cache_path
+
+from pdlightning.console import progress_bar
+from pdlightning.storage import atomic_write, digest
+
+T = TypeVar("T")
+Arrays = Mapping[str, Any]
+
+
+def cache_folder(topic: str) -> Path:
+    """Returns a folder in the user's cache, which is always safe to delete."""
+    folder = Path(os.environ.get("PDLIGHTNING_CACHE") or user_cache_path("pdlightning")) / topic
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+@cache
+def code_digest(*modules: ModuleType) -> str:
+    """Hashes the source of modules. A package stands for all of its files."""
+    files = []
+    for module in modules:
+        file = Path(str(module.__file__))
+        files += sorted(file.parent.rglob("*.py")) if hasattr(module, "__path__") else [file]
+    return digest([file.read_text(encoding="utf-8") for file in files])
+
+
+class Cache:
+    """A folder of results that all follow from the same `settings` and the same `code`."""
+
+    def __init__(self, topic: str, *settings: object, code: Sequence[ModuleType]) -> None:
+        self.folder = cache_folder(f"{topic}/{digest(settings, code_digest(*code))}")
+
+    def lock(self, name: str, timeout: float = -1) -> FileLock:
+        """Returns the lock that makes other processes wait while one computes an entry."""
+        return FileLock(self.folder / f"{name}.lock", timeout=timeout)
+
+    def load(self, name: str, write: Callable[[Path], object], read: Callable[[Path], T]) -> T:
+        """Reads a file, after writing it if it is missing."""
+        self._ensure(name, write)
+        return read(self.folder / name)
+
+    def arrays(self, name: str, compute: Callable[[], Arrays]) -> Arrays:
+        """Returns named arrays, after computing them if they are missing."""
+        return self.load(f"{name}.npz", partial(_write_arrays, compute), _read_arrays)
+
+    def all_arrays(self, entries: Mapping[str, Callable[[], Arrays]], description: str) -> Iterator[Arrays]:
+        """Yields the arrays of each entry in order. Runs side by side share the work on the missing ones."""
+        missing = [name for name in entries if not (self.folder / f"{name}.npz").exists()]
+        with progress_bar(description, len(missing)) as advance:
+            for name in missing:
+                with suppress(Timeout):  # another process is at it, and `arrays` will wait for it
+                    self._ensure(f"{name}.npz", partial(_write_arrays, entries[name]), timeout=0)
+                advance()
+        return (self.arrays(name, compute) for name, compute in entries.items())
+
+    def _ensure(self, name: str, write: Callable[[Path], object], timeout: float = -1) -> None:
+        file = self.folder / name
+        if not file.exists():
+            with self.lock(name, timeout):
+                if not file.exists():
+                    with atomic_write(file) as partial_file:
+                        write(partial_file)
+
+
+def _write_arrays(compute: Callable[[], Arrays], file: Path) -> None:
+    np.savez(file, **compute())
+
+
+def _read_arrays(file: Path) -> Arrays:
+    with np.load(file) as stored:
+        return dict(stored)

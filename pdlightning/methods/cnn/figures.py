@@ -1,0 +1,58 @@
+"""A trained network's figures: learning curves, Grad-CAM, attention and UMAP."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+from torch import Tensor
+
+from pdlightning.config.experiment import Experiment
+from pdlightning.evaluation import figures
+from pdlightning.evaluation.embedding import umap_figure
+from pdlightning.inference.cnn.gradcam import attention_map, grad_cam, overlay
+from pdlightning.inference.cnn.networks import Network
+from pdlightning.methods.base import FoldResult
+from pdlightning.methods.cnn.fitting import NetworkFit
+
+_EXAMPLES = 8
+
+
+def network_figures(
+    experiment: Experiment, result: FoldResult[NetworkFit]
+) -> dict[str, Callable[[], Figure]]:
+    """Returns the figures by name, not yet drawn. They show the test set if it was scored."""
+    fit = result.fit
+    heat_figure = partial(_heat_figure, fit, result.val if result.test is None else result.test)
+    found: dict[str, Callable[[], Figure]] = {
+        "learning_curves": partial(figures.learning_curves, fit.history, fit.best_epoch),
+        "gradcam": partial(heat_figure, grad_cam, "Grad-CAM", "Evidence for the answer"),
+    }
+    if experiment.model.head == "drawings" and experiment.model.attention:
+        found["attention"] = partial(heat_figure, attention_map, "Spatial attention", "Attention")
+    if experiment.outputs.umap:
+        held_out = pd.concat([result.val, result.test]).drop_duplicates("sample")
+        features = np.stack([fit.embeddings[sample] for sample in held_out["sample"]])
+        found["umap"] = partial(umap_figure, features, list(held_out["label"]), fit.predictor.classes)
+    return found
+
+
+def _heat_figure(
+    fit: NetworkFit,
+    predictions: pd.DataFrame,
+    heat: Callable[[Network, Tensor], Tensor],
+    title: str,
+    legend: str,
+) -> Figure:
+    # The first of each class, right or wrong: picking good ones would flatter the model.
+    classes = fit.predictor.classes
+    each = max(1, _EXAMPLES // len(classes))
+    rows = pd.concat([predictions[predictions["label"] == name].head(each) for name in classes])
+    images = fit.predictor.as_images(fit.images(rows))
+    captions = [
+        f"{row['label']}\nanswer: {row['prediction']} ({row['p_' + row['prediction']]:.2f})"
+        for row in rows.to_dict("records")
+    ]
+    pictures = overlay(images, heat(fit.predictor.network, images))
+    return figures.picture_grid(list(pictures), captions, title, legend)

@@ -1,0 +1,147 @@
+"""Rank 0's part in training one network: resume, log, and turn the best epoch into a Predictor."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+import torch
+
+from pdlightning import signals
+from pdlightning.config.experiment import Experiment
+from pdlightning.console import counted, notice, progress_bar
+from pdlightning.data.cache import common_background
+from pdlightning.data.cohort import Cohort
+from pdlightning.data.datamodule import ImageDataModule
+from pdlightning.data.splits import Fold, Splits
+from pdlightning.distributed import RankInfo, broadcast, start_ranks, translate_lost_rank
+from pdlightning.inference.cnn.predictor import NetworkPredictor
+from pdlightning.inference.errors import UserError
+from pdlightning.inference.predictor import ModelOutput
+from pdlightning.methods.base import Context, Fit, TrainingData
+from pdlightning.methods.cnn.checkpoints import Checkpoint, Checkpoints, read_checkpoint
+from pdlightning.methods.cnn.history import EpochHistory
+from pdlightning.methods.cnn.module import Classifier
+from pdlightning.methods.cnn.trainer import OnEpoch, RankJob, device_count, device_for, run_trainer
+from pdlightning.models.registry import load_run_predictor
+from pdlightning.tracking.delivery import MODEL_ID
+from pdlightning.tracking.logger import RunLogger
+
+
+@dataclass(eq=False)
+class NetworkFit(Fit):
+    """The network at its best epoch, with what its figures need."""
+
+    predictor: NetworkPredictor
+    val_output: ModelOutput = field(init=False)
+    data: ImageDataModule
+    history: pd.DataFrame  # a row of metrics for each epoch
+    best_epoch: int
+    embeddings: dict[str, np.ndarray] = field(default_factory=dict)  # of the samples predicted so far
+
+    def __post_init__(self) -> None:
+        self.val_output = self.predict(self.val_rows)
+
+    def images(self, rows: pd.DataFrame) -> list[np.ndarray]:
+        """Returns the preprocessed images of rows of the cohort."""
+        return [self.data.images[position] for position in self.data.positions(rows)]
+
+    def predict(self, rows: pd.DataFrame) -> ModelOutput:
+        """Predicts rows of the cohort, and keeps their pooled features."""
+        output, features = self.predictor.predict_and_embed(self.images(rows))
+        self.embeddings.update(zip(rows["sample"], features, strict=True))
+        return output
+
+
+def fit_network(experiment: Experiment, cohort: Cohort, rows: TrainingData, context: Context) -> NetworkFit:
+    """Trains from the start or from the run's checkpoint. A run that kept only its model isn't trained."""
+    logger = context.logger
+    assert logger
+    fold = Fold(rows.repeat, rows.fold, rows.train, rows.val, test=rows.val.iloc[:0])
+    data = ImageDataModule(experiment, Splits(cohort, [fold]))
+    if context.checkpoint is None and MODEL_ID in logger.tags:
+        predictor, history, best_epoch = _from_logged_model(logger)
+    else:
+        predictor, history, best_epoch = _from_training(experiment, data, context, logger)
+    predictor.network.to(device_for(experiment, RankInfo()))
+    return NetworkFit(predictor, rows.val, data, history, best_epoch)
+
+
+def _from_training(
+    experiment: Experiment, data: ImageDataModule, context: Context, logger: RunLogger
+) -> tuple[NetworkPredictor, pd.DataFrame, int]:
+    checkpoint = read_checkpoint(context.checkpoint) if context.checkpoint else None
+    history = EpochHistory.restore(experiment.protocol, checkpoint)
+    if not logger.is_new:
+        done = len(history.metrics)
+        resuming = f"Resuming after {counted(done, 'epoch')}."
+        notice(resuming if done else "No checkpoint was saved yet: starting anew.")
+    # The checkpoint may have reached the store before these did.
+    for epoch, metrics in enumerate(history.metrics):
+        logger.log_metrics(metrics, epoch)
+
+    if history.is_done:
+        module = Classifier(experiment, data, history.best_weights or None)
+    else:
+        module, history = _train(experiment, data, checkpoint, len(history.metrics), context, logger)
+    if history.best_epoch is None:
+        raise UserError("Training diverged at once: the network's outputs aren't numbers. Lower protocol.lr.")
+    if history.has_diverged:
+        notice(f"Training diverged after {len(history.metrics)} epochs. The best one is kept.")
+        logger.set_tags({"diverged": True})
+
+    module.load_state_dict(history.best_weights)
+    module.zero_grad()
+    background = common_background(data.table, data.preprocessing)
+    predictor = NetworkPredictor(module.network, data.preprocessing, data.classes, background)
+    return predictor, pd.DataFrame(history.metrics), history.best_epoch
+
+
+def _train(
+    experiment: Experiment,
+    data: ImageDataModule,
+    checkpoint: Checkpoint | None,
+    epochs_done: int,
+    context: Context,
+    logger: RunLogger,
+) -> tuple[Classifier, EpochHistory]:
+    checkpoints = Checkpoints(checkpoint, logger.checkpoint, experiment.tracking.upload_seconds)
+    keep_last = True
+    try:
+        with (
+            translate_lost_rank(),
+            start_ranks(device_count(experiment), experiment.trainer.num_nodes) as rank_info,
+            progress_bar("Training", experiment.protocol.epochs, epochs_done) as advance,
+        ):
+            if rank_info.world_size > 1:
+                broadcast(RankJob.of(experiment, data, checkpoint))
+            report = _epoch_reporter(logger, advance)
+            trained = run_trainer(
+                experiment, data, checkpoint, rank_info, checkpoints, report, context.callbacks
+            )
+        keep_last = experiment.tracking.keep_checkpoint
+        return trained
+    except torch.OutOfMemoryError:
+        raise UserError(
+            "The GPU ran out of memory. Free it, use more devices, or choose a smaller model."
+        ) from None
+    finally:
+        with signals.held():
+            checkpoints.finish(keep_last)
+
+
+def _epoch_reporter(logger: RunLogger, advance: Callable[[str], None]) -> OnEpoch:
+    def report(epoch: int, metrics: dict[str, float]) -> None:
+        logger.log_metrics(metrics, epoch)
+        shown = [name for name in ("train/loss", "val/loss", "val/accuracy") if name in metrics]
+        advance("  ".join(f"{name} {metrics[name]:.3f}" for name in shown))
+
+    return report
+
+
+def _from_logged_model(logger: RunLogger) -> tuple[NetworkPredictor, pd.DataFrame, int]:
+    store, run_id = logger.store, logger.run_id
+    predictor = load_run_predictor(store, run_id)
+    assert isinstance(predictor, NetworkPredictor)
+    curves = {key: store.history(run_id, key) for key in logger.metrics if key.startswith(("train/", "val/"))}
+    return predictor, pd.DataFrame(curves), int(logger.metrics["best_epoch"])

@@ -1,0 +1,171 @@
+"""One run of any method, from its data to its logged model."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from pdlightning.config.experiment import Experiment
+from pdlightning.config.loading import load_experiment
+from pdlightning.config.methods import known_methods
+from pdlightning.console import notice
+from pdlightning.data.splits import Splits, make_splits
+from pdlightning.inference.errors import UserError
+from pdlightning.methods.base import Context, Method
+from pdlightning.methods.cross_validation import Outcome, cross_validate, join_fold_runs
+from pdlightning.models.registry import load_run_predictor
+from pdlightning.signals import Pruned
+from pdlightning.tracking.logger import RunLogger, flush_outbox, reopen_run
+from pdlightning.tracking.store import RunRecord, Store
+from pdlightning.training.finalize import RunResult, finalize_run
+from pdlightning.training.metadata import create_run, describe_splits, has_fold_runs, log_setup
+from pdlightning.training.resume import allowed_changes, check_checkpoint_is_kept, is_complete, stored_splits
+
+if TYPE_CHECKING:
+    from lightning import Callback
+
+
+class RunOptions(NamedTuple):
+    """The arguments of `train` and `resume` that are no part of the experiment."""
+
+    resume_key: str | None = None
+    parent: str | None = None
+    force: bool = False
+    callbacks: Sequence["Callback"] = ()
+
+
+@dataclass(frozen=True)
+class _Run:
+    """A run that this process has created or taken over."""
+
+    method: Method[Any]
+    splits: Splits
+    logger: RunLogger
+    changes: Mapping[str, Any] = field(default_factory=dict)  # the settings that this resume changes
+
+
+def run_experiment(
+    store: Store, experiment: Experiment, earlier: RunRecord | None, options: RunOptions
+) -> RunResult:
+    """Runs an experiment as a new run, or continues the `earlier` one."""
+    changes = allowed_changes(store, earlier, experiment) if earlier else {}
+    splits = stored_splits(store, earlier, experiment) if earlier else make_splits(experiment)
+    if earlier and is_complete(earlier, changes):
+        notice(f"Run {earlier.id} has finished already.")
+        return RunResult.stored(store, earlier)
+
+    method = checked_method(experiment, splits)
+    run = _create_or_resume_run(store, method, splits, earlier, changes, options)
+    run_id = run.logger.run_id
+    notice(f"Data: {describe_splits(splits)}")
+    try:
+        return _execute(run, options.callbacks)[0]
+    except Pruned:
+        raise
+    except BaseException:
+        notice(f"Run {run_id} stopped early. Continue it with: pdlightning resume {run_id}")
+        raise
+
+
+def checked_method(experiment: Experiment, splits: Splits) -> Method[Any]:
+    """Returns the experiment's Method, or raises the mistakes that can be found before a run exists."""
+    cohort, method = splits.cohort, experiment.method(experiment, splits.cohort)
+    if cohort.form not in method.inputs:
+        others = [name for name, other in known_methods().items() if cohort.form in other.inputs]
+        raise UserError(
+            f"{cohort.table['path'].iloc[0]} is {cohort.form}, and model.method={method.name} needs "
+            f"{' or '.join(map(str, method.inputs))}. Check data.root, or set model.method to "
+            f"{' or '.join(others)}."
+        )
+    if experiment.outputs.target_sensitivity and (len(cohort.classes) > 2 or experiment.split.as_published):
+        raise UserError(
+            "outputs.target_sensitivity needs two classes, and validation subjects (no split.as_published)."
+        )
+    method.check_config(experiment)
+    method.check(splits)
+    return method
+
+
+def _create_or_resume_run(
+    store: Store,
+    method: Method[Any],
+    splits: Splits,
+    earlier: RunRecord | None,
+    changes: Mapping[str, Any],
+    options: RunOptions,
+    scheduled: bool = False,
+) -> _Run:
+    if earlier is None:
+        logger = create_run(store, method, splits, options.parent, options.resume_key, scheduled)
+        return _Run(method, splits, logger)
+    if "protocol.epochs" in changes and not has_fold_runs(method, splits):
+        check_checkpoint_is_kept(store, earlier)
+    return _Run(method, splits, reopen_run(store, earlier, options.force), changes)
+
+
+def _execute(run: _Run, callbacks: Sequence["Callback"]) -> tuple[RunResult, Outcome]:
+    """Logs the setup, fits and scores the folds, and records the results."""
+    method, splits, logger, experiment = run.method, run.splits, run.logger, run.method.experiment
+    logger.upload_seconds = experiment.tracking.upload_seconds
+    with logger:
+        log_setup(logger, experiment, splits, run.changes)
+        finished, pending = _open_fold_runs(run) if has_fold_runs(method, splits) else ([], [])
+        if logger.run.status != "SCHEDULED":
+            logger.flush()  # so that a run whose id has been shown can be resumed from anywhere
+        notice(f"Run {logger.run_id}: {logger.run.name}")
+
+        if finished or pending:
+            outcome = join_fold_runs(_fold_outcomes(finished, pending, callbacks))
+        else:
+            outcome = cross_validate(method, splits.folds, _context(run, callbacks))
+
+        # `register` checks the model against predictions that this very model made.
+        has_own_predictions = len(splits.folds) == 1 and (method.trains_by_epochs or experiment.outputs.test)
+        examples = None if has_own_predictions else splits.cohort.table
+        result = finalize_run(logger, outcome, splits.cohort.classes, experiment.outputs, examples)
+        if not experiment.tracking.keep_checkpoint:
+            logger.discard_checkpoint()
+    return result, outcome
+
+
+def _context(run: _Run, callbacks: Sequence["Callback"]) -> Context:
+    if not run.method.trains_by_epochs:
+        return Context()
+    return Context(run.logger, None if run.logger.is_new else run.logger.fetch_checkpoint(), callbacks)
+
+
+def _open_fold_runs(parent: _Run) -> tuple[list[Outcome], list[_Run]]:
+    """Returns the finished folds and the others. The store is read here, so no later outage stops them."""
+    store, parent_id = parent.logger.store, parent.logger.run_id
+    finished, pending = [], []
+    for index, fold in enumerate(parent.splits.folds):
+        experiment = _fold_experiment(parent, index)
+        # Whoever holds the parent holds its folds.
+        options = RunOptions(f"{parent_id} fold {index}", parent_id, force=True)
+        earlier = store.with_key(str(options.resume_key))
+        earlier = earlier and flush_outbox(store, earlier.id)
+        changes = allowed_changes(store, earlier, experiment) if earlier else {}
+        if earlier and is_complete(earlier, changes):
+            test, val = (store.table(earlier.id, f"predictions/{part}.csv") for part in ("test", "val"))
+            finished.append(Outcome(load_run_predictor(store, earlier.id), test, val))
+        else:
+            method = experiment.method(experiment, parent.splits.cohort)
+            splits = replace(parent.splits, folds=[fold])
+            pending.append(_create_or_resume_run(store, method, splits, earlier, changes, options, True))
+    return finished, pending
+
+
+def _fold_experiment(parent: _Run, index: int) -> Experiment:
+    whole, fold = parent.method.experiment, parent.splits.folds[index]
+    name = f"repeat {fold.repeat} fold {fold.fold}" if whole.split.repeats > 1 else f"fold {index}"
+    settings = whole.settings()
+    settings["tracking"] |= {"name": name, "tags": {}}
+    return load_experiment(settings, {"split.only": index, "outputs.umap": whole.outputs.umap and index == 0})
+
+
+def _fold_outcomes(
+    finished: list[Outcome], pending: list[_Run], callbacks: Sequence["Callback"]
+) -> Iterator[Outcome]:
+    while finished:
+        yield finished.pop()  # so that a network that is no part of the model is freed
+    for run in pending:
+        yield _execute(run, callbacks)[1]
