@@ -1,6 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
+# Where this is set, each process of the tests would compile the project again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: install demo test quick lint
 
 install: .venv/installed

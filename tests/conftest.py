@@ -1,19 +1,25 @@
 import gc
 import json
 import os
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 from hypothesis import HealthCheck, settings
 
 from pdlightning.cli.main import main
+from pdlightning.models import load_check
 from pdlightning.phantoms import synth
+from tests import databases, forks
 from tests.servers import mlflow_server
 
 # Two test workers share two cores, and exact resume needs the same thread count in every process.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 gc.set_threshold(100_000)  # as the command does
+databases.copy_in_place_of_migrating()
+load_check.subprocess = forks  # tests/models has the check in a new interpreter
 
 settings.register_profile(
     "quick",
@@ -35,9 +41,28 @@ def pytest_runtest_setup(item):
         pytest.skip("needs a GPU")
 
 
+@pytest.fixture(scope="session")
+def built_once(tmp_path_factory):
+    """`built_once(name, build)` returns a folder that `build(folder)` has filled, once for all workers."""
+    own = tmp_path_factory.getbasetemp()
+    shared = (own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "built"
+
+    def folder_for(name, build):
+        folder, done = shared / name, shared / f"{name}.done"
+        with FileLock(shared / f"{name}.lock"):
+            if not done.exists():
+                shutil.rmtree(folder, ignore_errors=True)
+                folder.mkdir()
+                build(folder)
+                done.touch()
+        return folder
+
+    return folder_for
+
+
 @pytest.fixture(scope="session", autouse=True)
-def _own_cache(tmp_path_factory):
-    os.environ["PDLIGHTNING_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+def _own_cache(built_once):
+    os.environ["PDLIGHTNING_CACHE"] = str(built_once("cache", lambda folder: None))
     os.environ.pop("MLFLOW_TRACKING_URI", None)
 
 
@@ -60,19 +85,15 @@ def experiments():
 
 
 @pytest.fixture(scope="session")
-def scans(tmp_path_factory, _own_cache):
+def scans(built_once, _own_cache):
     """Ready images of 37 phantom subjects in two classes. Don't change them."""
-    root = tmp_path_factory.mktemp("scans") / "small"
-    synth("small", root, subjects=37)
-    return root
+    return built_once("scans", lambda folder: synth("small", folder / "small", subjects=37)) / "small"
 
 
 @pytest.fixture(scope="session")
-def volumes(tmp_path_factory, _own_cache):
+def volumes(built_once, _own_cache):
     """A PPMI tree of DICOM phantoms. Don't change it."""
-    root = tmp_path_factory.mktemp("volumes") / "ppmi"
-    synth("ppmi", root, subjects=20)
-    return root
+    return built_once("volumes", lambda folder: synth("ppmi", folder / "ppmi", subjects=20)) / "ppmi"
 
 
 @pytest.fixture(scope="session")

@@ -3,12 +3,13 @@
 import os
 import signal
 import socket
-import subprocess
 import sys
 import time
 import urllib.request
 from contextlib import contextmanager
 from pathlib import Path
+
+from tests import forks
 
 
 def free_port():
@@ -47,10 +48,10 @@ class Server:
         environment = os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
         environment.pop("MLFLOW_TRACKING_URI", None)
         with (self.folder / "server.log").open("ab") as log:
-            self.process = subprocess.Popen(
+            self.process = forks.Popen(
                 command, env=environment, cwd=self.folder, stdout=log, stderr=log, start_new_session=True
             )
-        wait_for(lambda: self.process.poll() is not None or answers(f"{self.uri}/health"), pause=0.2)
+        wait_for(lambda: self.process.poll() is not None or answers(f"{self.uri}/health"), pause=0.1)
         assert self.process.poll() is None, (self.folder / "server.log").read_text()
 
     def send(self, signal_number):

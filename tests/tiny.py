@@ -3,7 +3,6 @@
 import hashlib
 import os
 import re
-import subprocess
 import sys
 from pathlib import Path
 
@@ -12,6 +11,7 @@ from lightning import Callback
 
 from pdlightning.config.loading import load_experiment
 from pdlightning.tracking.store import open_store
+from tests import forks
 from tests.servers import wait_for
 
 QUICKSTART = Path(__file__).parents[1] / "experiments" / "quickstart.yaml"
@@ -72,14 +72,14 @@ def state_of(run_id):
 
 
 class Command:
-    """`pdlightning` in a process and a folder of its own."""
+    """`pdlightning` in a process and a folder of its own. `start=forks.fresh` gives a new interpreter."""
 
-    def __init__(self, folder, *arguments, launcher=(), **environment):
+    def __init__(self, folder, *arguments, launcher=(), start=forks.Popen, **environment):
         self.folder = Path(folder)
         self.folder.mkdir(parents=True, exist_ok=True)
         self._log = self.folder / f"{len(list(self.folder.glob('*.log')))}.log"
         with self._log.open("wb") as log, self._log.with_suffix(".out").open("wb") as out:
-            self.process = subprocess.Popen(
+            self.process = start(
                 [sys.executable, *launcher, "-m", "pdlightning", *map(str, arguments)],
                 cwd=self.folder,
                 env=os.environ | environment,

@@ -1,6 +1,7 @@
 import signal
 import threading
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -10,7 +11,7 @@ from pdlightning.tracking import heartbeat, uploader
 from pdlightning.tracking.delivery import TakenOverError
 from pdlightning.tracking.logger import reopen_run, start_run
 from pdlightning.tracking.store import open_store
-from tests import tiny
+from tests import forks, tiny
 from tests.servers import free_port, wait_for
 from tests.tiny import Command
 
@@ -70,9 +71,13 @@ def test_a_process_that_was_taken_over_stops_writing(server, tmp_path, monkeypat
 
 @pytest.mark.slow
 def test_eight_runs_at_once_on_a_new_embedded_store(scans, tmp_path):
+    start = partial(forks.Popen, migrate=True)
     with ExitStack() as stack:
-        lines = (["train", tiny.QUICKSTART, *tiny.settings(scans, f"seed={seed}")] for seed in range(8))
-        for command in [stack.enter_context(Command(tmp_path, *line)) for line in lines]:
+        lines = (
+            ["train", tiny.QUICKSTART, *tiny.settings(scans, f"seed={seed}", "protocol.epochs=1")]
+            for seed in range(8)
+        )
+        for command in [stack.enter_context(Command(tmp_path, *line, start=start)) for line in lines]:
             command.finish()
     runs = open_store().search()
     assert sorted((run.params["seed"], run.status) for run in runs) == [

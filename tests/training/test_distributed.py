@@ -1,12 +1,13 @@
 import json
-import signal
+import subprocess
+from types import SimpleNamespace
 
-import psutil
 import pytest
 
 import pdlightning
+from pdlightning import distributed
 from pdlightning.tracking.store import open_store
-from tests import tiny
+from tests import forks, tiny
 from tests.servers import free_port
 from tests.tiny import Command
 
@@ -23,7 +24,14 @@ def assert_one_process_scores_the_same(run_id):
         assert together == pytest.approx(run.metrics[f"best_val/{name}"], abs=1e-6)
 
 
-def test_two_ranks_make_one_run_and_survive_the_death_of_one(cli, scans):
+def test_two_ranks_make_one_run_and_survive_the_death_of_one(cli, scans, monkeypatch):
+    ranks = []
+
+    def start_rank(*command, **options):
+        ranks.append(forks.Popen(*command, **options))
+        return ranks[-1]
+
+    monkeypatch.setattr(distributed, "subprocess", SimpleNamespace(Popen=start_rank, PIPE=subprocess.PIPE))
     experiment = tiny.experiment(scans, "trainer.devices=2", "protocol.epochs=4", "split.val=0.24")
     unbroken = pdlightning.train(experiment).run_id
     assert [run.id for run in open_store().search()] == [unbroken]
@@ -31,10 +39,7 @@ def test_two_ranks_make_one_run_and_survive_the_death_of_one(cli, scans):
 
     def kill_rank_one(epoch, metrics):
         if epoch == 1:
-            (rank,) = (
-                child for child in psutil.Process().children() if "ddp_worker" in " ".join(child.cmdline())
-            )
-            rank.send_signal(signal.SIGKILL)
+            ranks[-1].kill()
 
     with pytest.raises(pdlightning.UserError, match="Another rank has died"):
         pdlightning.train(experiment, callbacks=[tiny.AfterEpoch(kill_rank_one)])
