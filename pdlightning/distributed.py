@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from pdlightning.inference.errors import UserError
+from pdlightning.process import environment_defaults, restored_environment
 
 # Rank 0 decodes data and draws figures while the others wait. A rank that dies is noticed at once.
 _PATIENCE = timedelta(hours=6)
@@ -58,8 +59,9 @@ def process_group(rank_info: RankInfo, init_method: str | None = None) -> Iterat
     if init_method is None and "MASTER_ADDR" not in os.environ:
         from lightning.pytorch.plugins.environments import SLURMEnvironment
 
-        slurm = SLURMEnvironment(auto_requeue=False)
-        os.environ.update(MASTER_ADDR=slurm.main_address, MASTER_PORT=str(slurm.main_port))
+        with restored_environment("MASTER_ADDR", "MASTER_PORT"):  # reading the two properties sets them
+            slurm = SLURMEnvironment(auto_requeue=False)
+            init_method = f"tcp://{slurm.main_address}:{slurm.main_port}"
     backend = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo"
     results = os.dup(1)
     os.dup2(2, 1)  # torch 2.9's gloo greets on standard output, which is kept for results
@@ -118,9 +120,8 @@ def _local_ranks(world_size: int) -> Iterator[None]:
     threads = torch.get_num_threads()
     share = max(1, threads // world_size)
     with ExitStack() as stack:
-        if sys.platform == "linux" and "GLOO_SOCKET_IFNAME" not in os.environ:
-            os.environ["GLOO_SOCKET_IFNAME"] = "lo"  # all on this machine, so nothing listens outside it
-            stack.callback(os.environ.pop, "GLOO_SOCKET_IFNAME")
+        if sys.platform == "linux":  # all on this machine, so nothing listens outside it
+            stack.enter_context(environment_defaults({"GLOO_SOCKET_IFNAME": "lo"}))
         init_method = "file://" + Path(stack.enter_context(tempfile.TemporaryDirectory()), "ranks").as_posix()
         finished = threading.Event()
         for rank in range(1, world_size):

@@ -10,7 +10,7 @@ from filelock import FileLock
 from hypothesis import HealthCheck, settings
 
 from pdlightning.cli.main import main
-from pdlightning.models import load_check
+from pdlightning.models import register
 from pdlightning.phantoms import synth
 from tests import databases, forks
 from tests.servers import mlflow_server
@@ -19,7 +19,7 @@ from tests.servers import mlflow_server
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 gc.set_threshold(100_000)  # as the command does
 databases.copy_in_place_of_migrating()
-load_check.subprocess = forks  # tests/models has the check in a new interpreter
+register.subprocess = forks  # tests/models has the check in a new interpreter
 
 settings.register_profile(
     "quick",

@@ -26,7 +26,7 @@ _NO_SPACE = {errno.ENOSPC, errno.EDQUOT, errno.EFBIG}
 
 
 def run() -> None:
-    """The console script."""
+    """Runs the console script, in a process that is ours to tune."""
     # Importing torch and MLflow makes a great many lasting objects. Searching them for garbage again and
     # again, and once more on the way out, would add seconds to every command.
     gc.set_threshold(100_000)
@@ -38,6 +38,7 @@ def run() -> None:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    """Runs a command line. A user's mistake ends in a message and exit status 2."""
     try:
         app(arguments, prog_name="pdlightning")
     except UserError as error:

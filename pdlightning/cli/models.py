@@ -89,7 +89,7 @@ def predict(
     from pdlightning.storage import atomic_write
 
     loaded = load_model(model)
-    inputs = inputs_in(loaded, paths)
+    inputs = [found for path in paths for found in inputs_in(loaded, path)]
     if output and (output.is_dir() or output.resolve() in {path.resolve() for path in inputs}):
         raise UserError(f"-o {output} is a folder or one of the inputs. Name a file such as predictions.csv.")
     table = predict_files(loaded, inputs, explain)

@@ -70,15 +70,12 @@ def runs(
     if as_json:
         print_json(rows)
     elif rows:
+        shown = ["test/accuracy", "test/auroc"]
         print_table(
-            ["run", "status", "started", "name", "test/accuracy", "test/auroc", "marks"],
+            ["run", "status", "started", "name", *shown, "marks"],
             (
                 [run.id[:8], run.status, row["started"], ("· " if run.parent else "") + run.name]
-                + [
-                    run.metrics.get("test/accuracy"),
-                    run.metrics.get("test/auroc"),
-                    ", ".join(caveats_of(run.tags)),
-                ]
+                + [*map(run.metrics.get, shown), ", ".join(caveats_of(run.tags))]
                 for run, row in zip(found, rows, strict=True)
             ),
         )
@@ -87,11 +84,11 @@ def runs(
 @app.command()
 def sync(as_json: AsJson = False) -> None:
     """Deliver what an outage held back in this folder."""
-    from pdlightning.tracking import delivery
+    from pdlightning.tracking import uploader
     from pdlightning.tracking.store import open_store
 
     store = open_store()
-    outcomes = delivery.sync(store)
+    outcomes = uploader.sync(store)
     if as_json:
         print_json(outcomes)
     elif outcomes:

@@ -1,15 +1,15 @@
 """UMAP of a network's pooled features, with the DaT-SPECT paper's settings."""
 
-import os
-import sys
 import warnings
 from collections.abc import Sequence
+from contextlib import ExitStack
 
 import numpy as np
 from matplotlib.figure import Figure
 
 from pdlightning.cache import cache_folder
 from pdlightning.evaluation.figures.style import legend, new_figure, plain, point_style
+from pdlightning.process import environment_defaults
 
 _NEIGHBOURS = 15
 _FEWEST_SAMPLES = 4
@@ -31,12 +31,13 @@ def umap_figure(features: np.ndarray, labels: Sequence[str], classes: Sequence[s
 def embed(features: np.ndarray) -> np.ndarray:
     if len(features) < _FEWEST_SAMPLES:
         raise ValueError(f"UMAP needs at least {_FEWEST_SAMPLES} samples, and there are {len(features)}")
+    from numba import config
+
     # Importing umap compiles for a minute, unless numba finds its earlier work.
-    os.environ.setdefault("NUMBA_CACHE_DIR", str(cache_folder("numba")))
-    if "numba" in sys.modules:
-        sys.modules["numba"].config.reload_config()
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
+    with ExitStack() as stack, warnings.catch_warnings(action="ignore"):
+        stack.callback(config.reload_config)
+        stack.enter_context(environment_defaults({"NUMBA_CACHE_DIR": str(cache_folder("numba"))}))
+        config.reload_config()
         from umap import UMAP
 
         neighbours = min(_NEIGHBOURS, len(features) - 1)

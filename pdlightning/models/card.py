@@ -10,7 +10,7 @@ from pdlightning.inference.model import Model
 
 
 def run_note(summary: Summary, tags: Mapping[str, str]) -> str:
-    """The description that MLflow's UI shows on the run's page."""
+    """Returns the description that MLflow's UI shows on the run's page."""
     shown = ", ".join(f"{TITLES[name]} {summary.text(name)}" for name in ("accuracy", "auroc"))
     result = (
         f"Test set, {summary.counts()}: {shown}. The most common class has a share of {summary.majority:.3f}."
@@ -25,6 +25,7 @@ def model_card(
     results: Mapping[str, float],
     tags: Mapping[str, str],
 ) -> str:
+    """Returns the model card, as Markdown."""
     positive = f" ({model.classes[1]} is the positive class)" if len(model.classes) == 2 else ""
     facts = {
         "Task": tags.get("task", ""),
@@ -75,5 +76,5 @@ def _calibration(model: Model, results: Mapping[str, float]) -> str:
 
 
 def _plain(text: str) -> str:
-    """Class names are the user's, and must not become Markdown or HTML."""
+    """Escapes the user's text, which must not become Markdown or HTML."""
     return re.sub(r"([\\`*_\[\]<>|&$~])", r"\\\1", " ".join(text.split()))

@@ -20,6 +20,7 @@ from pdlightning.training.metadata import cohort_tags
 
 
 def evaluate(reference: str, root: Path, overrides: Overrides | None = None) -> RunResult:
+    """Scores a stored model on the subjects under `root` that it hasn't seen, as a new run."""
     stored = find_model(reference)
     if stored.run_id is None:
         raise UserError(
@@ -32,9 +33,9 @@ def evaluate(reference: str, root: Path, overrides: Overrides | None = None) -> 
     experiment = load_experiment(defaults, overrides)
     whole = load_cohort(experiment.data, input_forms(source.tags))
     unseen = ~whole.table["subject"].isin(_seen_subjects(store, source, whole.table))
-    _say_left_out(whole.table[~unseen], "the model was trained or tuned on a sample of theirs")
+    new = _kept(whole.table, unseen, "the model was trained or tuned on a sample of theirs")
     cohort = select(whole, experiment.data)
-    rows = cohort.table[cohort.table["sample"].isin(whole.table["sample"][unseen])]
+    rows = cohort.table[cohort.table["sample"].isin(new["sample"])]
     if kind := trained_on.get("kind"):
         rows = _kept(rows, rows["kind"].isin([kind, ""]), f"the model reads {kind} drawings")
     labels = rows["label"].map({name: matching_class(name, model.classes) for name in cohort.classes})
@@ -80,10 +81,6 @@ def _seen_subjects(store: Store, run: RunRecord, table: pd.DataFrame) -> pd.Seri
 
 
 def _kept(rows: pd.DataFrame, keep: pd.Series, reason: str) -> pd.DataFrame:
-    _say_left_out(rows[~keep], reason)
+    if len(out := rows[~keep]):
+        notice(f"Left out {len(out)} samples of {out['subject'].nunique()} subjects: {reason}.")
     return rows[keep]
-
-
-def _say_left_out(rows: pd.DataFrame, reason: str) -> None:
-    if len(rows):
-        notice(f"Left out {len(rows)} samples of {rows['subject'].nunique()} subjects: {reason}.")

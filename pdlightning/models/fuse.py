@@ -36,16 +36,16 @@ def fuse(
     tags: Mapping[str, str] | None = None,
     resume_key: str | None = None,
 ) -> RunResult:
-    """With `resume_key`, a broken fusion is made again in the same run, and a finished one is returned."""
+    """Fuses runs. With `resume_key`, a broken fusion is redone in its run, and a finished one returned."""
     _check_rule(rule, top_k)
     store = open_store(create=False)
-    fusion = _Fusion(Members(open_runs(store, runs, "fuse")), rule, top_k)
+    fusion = _Fusion(open_runs(store, runs, "fuse"), rule, top_k)
     earlier = store.with_key(resume_key) if resume_key else None
     if earlier and earlier.status == "FINISHED":
         if not fusion.recipe().items() <= earlier.params.items():
             raise UserError(f"Run {earlier.id} has that resume key, and is another fusion. Use a new key.")
         return RunResult.stored(store, earlier)
-    fusion.members.check(rule)
+    fusion.check(rule)
     outcome = fusion.outcome()  # before the run is made, so that a refusal leaves nothing behind
     if earlier:
         logger = reopen_run(store, flush_outbox(store, earlier.id), force=True)
@@ -58,25 +58,16 @@ def fuse(
         )
     with logger:
         fusion.describe(logger)
-        return finalize_run(logger, outcome, fusion.members.classes)
+        return finalize_run(logger, outcome, fusion.classes)
 
 
 @dataclass(frozen=True)
-class _Fusion:
-    members: Members
+class _Fusion(Members):
     rule: str
     top_k: int | None
 
-    @property
-    def runs(self) -> list[StoredRun]:
-        return self.members.runs
-
     def outcome(self) -> Outcome:
-        how = (
-            "pooled answers"
-            if self.rule == POOL
-            else RULES[self.rule] + " per person" * bool(self.members.kinds)
-        )
+        how = "pooled answers" if self.rule == POOL else RULES[self.rule] + " per person" * bool(self.kinds)
         titles = ", ".join(run.title for run in self.runs)
         test, val = self._joined(lambda run: run.test), self._joined(lambda run: run.val)
         return Outcome(self._predictor(), test, val, Details(f"The {how} of the runs {titles}."))
@@ -91,7 +82,7 @@ class _Fusion:
         tags |= {key: str(any(own.get(key) == "true" for own in each)).lower() for key in _TAGS_OF_ANY}
         for key in ("dataset_digest", "split_digest"):
             tags.setdefault(key, digest(sorted(own.get(key, "") for own in each)))
-        if kinds := self.members.kinds:
+        if kinds := self.kinds:
             tags["data"] = ". ".join(
                 f"{kind}: {own.get('data', '')}" for kind, own in zip(kinds, each, strict=True)
             )
@@ -103,7 +94,7 @@ class _Fusion:
         logger.log_params(
             {key: shared[key] for key in shared if not key.startswith("fusion.")} | self.recipe()
         )
-        logger.log_table("split.csv", pd.concat(self.members.splits).drop_duplicates())
+        logger.log_table("split.csv", pd.concat(self.splits).drop_duplicates())
         # `register` reads these files again, and expects what follows from the members' own answers.
         data = agreed([run.store.config(run.record.id).get("data", {}) for run in self.runs])
         answers = self._joined(_answers_of_model)
@@ -116,23 +107,23 @@ class _Fusion:
         tables = [_without_threshold(run, table) for run, table in found if table is not None and len(table)]
         if len(tables) < len(found):
             return None
-        if self.members.kinds is None:
-            joined = ensembles.per_sample(tables, self.members.classes, self.rule, self.top_k)
+        if self.kinds is None:
+            joined = ensembles.per_sample(tables, self.classes, self.rule, self.top_k)
         elif self.rule == POOL:
-            joined = ensembles.pooled(tables, self.members.classes)
+            joined = ensembles.pooled(tables, self.classes)
         else:
-            joined = by_subject(pd.concat(tables, ignore_index=True), self.members.classes, self.rule)
+            joined = by_subject(pd.concat(tables, ignore_index=True), self.classes, self.rule)
         return joined if len(joined) else None
 
     def _predictor(self) -> Predictor | None:
         if not all(run.has_model for run in self.runs):
             return None
         predictors = [load_run_predictor(run.store, run.record.id) for run in self.runs]
-        if self.members.kinds is None:
+        if self.kinds is None:
             return FusionPredictor(predictors, self.rule, self.top_k)
         from pdlightning.inference.ink.person import PersonPredictor
 
-        return PersonPredictor(dict(zip(self.members.kinds, predictors, strict=True)), self.rule)
+        return PersonPredictor(dict(zip(self.kinds, predictors, strict=True)), self.rule)
 
 
 def _check_rule(rule: str, top_k: int | None) -> None:
@@ -143,14 +134,14 @@ def _check_rule(rule: str, top_k: int | None) -> None:
 
 
 def _answers_of_model(run: StoredRun) -> pd.DataFrame | None:
-    """Each file on its own. A model of several folds didn't make its run's predictions, and stores a few."""
+    """Returns the model's answer for each file. A model of several folds stores only a few."""
     stored = run.store.table(run.record.id, MODEL_ANSWERS)
     table = run.test if stored is None else stored
     return None if table is None else table.assign(subject=table["sample"], label="", repeat=0, fold=0)
 
 
 def _without_threshold(run: StoredRun, table: pd.DataFrame) -> pd.DataFrame:
-    """The answers as the run's Predictor gives them to a fusion."""
+    """Returns the answers as the run's Predictor gives them to a fusion."""
     probabilities = probabilities_of(table, run.record.classes)
     if probabilities is None or "threshold" not in run.record.metrics:
         return table

@@ -18,14 +18,18 @@ _SAME_SPLIT = "Train them on the same data, with the same split.* settings"
 
 @dataclass(frozen=True)
 class Members:
+    """The runs that a fusion joins."""
+
     runs: list[StoredRun]
 
     @property
     def classes(self) -> list[str]:
+        """The classes, which all members share."""
         return self.runs[0].record.classes
 
     @cached_property
     def splits(self) -> list[pd.DataFrame]:
+        """Each member's split.csv."""
         return [_split_of(run) for run in self.runs]
 
     @cached_property
@@ -37,6 +41,7 @@ class Members:
         return kinds if distinct else None
 
     def check(self, rule: str) -> None:
+        """Raises a UserError unless the rule can join these runs without a leak."""
         # Runs that all keep their test sets unseen can be fused on their validation sets.
         if any(run.test is not None or run.val is None for run in self.runs):
             for run in self.runs:
@@ -102,6 +107,6 @@ def _split_of(run: StoredRun) -> pd.DataFrame:
 
 
 def _subjects(split: pd.DataFrame, test: bool) -> set[tuple[int, int, str]]:
-    """Each fold's test subjects, or all its others."""
+    """Returns each fold's test subjects, or all its other subjects."""
     rows = split[(split["part"] == "test") == test]
     return set(zip(rows["repeat"], rows["fold"], rows["subject"], strict=True))

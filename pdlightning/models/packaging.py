@@ -6,7 +6,6 @@ import tempfile
 import warnings
 from importlib.metadata import version
 from pathlib import Path
-from unittest.mock import patch
 
 from mlflow import pyfunc
 from mlflow.models import ModelSignature
@@ -14,6 +13,7 @@ from mlflow.types import ColSpec, Schema
 
 from pdlightning import inference
 from pdlightning.inference.model import Model
+from pdlightning.tracking.connection import mlflow_settings, without_requirements_check
 
 CONTENT = "artifacts/model"
 CARD = "card.md"
@@ -21,15 +21,15 @@ _ALWAYS_NEEDED = {"joblib", "mlflow", "numpy", "pandas", "pillow", "pydicom", "p
 
 
 def write_model(model: Model, card: str, folder: Path) -> str:
-    """Returns the digest of its content."""
+    """Writes the model and its card into the folder, and returns the digest of that content."""
     code = Path(inference.__file__).parent
     # MLflow can't replace a package that is already imported, so each version gets its own name.
     package = f"pdlightning_inference_{folder_digest(code, '*.py')[:12]}"
     with (
         tempfile.TemporaryDirectory() as staging,
         warnings.catch_warnings(action="ignore"),  # MLflow asks for an input example: a patient's scan
-        # It would spend a second or two on checking that the versions just read are installed.
-        patch("mlflow.utils.environment.warn_dependency_requirement_mismatches", create=True),
+        mlflow_settings(),
+        without_requirements_check(),
     ):
         bundle = shutil.copytree(code, Path(staging, package), ignore=shutil.ignore_patterns("__pycache__"))
         # Filled in afterwards, which spares a copy of the weights.
@@ -50,11 +50,13 @@ def write_model(model: Model, card: str, folder: Path) -> str:
 
 
 def content_digest(folder: Path) -> str:
+    """Returns the hash of a written model's weights, code and card."""
     parts = folder_digest(folder / CONTENT, "*"), folder_digest(folder / "code", "*.py")
     return hashlib.sha256(" ".join(parts).encode() + (folder / CARD).read_bytes()).hexdigest()[:32]
 
 
 def folder_digest(folder: Path, pattern: str) -> str:
+    """Returns the hash of the names and contents of the files that match the pattern."""
     content = hashlib.sha256()
     for path in sorted(filter(Path.is_file, folder.rglob(pattern))):
         with path.open("rb") as file:

@@ -14,11 +14,8 @@ from pdlightning.inference.io.finding import walk
 from pdlightning.inference.model import Model
 
 
-def inputs_in(model: Model, paths: Sequence[Path]) -> list[Path]:
-    return [found for path in paths for found in _inputs(model, path)]
-
-
 def predict_files(model: Model, inputs: Sequence[Path], explain: Path | None = None) -> pd.DataFrame:
+    """Returns the model's row for each input, and saves overlays in the folder `explain`."""
     if explain:
         explain.mkdir(parents=True, exist_ok=True)
     explained = 0
@@ -40,7 +37,8 @@ def predict_files(model: Model, inputs: Sequence[Path], explain: Path | None = N
     return table
 
 
-def _inputs(model: Model, path: Path) -> list[Path]:
+def inputs_in(model: Model, path: Path) -> list[Path]:
+    """Returns the file itself or the model's inputs in a folder, and says what was passed over."""
     if not path.is_dir():
         return [path]
     found = model.predictor.inputs_in(path)

@@ -12,12 +12,16 @@ from mlflow.pyfunc import PythonModel
 
 
 class PdlightningModel(PythonModel):
+    """MLflow's interface to the bundled Model."""
+
     def load_context(self, context: Any) -> None:
+        """Loads the model with the bundled code."""
         # The bundled package is named after its content, so that two versions can share a process.
         self.package = context.model_config["package"]
         self.model = import_module(f"{self.package}.model").Model.load(Path(context.artifacts["model"]))
 
     def predict(self, context: Any, model_input: pd.DataFrame, params: Any = None) -> pd.DataFrame:
+        """Returns a row for each path or file's bytes in the column `file`."""
         files = list(model_input["file"])
         if not _is_served():
             return self.model.predict(files)

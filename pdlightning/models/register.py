@@ -1,6 +1,13 @@
 """Registers a run's model, once it has loaded on its own and repeated the run's answers."""
 
+import json
+import os
+import re
+import subprocess
+import sys
+import tempfile
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -11,19 +18,24 @@ from pdlightning.config.methods import input_forms
 from pdlightning.console import notice
 from pdlightning.data.cohort import load_cohort
 from pdlightning.inference.errors import UserError
-from pdlightning.models.load_check import predict_in_fresh_process
-from pdlightning.models.registry import add_version, check_intact, check_name, model_of_run
+from pdlightning.models.packaging import content_digest
+from pdlightning.models.registry import StoredModel, model_of_run
+from pdlightning.process import restored_environment
+from pdlightning.tracking.connection import suppress_codes
 from pdlightning.tracking.logger import flush_outbox
 from pdlightning.tracking.store import RunRecord, Store, open_store
 from pdlightning.training.finalize import MODEL_ANSWERS
 from pdlightning.training.resume import apply_resume_overrides
 
 _CHECKED_FILES = 4
+_LONGEST_DESCRIPTION = 5000  # MLflow's limit
 _TOLERANCE = 1e-4  # rounding differs between processors, and between a GPU and a CPU
 
 
 @dataclass(frozen=True)
 class Version:
+    """A registered version, and what was checked before it was registered."""
+
     name: str
     version: int
     alias: str | None
@@ -32,19 +44,16 @@ class Version:
 
 
 def register(run_id: str, name: str, alias: str | None = None, overrides: Overrides | None = None) -> Version:
-    check_name(name, alias)
+    """Checks a run's model, and registers it as the next version of `name`."""
+    _check_name(name, alias)
     store = open_store(create=False)
     model = model_of_run(store, flush_outbox(store, run_id))
     run = store.run(str(model.run_id))
-    check_intact(store, model)
+    if store.client.get_logged_model(model.model_id).tags["digest"] != content_digest(model.folder):
+        raise UserError(f"The model's files in the store have changed since run {run.id} wrote them.")
     expected = _expected_answers(store, run, overrides)
     notice("Checking the model in a fresh process.")
-    try:
-        given = pd.DataFrame(predict_in_fresh_process(model.folder, list(expected["path"])))
-    except RuntimeError as error:
-        raise UserError(
-            f"The model of run {run.id} doesn't load, so it was not registered: {error}"
-        ) from None
+    given = _predict_in_fresh_process(model, list(expected["path"]))
     if len(expected) and not _agree(given, expected):
         raise UserError(
             f"The model of run {run.id} doesn't repeat the run's answers, so it was not registered."
@@ -52,13 +61,48 @@ def register(run_id: str, name: str, alias: str | None = None, overrides: Overri
     checked = f"repeats its run's answers on {len(expected)} files" if len(expected) else "loads"
     tags = {key: run.tags[key] for key in ("task", "method", "control", *CAVEAT_OF_TAG) if key in run.tags}
     tags |= {key: f"{run.metrics[key]:.4f}" for key in ("test/accuracy", "test/auroc") if key in run.metrics}
-    return Version(
-        name, add_version(store, model, name, alias, tags | {"checked": checked}), alias, run.id, checked
-    )
+    version = _add_version(store, model, name, tags | {"checked": checked})
+    if alias:
+        store.client.set_registered_model_alias(name, alias, str(version))
+    return Version(name, version, alias, run.id, checked)
+
+
+def _check_name(name: str, alias: str | None) -> None:
+    if not re.fullmatch(r"\w[\w .+-]{0,199}", name):
+        raise UserError(f"{name!r} can't name a model. Use letters, digits, spaces and . _ + -")
+    if alias is not None and not re.fullmatch(r"(?!(latest|v\d+)$)[\w-]+", alias, re.ASCII | re.IGNORECASE):
+        raise UserError(
+            f"{alias!r} can't be an alias. Use letters, digits, _ and -, and not latest or v1, v2…"
+        )
+
+
+def _predict_in_fresh_process(model: StoredModel, paths: list[str]) -> pd.DataFrame:
+    with tempfile.TemporaryDirectory() as folder:
+        script, rows = Path(__file__).with_name("load_check.py"), Path(folder, "rows.json")
+        # -P keeps the script's neighbours off the import path; -B leaves the store's files as they are.
+        command = [sys.executable, "-P", "-B", str(script), str(model.folder.absolute()), str(rows), *paths]
+        result = subprocess.run(command, capture_output=True, text=True, cwd=folder)
+        if not result.returncode:
+            return pd.DataFrame(json.loads(rows.read_bytes()))
+    cause = result.stderr.strip().rpartition("\n")[2]
+    raise UserError(f"The model of run {model.run_id} doesn't load, so it was not registered: {cause}")
+
+
+def _add_version(store: Store, model: StoredModel, name: str, tags: dict[str, str]) -> int:
+    with suppress_codes("RESOURCE_ALREADY_EXISTS"):
+        store.client.create_registered_model(name)
+    source, card = f"models:/{model.model_id}", model.card[:_LONGEST_DESCRIPTION]
+    # The SQL registry looks the model up in the process's default store, not in the client's.
+    with restored_environment("MLFLOW_TRACKING_URI"):
+        os.environ["MLFLOW_TRACKING_URI"] = store.uri
+        created = store.client.create_model_version(
+            name, source, model.run_id, tags, description=card, model_id=model.model_id
+        )
+    return int(created.version)
 
 
 def _expected_answers(store: Store, run: RunRecord, overrides: Overrides | None) -> pd.DataFrame:
-    """A few of the answers that this very model gave in its run, with the paths of their files."""
+    """Returns a few of the answers that this very model gave in its run, with the paths of their files."""
     nothing = pd.DataFrame({"path": []})
     settings = store.config(run.id)
     tables = (

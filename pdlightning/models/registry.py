@@ -1,13 +1,11 @@
-"""Finds, loads and registers models."""
+"""Finds, lists and loads stored models."""
 
-import os
 import re
 import shutil
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 from mlflow.artifacts import download_artifacts
 
@@ -15,17 +13,16 @@ from pdlightning.cache import cache_folder
 from pdlightning.inference.errors import UserError
 from pdlightning.inference.model import Model
 from pdlightning.inference.predictor import Predictor, load_predictor
-from pdlightning.models.packaging import CARD, CONTENT, content_digest
+from pdlightning.models.packaging import CARD, CONTENT
 from pdlightning.storage import digest
-from pdlightning.tracking.connection import StoreError, store_errors
-from pdlightning.tracking.delivery import MODEL_ID
-from pdlightning.tracking.store import RunRecord, Store, local_path, open_store, pages
-
-_LONGEST_DESCRIPTION = 5000  # MLflow's limit
+from pdlightning.tracking.connection import mlflow_settings, store_errors, suppress_codes
+from pdlightning.tracking.store import MODEL_ID, RunRecord, Store, local_path, open_store, pages
 
 
 @dataclass(frozen=True)
 class StoredModel:
+    """A model's files on this machine, and where they came from."""
+
     name: str  # NAME/VERSION, or the run's id
     folder: Path
     run_id: str | None = None
@@ -33,10 +30,12 @@ class StoredModel:
 
     @property
     def card(self) -> str:
+        """The model card, as Markdown."""
         return (self.folder / CARD).read_text(encoding="utf-8")
 
+    @mlflow_settings()
     def load(self) -> Model:
-        """With the code that it carries, so that it answers as it did in its run."""
+        """Loads the model with the code that it carries, so that it answers as it did in its run."""
         from mlflow import pyfunc
 
         if not (self.folder / CONTENT / "model.json").exists():
@@ -47,15 +46,17 @@ class StoredModel:
 
 
 def load_model(model: str | Path) -> Model:
-    """`model` is NAME@ALIAS, NAME/VERSION, a model URI, a model's folder, or a run."""
+    """Loads a model by NAME@ALIAS, NAME/VERSION, model URI, folder or run id."""
     return find_model(str(model)).load()
 
 
 def load_run_predictor(store: Store, run_id: str) -> Predictor:
+    """Loads the predictor of a run's model."""
     return load_predictor(model_of_run(store, store.run(run_id)).folder / CONTENT)
 
 
 def find_model(reference: str) -> StoredModel:
+    """Finds the model that `load_model` would load, and downloads it if need be."""
     if (local_path(reference) / "MLmodel").is_file():
         return StoredModel(reference, local_path(reference))
     store = open_store(create=False)
@@ -72,6 +73,7 @@ def find_model(reference: str) -> StoredModel:
 
 
 def model_of_run(store: Store, run: RunRecord) -> StoredModel:
+    """Returns the run's model."""
     if MODEL_ID not in run.tags and "model_run" in run.tags:
         run = store.run(run.tags["model_run"])  # a study's headline, or a sweep's winner
     if MODEL_ID not in run.tags:
@@ -82,44 +84,8 @@ def model_of_run(store: Store, run: RunRecord) -> StoredModel:
     return _logged_model(store, run.tags[MODEL_ID], run.id)
 
 
-def check_intact(store: Store, model: StoredModel) -> None:
-    if store.client.get_logged_model(model.model_id).tags["digest"] != content_digest(model.folder):
-        raise UserError(f"The model's files in the store have changed since run {model.run_id} wrote them.")
-
-
-def check_name(name: str, alias: str | None) -> None:
-    if not re.fullmatch(r"\w[\w .+-]{0,199}", name):
-        raise UserError(f"{name!r} can't name a model. Use letters, digits, spaces and . _ + -")
-    if alias is not None and (
-        not re.fullmatch(r"[\w-]+", alias, re.A) or re.fullmatch(r"latest|v\d+", alias, re.I)
-    ):
-        raise UserError(
-            f"{alias!r} can't be an alias. Use letters, digits, _ and -, and not latest or v1, v2…"
-        )
-
-
-def add_version(store: Store, model: StoredModel, name: str, alias: str | None, tags: dict[str, str]) -> int:
-    try:
-        store.client.create_registered_model(name)
-    except StoreError as error:
-        if error.code != "RESOURCE_ALREADY_EXISTS":
-            raise
-    # The SQL registry looks the model up in the process's default store, not in the client's.
-    with patch.dict(os.environ, MLFLOW_TRACKING_URI=store.uri):
-        version = store.client.create_model_version(
-            name,
-            f"models:/{model.model_id}",
-            model.run_id,
-            tags,
-            description=model.card[:_LONGEST_DESCRIPTION],
-            model_id=model.model_id,
-        ).version
-    if alias:
-        store.client.set_registered_model_alias(name, alias, version)
-    return int(version)
-
-
 def list_models(store: Store) -> list[dict[str, Any]]:
+    """Returns a row for each registered version, by name and then newest first."""
     aliases = {model.name: model.aliases for model in pages(store.client.search_registered_models)}
     rows = [
         {
@@ -138,7 +104,7 @@ def list_models(store: Store) -> list[dict[str, Any]]:
 
 def _version(store: Store, text: str) -> Any:
     parts = re.fullmatch(r"([^@/]+)(?:@(.+)|/(\d+|latest))", text)
-    try:
+    with suppress_codes("RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE"):
         if parts and parts[2]:
             return store.client.get_model_version_by_alias(parts[1], parts[2])
         if parts and parts[3] != "latest":
@@ -146,9 +112,6 @@ def _version(store: Store, text: str) -> Any:
         if parts:
             versions = store.client.get_registered_model(parts[1]).latest_versions
             return max(versions, key=lambda version: int(version.version))
-    except StoreError as error:
-        if error.code not in ("RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE"):
-            raise
     raise UserError(
         f"No model {text!r} in {store.label}. Write NAME@ALIAS, NAME/VERSION or a run id; "
         "`pdlightning models` lists them."

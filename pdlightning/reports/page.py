@@ -18,7 +18,6 @@ from pdlightning.reports import run as one_run
 from pdlightning.reports.papers import fmri
 from pdlightning.reports.parts import Section, Table
 from pdlightning.storage import atomic_write
-from pdlightning.tracking.logger import attach
 from pdlightning.tracking.store import open_store
 from pdlightning.tracking.stored_run import ResultRow, StoredRun, rows_of, shared_caveats
 
@@ -46,9 +45,9 @@ def write_report(run: str, output: Path | None = None) -> Path:
     files = _write_tables([table for section in sections for table in section.tables], tables_folder(page))
     with atomic_write(page, durable=False) as partial:
         partial.write_text(_html(subject, rows, sections), encoding="utf-8")
-    attach(store, subject.record.id, "report/report.html", page)
+    store.client.log_text(subject.record.id, page.read_bytes().decode(), "report/report.html")
     for file in files:
-        attach(store, subject.record.id, f"report/tables/{file.name}", file)
+        store.client.log_artifact(subject.record.id, str(file), "report/tables")
     return page
 
 

@@ -1,7 +1,9 @@
-"""Reaches a store, and says plainly why it can't."""
+"""Calls MLflow with our settings and clear errors. No other file may use MLflow's internal modules."""
 
+import logging
+import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from multiprocessing.pool import ThreadPool
 from pathlib import Path
@@ -9,19 +11,33 @@ from typing import Any
 
 import requests
 from mlflow import MlflowClient
+from mlflow.entities import RunTag
 from mlflow.exceptions import MlflowException
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+from mlflow.tracking._tracking_service import utils as tracking_service
+from mlflow.utils import environment
 from mlflow.utils.credentials import get_default_host_creds
 from mlflow.utils.rest_utils import http_request
 
 from pdlightning.inference.errors import UserError
+from pdlightning.process import environment_defaults, quiet_loggers
 
+SETTINGS = {
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",  # the default retries a dead server for minutes
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
+    "MLFLOW_SQLALCHEMYSTORE_POOLCLASS": "NullPool",  # a pool would go on writing to a deleted store
+    "MLFLOW_UV_AUTO_DETECT": "false",  # a model must not pick up the working folder's lock files,
+    "MLFLOW_RECORD_ENV_VARS_IN_MODEL_LOGGING": "false",  # or the names of secrets
+}
 _PROBE_SECONDS = 5
 _UPLOADS_AT_ONCE = 8
 _LOGIN = "Check MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD."
 
 
 class StoreError(UserError):
+    """A failed call to the store. `code` is MLflow's error code."""
+
     def __init__(self, message: str, code: str = "") -> None:
         super().__init__(message)
         self.code = code
@@ -34,14 +50,21 @@ class Client:
         self._uri = uri
         with store_errors(uri):
             self._client = MlflowClient(uri, uri)
+        # MLflow remembers each run's folder by the run's id, which a copy of the store shares.
+        getattr(tracking_service, "_artifact_repos_cache", {}).clear()
+
+    def set_tags(self, run_id: str, tags: Mapping[str, str]) -> None:
+        """Sets several tags in one call."""
+        self.log_batch(run_id, tags=[RunTag(*tag) for tag in tags.items()])
 
     def delete_artifact(self, run_id: str, artifact_path: str) -> None:
+        """Deletes a file of a run, which MlflowClient can't."""
         with store_errors(self._uri):
             location = self._client.get_run(run_id).info.artifact_uri
             get_artifact_repository(location, self._uri).delete_artifacts(artifact_path)
 
     def upload_folder(self, folder: Path, location: str) -> None:
-        """Several files at a time: a model has dozens of small ones, and each waits for its answer."""
+        """Uploads several files at a time: a model has dozens of small ones."""
 
         def upload(file: Path) -> None:
             within = file.parent.relative_to(folder)
@@ -57,9 +80,42 @@ class Client:
 
 
 @contextmanager
-def store_errors(uri: str) -> Iterator[None]:
+def mlflow_settings() -> Iterator[None]:
+    """Applies our settings and silences MLflow within the block, except where the user has set a variable."""
+    loggers = () if "MLFLOW_LOGGING_LEVEL" in os.environ else ("mlflow", "alembic", "urllib3.connectionpool")
+    # What the database layer logs, it also raises.
+    database = quiet_loggers("mlflow.store.db.utils", level=logging.CRITICAL)
+    with environment_defaults(SETTINGS), quiet_loggers(*loggers), database:
+        yield
+
+
+@contextmanager
+def without_requirements_check() -> Iterator[None]:
+    """Spares `save_model` a second or two of checking that the installed versions are installed."""
+    check: Any = getattr(environment, "warn_dependency_requirement_mismatches", None)
+    environment.warn_dependency_requirement_mismatches = lambda model_requirements: None
     try:
         yield
+    finally:
+        environment.warn_dependency_requirement_mismatches = check
+
+
+@contextmanager
+def suppress_codes(*codes: str) -> Iterator[None]:
+    """Suppresses a StoreError with one of these codes."""
+    try:
+        yield
+    except StoreError as error:
+        if error.code not in codes:
+            raise
+
+
+@contextmanager
+def store_errors(uri: str) -> Iterator[None]:
+    """Runs the block with our settings, and raises MLflow's failures as StoreErrors."""
+    try:
+        with mlflow_settings():
+            yield
     except (MlflowException, requests.RequestException) as error:
         cause = without_password(str(error)).strip().partition("\n")[0][:300]
         forbidden = getattr(getattr(error, "response", None), "status_code", None) == 403
@@ -67,8 +123,9 @@ def store_errors(uri: str) -> Iterator[None]:
         raise StoreError(f"The store {without_password(uri)} answered: {cause}", code) from None
 
 
+@mlflow_settings()
 def probe(uri: str) -> None:
-    """Makes a real API call: `/health` also answers those whom a server would refuse."""
+    """Raises unless the server answers a real API call: `/health` also answers those it would refuse."""
     server = f"The MLflow server {without_password(uri)}"
     try:
         answer = http_request(
@@ -96,4 +153,5 @@ def probe(uri: str) -> None:
 
 
 def without_password(text: str) -> str:
+    """Returns the text without the logins of its URLs."""
     return re.sub(r"://[^/\s]*@", "://", text)

@@ -2,15 +2,15 @@
 
 import sqlite3
 from contextlib import closing
+from itertools import product
 from pathlib import Path
 
 from filelock import FileLock
-from mlflow import MlflowClient
-from mlflow.tracking._tracking_service import utils as tracking_service
 from sqlalchemy import make_url
 
 from pdlightning.inference.errors import UserError
 from pdlightning.storage import atomic_write
+from pdlightning.tracking.connection import Client
 
 _ROOT_TAG = "pdlightning.store_root"
 # MLflow keeps these as absolute paths.
@@ -24,10 +24,12 @@ _LOCATIONS = (
 
 
 def uri_of(database: Path) -> str:
+    """Returns the database's tracking URI."""
     return f"sqlite:///{database.as_posix()}"
 
 
 def lock_of(database: Path) -> FileLock:
+    """Returns the lock for creating the database or an experiment."""
     return FileLock(database.with_name(f".{database.name}.lock"))
 
 
@@ -38,8 +40,6 @@ def create_or_relocate(database: Path) -> None:
             f"MLflow can't keep a store in {database.parent}: it reads ? and %20 in a path as in a URL. "
             "Rename the folder, or set MLFLOW_TRACKING_URI to another."
         )
-    # MLflow remembers each run's folder by the run's id, which a copy of the store shares.
-    getattr(tracking_service, "_artifact_repos_cache", {}).clear()
     if database.exists() and _recorded_root(database) == database.parent:
         return
     database.parent.mkdir(parents=True, exist_ok=True)
@@ -47,41 +47,34 @@ def create_or_relocate(database: Path) -> None:
         if not database.exists():
             # Built aside: MLflow can't open a database whose creation was cut short.
             with atomic_write(database) as partial:
-                MlflowClient(uri_of(partial)).search_experiments()
-                _execute(
-                    partial,
-                    ("UPDATE experiments SET artifact_location = ?", (artifact_root(database, "0"),)),
-                )
+                Client(uri_of(partial)).search_experiments()
+                _execute(partial, "UPDATE experiments SET artifact_location = ?", artifact_uri(database, "0"))
         _move_to_own_folder(database)
 
 
-def artifact_root(database: Path, folder_name: str) -> str:
+def artifact_uri(database: Path, folder_name: str) -> str:
+    """Returns the URI of an experiment's folder of artifacts."""
     return (database.parent / "artifacts" / folder_name).as_uri()
 
 
 def _recorded_root(database: Path) -> Path | None:
-    with closing(sqlite3.connect(database, timeout=60)) as connection:
-        row = connection.execute("SELECT value FROM experiment_tags WHERE key = ?", (_ROOT_TAG,)).fetchone()
-    return Path(row[0]) if row else None
+    rows = _execute(database, "SELECT value FROM experiment_tags WHERE key = ?", _ROOT_TAG)
+    return Path(rows[0][0]) if rows else None
 
 
 def _move_to_own_folder(database: Path) -> None:
     old, new = _recorded_root(database), database.parent
     prefixes = [(f"{old.as_uri()}/", f"{new.as_uri()}/"), (f"{old}/", f"{new}/")] if old else []
-    updates = [
-        (
-            f"UPDATE {table} SET {column} = ? || substr({column}, ?) WHERE substr({column}, 1, ?) = ?",
-            (new_prefix, len(old_prefix) + 1, len(old_prefix), old_prefix),
-        )
-        for table, column in _LOCATIONS
-        for old_prefix, new_prefix in prefixes
-    ]
-    record = "INSERT OR REPLACE INTO experiment_tags (key, value, experiment_id) VALUES (?, ?, 0)"
-    _execute(database, *updates, (record, (_ROOT_TAG, str(new))))
+    with closing(sqlite3.connect(database, timeout=60)) as connection, connection:  # one transaction
+        for (table, column), (before, after) in product(_LOCATIONS, prefixes):
+            connection.execute(
+                f"UPDATE {table} SET {column} = ? || substr({column}, ?) WHERE substr({column}, 1, ?) = ?",
+                (after, len(before) + 1, len(before), before),
+            )
+        record = "INSERT OR REPLACE INTO experiment_tags (key, value, experiment_id) VALUES (?, ?, 0)"
+        connection.execute(record, (_ROOT_TAG, str(new)))
 
 
-def _execute(database: Path, *statements: tuple[str, tuple[object, ...]]) -> None:
-    """All in one transaction."""
+def _execute(database: Path, statement: str, value: str) -> list[tuple[str]]:
     with closing(sqlite3.connect(database, timeout=60)) as connection, connection:
-        for statement, values in statements:
-            connection.execute(statement, values)
+        return connection.execute(statement, [value]).fetchall()

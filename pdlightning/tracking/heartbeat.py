@@ -15,16 +15,19 @@ HEARTBEAT_SECONDS = 15
 SILENT_SECONDS = 120
 
 
-def new_owner() -> str:
-    return f"{_machine()} {os.getpid()} {psutil.Process().create_time():.0f} {uuid.uuid4().hex[:8]}"
+def owner_tags() -> dict[str, str]:
+    """Returns the tags with which this process claims a run."""
+    owner = f"{_machine()} {os.getpid()} {psutil.Process().create_time():.0f} {uuid.uuid4().hex[:8]}"
+    return {OWNER: owner, **heartbeat_tags()}
 
 
 def heartbeat_tags() -> dict[str, str]:
+    """Returns the tags which say that the owner is alive now."""
     return {HEARTBEAT: f"{time.time():.0f}"}
 
 
 def has_died(tags: Mapping[str, str]) -> bool:
-    """For a run that the store has as RUNNING."""
+    """Returns whether the owner of a RUNNING run is gone."""
     if OWNER not in tags:
         return False  # another program's run
     machine, pid, started, _ = tags[OWNER].rsplit(" ", 3)
@@ -38,11 +41,12 @@ def has_died(tags: Mapping[str, str]) -> bool:
 
 
 def was_requeued() -> bool:
-    """SLURM has then ended the job's earlier attempt, however fresh its heartbeat is."""
+    """Returns whether SLURM restarted this job, which ends its earlier attempt whatever the heartbeat."""
     return int(os.environ.get("SLURM_RESTART_COUNT", 0)) > 0
 
 
 def describe(tags: Mapping[str, str]) -> str:
+    """Describes a run's owner, for messages."""
     machine, pid, *_ = tags.get(OWNER, "? ? ? ?").rsplit(" ", 3)
     silence = time.time() - float(tags.get(HEARTBEAT, 0))
     return f"process {pid} on {machine.partition('/')[0]}, last heard {silence:.0f} s ago"

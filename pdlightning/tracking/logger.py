@@ -2,39 +2,25 @@
 
 import json
 import math
-import shutil
-import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping
-from contextlib import suppress
-from pathlib import Path, PurePosixPath
-from types import TracebackType
+from contextlib import ExitStack, suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import pandas as pd
-from mlflow.entities import RunTag
 
 from pdlightning.console import notice
 from pdlightning.inference.errors import UserError
 from pdlightning.inference.spreadsheet import to_csv
 from pdlightning.signals import Pruned
-from pdlightning.storage import digest
 from pdlightning.tracking import heartbeat
-from pdlightning.tracking.delivery import TakenOverError, deliver_leftovers
+from pdlightning.tracking.connection import mlflow_settings
 from pdlightning.tracking.outbox import Outbox
 from pdlightning.tracking.provenance import provenance
-from pdlightning.tracking.store import (
-    CHECKPOINT,
-    FORMAT,
-    FORMAT_TAG,
-    PARENT,
-    RESUME_KEY,
-    RunRecord,
-    Store,
-    local_path,
-)
-from pdlightning.tracking.uploader import Uploader
+from pdlightning.tracking.store import CHECKPOINT, RunRecord, Store, local_path
+from pdlightning.tracking.uploader import TakenOverError, Uploader, send_outbox
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -43,13 +29,14 @@ _LONGEST_VALUE = 6000  # MLflow's limit for a param; config.yaml is the whole re
 
 
 class RunLogger:
-    """`with recorder:` gives the run its true status. Nothing in it waits for the store but its end."""
+    """Logs to a run within `with logger:`, which sets the run's status. Only its end waits for the store."""
 
     def __init__(self, store: Store, run: RunRecord, params: Mapping[str, Any] | None = None) -> None:
         self.store, self.run, self.run_id = store, run, run.id
         self.tags = dict(run.tags)
         self.is_new = not run.params  # nothing has been logged to it, so there is nothing to fetch
         self.upload_seconds = 60.0
+        self.previous_owner = ""  # from whom this process took the run over
         self.outbox = Outbox(store.work_folder, run.id)
         # The embedded store is on disk already, so its checkpoint is written in place.
         self.checkpoint = (
@@ -62,21 +49,24 @@ class RunLogger:
             self._points[key] = {point.step: (point.value, point.timestamp) for point in history}
 
     def __enter__(self) -> Self:
-        if not self.outbox.acquire():
-            raise UserError(f"Run {self.run_id} is running in this folder. Stop that process first.")
-        self.outbox.empty()
-        self.outbox.address(self.store.label, self.tags[heartbeat.OWNER])
-        for partial in self.checkpoint.parent.glob(".*.partial*"):
-            partial.unlink()
-        self._uploader = Uploader(self.store, self.outbox, self.upload_seconds)
-        if self.run.status != "RUNNING":
-            self.set_tags(heartbeat.heartbeat_tags())
-            self._put("status", status="RUNNING")
-        self.log_params(self._first_params)
-        self._uploader.start()
+        with ExitStack() as stack:
+            self.outbox.acquire()
+            stack.callback(self.outbox.lock.release)
+            stack.enter_context(mlflow_settings())  # so that the uploader's threads needn't change them
+            self.outbox.reset(self.store.label, self.tags[heartbeat.OWNER])
+            for partial in self.checkpoint.parent.glob(".*.partial*"):
+                partial.unlink()
+            self._uploader = Uploader(self.store, self.outbox)
+            if self.run.status != "RUNNING":
+                self.set_tags(heartbeat.heartbeat_tags())
+                self._put("status", status="RUNNING")
+            self.log_params(self._first_params)
+            self._uploader.start(self.upload_seconds)
+            stack.callback(self._uploader.stop)
+            self._cleanup = stack.pop_all()
         return self
 
-    def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> None:
+    def __exit__(self, error_type: object, error: BaseException | None, trace: object) -> None:
         status = "FINISHED" if error is None else "FAILED" if isinstance(error, Exception) else "KILLED"
         try:
             if isinstance(error, Pruned):
@@ -91,16 +81,15 @@ class RunLogger:
             with suppress(UserError):
                 self.store.client.set_terminated(self.run_id, status)
         finally:
-            self._uploader.stop()
-            self.outbox.release()
+            self._cleanup.close()
 
     @property
     def metrics(self) -> dict[str, float]:
-        """The last value of each."""
+        """The last value of each metric."""
         return {key: points[max(points)][0] for key, points in sorted(self._points.items()) if points}
 
     def log_metrics(self, metrics: Mapping[str, float], step: int = 0) -> None:
-        """Leaves out undefined values, and points that the run already has."""
+        """Logs the values at a step, except undefined ones and points that the run already has."""
         now = int(time.time() * 1000)
         new = [
             (key, float(value), now, step)
@@ -113,7 +102,7 @@ class RunLogger:
             self._points[key][step] = (value, now)
 
     def log_results(self, metrics: Mapping[str, float]) -> None:
-        """Makes these the run's last values. The first are at step 0, which the UI draws as bars."""
+        """Logs these as the run's last values. The first are at step 0, which the UI draws as bars."""
         latest, by_step = self.metrics, defaultdict[int, dict[str, float]](dict)
         for key, value in metrics.items():
             if latest.get(key) != value:
@@ -122,30 +111,36 @@ class RunLogger:
             self.log_metrics(values, at)
 
     def next_step(self, key: str) -> int:
+        """Returns the step after the metric's last one."""
         return max(self._points[key], default=-1) + 1
 
     def log_params(self, params: Mapping[str, Any]) -> None:
-        """A param can't change, so one that the run already has is left as it is."""
+        """Logs the params that the run doesn't have yet: a param can't change."""
         new = {key: _as_text(value) for key, value in params.items() if key not in self._params}
         if new:
             self._put("values", params=new)
             self._params |= new
 
     def set_tags(self, tags: Mapping[str, Any]) -> None:
+        """Sets tags. A value that is no string is stored as JSON."""
         new = {key: _as_text(value) for key, value in tags.items()}
         self._put("values", tags=new)
         self.tags |= new
 
     def log_dataset(self, name: str, content_digest: str, profile: Mapping[str, Any]) -> None:
+        """Logs the dataset that the run reads."""
         self._put("dataset", name=name, digest=content_digest, profile=json.dumps(profile))
 
     def log_text(self, artifact_path: str, text: str) -> None:
+        """Logs text as an artifact."""
         self._log_file(artifact_path, lambda file: file.write_bytes(text.encode()))
 
     def log_table(self, artifact_path: str, table: pd.DataFrame) -> None:
+        """Logs a table as a CSV artifact."""
         self.log_text(artifact_path, to_csv(table))
 
     def log_figure(self, artifact_path: str, draw: Callable[[], "Figure"]) -> None:
+        """Logs the figure that `draw` returns, or says why it was left out."""
         try:
             from pdlightning.evaluation.figures import save_figure
 
@@ -155,22 +150,24 @@ class RunLogger:
 
     def log_model(self, write: Callable[[Path], str], metric_keys: list[str]) -> None:
         """Logs a model with these of the run's metrics. `write` fills a folder and returns its digest."""
-        content = write(self.outbox.new_parcel())
+        content = write(self.outbox.new_attachments())
         steps = {key: max(self._points[key]) for key in metric_keys if self._points[key]}
         points = [(key, *self._points[key][at], at) for key, at in steps.items()]
         name = "".join(c if c.isalnum() or c in " _-" else "-" for c in self.run.name)
         self._put("model", name=name, digest=content, metrics=points)
-        self._uploader.hurry()
+        self._uploader.wake()
 
     def fetch_checkpoint(self) -> Path | None:
-        found = self.store.download(self.run_id, CHECKPOINT, self.outbox.folder / "download")
+        """Returns the run's last checkpoint. It is downloaded unless this folder still has it."""
+        kept = self.outbox.uploaded_checkpoint(self.previous_owner)
+        folder = self.outbox.folder / "download"
+        found = kept if kept.exists() else self.store.download(self.run_id, CHECKPOINT, folder)
         if found and found != self.checkpoint:
-            self.checkpoint.parent.mkdir(exist_ok=True)
-            found.replace(self.checkpoint)
-            self._uploader.delivery.note_checkpoint_is_in_store()
+            self._uploader.adopt_checkpoint(found)
         return self.checkpoint if found else None
 
     def discard_checkpoint(self) -> None:
+        """Deletes the run's checkpoint, here and in the store."""
         self._put("discard")
 
     def flush(self) -> None:
@@ -178,15 +175,15 @@ class RunLogger:
         self._uploader.drain(patient=False)
 
     def _log_file(self, artifact_path: str, write: Callable[[Path], object]) -> None:
-        file = self.outbox.new_parcel() / artifact_path
+        file = self.outbox.new_attachments() / artifact_path
         file.parent.mkdir(parents=True, exist_ok=True)
         write(file)
         self._put("files")
 
-    def _put(self, kind: str, **content: Any) -> None:
+    def _put(self, message_type: str, **content: Any) -> None:
         if self._uploader.taken_over:
             raise self._uploader.taken_over
-        self.outbox.put(kind, **content)
+        self.outbox.put(message_type, **content)
 
     def _end(self, status: str) -> None:
         self.outbox.put("status", status=status, time=int(time.time() * 1000))
@@ -209,35 +206,23 @@ def start_run(
     resume_key: str | None = None,
     scheduled: bool = False,
 ) -> RunLogger:
-    """`scheduled` is for a run whose turn comes later, when the store may be out of reach."""
-    own = provenance() | {
-        FORMAT_TAG: FORMAT,
-        heartbeat.OWNER: heartbeat.new_owner(),
-        **heartbeat.heartbeat_tags(),
-    }
-    own |= {PARENT: parent} if parent else {}
-    own |= {RESUME_KEY: digest(resume_key)} if resume_key else {}
-    texts = {key: _as_text(value) for key, value in {**(tags or {}), **own}.items()}
-    run = store.client.create_run(store.experiment_id(experiment_name), tags=texts, run_name=run_name[:250])
+    """Creates a run. A `scheduled` one starts later, when the store may be out of reach."""
+    texts = {key: _as_text(value) for key, value in {**(tags or {}), **provenance()}.items()}
+    run = store.create_run(experiment_name, run_name, texts, parent, resume_key)
     if scheduled:
-        store.client.update_run(run.info.run_id, "SCHEDULED")
-        run = store.client.get_run(run.info.run_id)
-    return RunLogger(store, RunRecord.of(run, experiment_name), params)
+        store.client.update_run(run.id, "SCHEDULED")
+        run = store.run(run.id)
+    return RunLogger(store, run, params)
 
 
 def flush_outbox(store: Store, run_id: str) -> RunRecord:
-    """The run, once the store has whatever an earlier process left of it in this folder."""
+    """Sends what an earlier process left of the run in this folder, and returns the run."""
     run = store.run(run_id)
     outbox = Outbox(store.work_folder, run.id)
-    if not outbox.addressee():
+    if not outbox.metadata():
         return run
-    if not outbox.acquire():
-        raise UserError(f"Run {run.id} is running in this folder. Stop that process first.")
-    try:
-        with suppress(TakenOverError):
-            deliver_leftovers(store, outbox)
-    finally:
-        outbox.release()
+    with suppress(TakenOverError):
+        send_outbox(store, outbox, keep_checkpoint=True)
     return store.run(run.id)
 
 
@@ -248,17 +233,12 @@ def reopen_run(store: Store, run: RunRecord, force: bool = False) -> RunLogger:
             f"Run {run.id} seems to be running ({heartbeat.describe(run.tags)}). "
             "If it isn't, add --force to take it over."
         )
-    claim = {heartbeat.OWNER: heartbeat.new_owner(), **heartbeat.heartbeat_tags()}
-    store.client.log_batch(run.id, tags=[RunTag(*tag) for tag in claim.items()])
-    return RunLogger(store, store.run(run.id))
-
-
-def attach(store: Store, run_id: str, artifact_path: str, file: Path) -> None:
-    """Adds a file to any run, and leaves its status alone."""
-    target = PurePosixPath(artifact_path)
-    with tempfile.TemporaryDirectory() as folder:
-        named = shutil.copyfile(file, Path(folder, target.name))
-        store.client.log_artifact(run_id, str(named), str(target.parent) if target.parent.name else None)
+    # Read anew: another process may have resumed the run, and replaced its checkpoint, since the flush.
+    previous_owner = store.run(run.id).tags.get(heartbeat.OWNER, "")
+    store.client.set_tags(run.id, heartbeat.owner_tags())
+    logger = RunLogger(store, store.run(run.id))
+    logger.previous_owner = previous_owner
+    return logger
 
 
 def _as_text(value: Any) -> str:

@@ -13,6 +13,7 @@ _LIBRARIES = ("pdlightning", "torch", "lightning", "timm", "mlflow", "numpy", "s
 
 @cache
 def provenance() -> dict[str, object]:
+    """Returns the tags that say what made a run."""
     tags: dict[str, object] = {f"version.{name}": version(name) for name in _LIBRARIES}
     tags |= {"version.python": platform.python_version(), "mlflow.source.name": "pdlightning"}
     with suppress(OSError, KeyError):  # a container's user may have no name

@@ -10,31 +10,35 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import Any, Self
+from urllib.parse import urlparse
+from urllib.request import url2pathname
 
 import pandas as pd
 from mlflow.entities import Run
-from mlflow.utils.file_utils import local_file_uri_to_path
 
 from pdlightning.config.loading import read_yaml
 from pdlightning.inference.errors import UserError
 from pdlightning.inference.spreadsheet import from_csv
 from pdlightning.storage import digest
 from pdlightning.tracking import embedded, heartbeat
-from pdlightning.tracking.connection import Client, StoreError, probe, without_password
+from pdlightning.tracking.connection import Client, probe, suppress_codes, without_password
 
 PARENT = "mlflow.parentRunId"
 RESUME_KEY = "pdlightning.resume_key"
+MODEL_ID = "pdlightning.model_id"
 FORMAT_TAG = "pdlightning.format"
 FORMAT = 1  # of a run's tags and artifacts
 CHECKPOINT = "checkpoints/last.ckpt"
 
 
 class NoStoreError(UserError):
-    pass
+    """There is no store to read."""
 
 
 @dataclass(frozen=True)
 class RunRecord:
+    """A run as the store had it when it was read."""
+
     id: str
     name: str
     status: str  # MLflow's, or DIED
@@ -48,6 +52,7 @@ class RunRecord:
 
     @classmethod
     def of(cls, run: Run, experiment: str) -> Self:
+        """Converts MLflow's run."""
         info, data = run.info, run.data
         died = info.status == "RUNNING" and heartbeat.has_died(data.tags)
         return cls(
@@ -65,49 +70,54 @@ class RunRecord:
 
     @property
     def classes(self) -> list[str]:
+        """The names of the run's classes."""
         return json.loads(self.tags.get("classes", "[]"))
 
     @property
     def parent(self) -> str | None:
+        """The id of the run that this one is filed under."""
         return self.tags.get(PARENT)
 
 
 class Store:
+    """An MLflow store: a server, or the embedded one in a folder."""
+
     def __init__(self, uri: str, database: Path | None = None) -> None:
         self.uri, self.database = uri, database
-        self.client = Client(uri)
+        self.client, self.embedded = Client(uri), database is not None
+        self.label = str(database.parent) if database else without_password(uri)  # for messages
         self.work_folder = (database.parent if database else Path("mlruns").absolute()) / "work"
 
-    @property
-    def embedded(self) -> bool:
-        return self.database is not None
-
-    @property
-    def label(self) -> str:
-        return str(self.database.parent) if self.database else without_password(self.uri)
-
     def check_reachable(self) -> None:
+        """Raises a StoreError within seconds if the server doesn't answer."""
         if self.uri.startswith(("http://", "https://")):
             probe(self.uri)
 
     def experiment_id(self, name: str) -> str:
-        """Creates the experiment if it is new."""
+        """Returns the experiment's id, and creates the experiment if it is new."""
         with embedded.lock_of(self.database) if self.database else nullcontext():
             if self.client.get_experiment_by_name(name) is None:
-                location = embedded.artifact_root(self.database, digest(name)) if self.database else None
-                try:
-                    return self.client.create_experiment(
-                        name, location, {"mlflow.experimentKind": "custom_model_development"}
-                    )
-                except StoreError as error:
-                    if error.code != "RESOURCE_ALREADY_EXISTS":
-                        raise
+                location = embedded.artifact_uri(self.database, digest(name)) if self.database else None
+                with suppress_codes("RESOURCE_ALREADY_EXISTS"):
+                    tags = {"mlflow.experimentKind": "custom_model_development"}
+                    return self.client.create_experiment(name, location, tags)
         experiment = self.client.get_experiment_by_name(name)
         if experiment.lifecycle_stage != "active":
             raise UserError(f"The experiment {name!r} was deleted. Restore it, or set tracking.experiment.")
         return experiment.experiment_id
 
+    def create_run(
+        self, experiment: str, name: str, tags: dict[str, str], parent: str | None, resume_key: str | None
+    ) -> RunRecord:
+        """Creates a run that this process owns."""
+        tags = tags | heartbeat.owner_tags() | {FORMAT_TAG: str(FORMAT)}
+        tags |= {PARENT: parent} if parent else {}
+        tags |= {RESUME_KEY: digest(resume_key)} if resume_key else {}
+        run = self.client.create_run(self.experiment_id(experiment), tags=tags, run_name=name[:250])
+        return RunRecord.of(run, experiment)
+
     def run(self, id_or_prefix: str) -> RunRecord:
+        """Returns the run whose id starts with these characters."""
         prefix = id_or_prefix.strip().lower()
         if not re.fullmatch(r"[0-9a-f]{1,32}", prefix):
             raise UserError(f"{id_or_prefix!r} is not a run id. `pdlightning runs` lists them.")
@@ -121,16 +131,17 @@ class Store:
         return found[0]
 
     def children(self, run_id: str) -> list[RunRecord]:
-        """Oldest first."""
+        """Returns the child runs, oldest first."""
         return self.search(f"tags.`{PARENT}` = '{run_id}'")[::-1]
 
     def with_key(self, resume_key: str) -> RunRecord | None:
+        """Returns the newest run with this resume key."""
         return next(iter(self.search(f"tags.`{RESUME_KEY}` = '{digest(resume_key)}'", 1)), None)
 
     def search(
         self, query: str = "", limit: int | None = None, experiment: str | None = None
     ) -> list[RunRecord]:
-        """Newest first."""
+        """Returns the runs that match an MLflow filter, newest first."""
         names = {found.experiment_id: found.name for found in pages(self.client.search_experiments)}
         ids = [key for key, name in names.items() if experiment in (None, name)]
         if experiment and not ids:
@@ -139,12 +150,12 @@ class Store:
         return [RunRecord.of(run, names[run.info.experiment_id]) for run in runs]
 
     def history(self, run_id: str, key: str) -> dict[int, float]:
-        return dict(
-            sorted((point.step, point.value) for point in self.client.get_metric_history(run_id, key))
-        )
+        """Returns a metric's values by step."""
+        points = self.client.get_metric_history(run_id, key)
+        return dict(sorted((point.step, point.value) for point in points))
 
     def download(self, run_id: str, artifact_path: str, folder: Path | None = None) -> Path | None:
-        """A file or folder of the run, not to be changed. Without `folder` it lasts as long as the store."""
+        """Returns a run's file or folder, read-only. Without `folder` it lasts as long as this object."""
         if self.embedded:
             path = local_path(self.client.get_run(run_id).info.artifact_uri) / artifact_path
             return path if path.exists() else None
@@ -156,11 +167,12 @@ class Store:
         return Path(self.client.download_artifacts(run_id, artifact_path, target))
 
     def table(self, run_id: str, artifact_path: str) -> pd.DataFrame | None:
+        """Returns a CSV artifact, if the run has it."""
         file = self.download(run_id, artifact_path)
         return from_csv(file) if file else None
 
     def config(self, run_id: str) -> dict[str, Any]:
-        """Empty for a run that has none."""
+        """Returns the run's settings, which are empty for a run without config.yaml."""
         file = self.download(run_id, "config.yaml")
         return read_yaml(file) if file else {}
 
@@ -169,17 +181,14 @@ class Store:
         return tempfile.TemporaryDirectory(prefix="pdlightning-")
 
     def _by_id(self, run_id: str) -> list[RunRecord]:
-        try:
+        with suppress_codes("RESOURCE_DOES_NOT_EXIST"):
             run = self.client.get_run(run_id)
-        except StoreError as error:
-            if error.code == "RESOURCE_DOES_NOT_EXIST":
-                return []
-            raise
-        return [RunRecord.of(run, self.client.get_experiment(run.info.experiment_id).name)]
+            return [RunRecord.of(run, self.client.get_experiment(run.info.experiment_id).name)]
+        return []
 
 
 def open_store(create: bool = True) -> Store:
-    """The store that MLFLOW_TRACKING_URI names, or else `mlruns/` in the working folder."""
+    """Opens the store that MLFLOW_TRACKING_URI names, or else `mlruns/` in the working folder."""
     uri = os.environ.get("MLFLOW_TRACKING_URI", "").strip() or "mlruns"
     if uri.startswith("sqlite:///"):
         database = Path(uri.removeprefix("sqlite:///")).resolve()
@@ -200,11 +209,12 @@ def open_store(create: bool = True) -> Store:
 
 
 def local_path(uri: str) -> Path:
-    return Path(local_file_uri_to_path(uri) if uri.startswith("file:") else uri)
+    """Converts a `file:` URI or a path to a Path."""
+    return Path(url2pathname(urlparse(uri).path) if uri.startswith("file:") else uri)
 
 
 def pages(search: Any, *arguments: Any, limit: int | None = None) -> Iterator[Any]:
-    """Everything that one of MLflow's paged searches finds, up to the limit."""
+    """Yields everything that one of MLflow's paged searches finds, up to the limit."""
     token, left = None, limit
     while left is None or left > 0:
         page = search(*arguments, max_results=min(left or 1000, 1000), page_token=token)

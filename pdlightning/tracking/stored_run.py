@@ -16,8 +16,7 @@ from pdlightning.caveats import (
 )
 from pdlightning.evaluation.summary import Summary, summarize
 from pdlightning.inference.errors import UserError
-from pdlightning.tracking.delivery import MODEL_ID
-from pdlightning.tracking.store import RunRecord, Store
+from pdlightning.tracking.store import MODEL_ID, RunRecord, Store
 
 _PARENTS = ("study", "sweep")
 

@@ -6,11 +6,12 @@ import sys
 
 from pdlightning.console import notice
 from pdlightning.inference.errors import UserError
+from pdlightning.tracking.connection import SETTINGS
 from pdlightning.tracking.store import open_store
 
 
 def serve_ui(port: int) -> str:
-    """Becomes the server. If the store is a server already, returns its address."""
+    """Replaces this process with the UI's server. If the store is a server already, returns its URL."""
     store = open_store(create=False)
     if store.database is None:
         return store.label
@@ -21,10 +22,8 @@ def serve_ui(port: int) -> str:
         except OSError:
             raise UserError(f"Port {port} is taken. Choose another with --port.") from None
     # Without this the UI starts in its view for language models.
-    page = (
-        "".join(f"/{run.experiment_id}/runs" for run in store.search(limit=1))
-        + "?workflowType=machine_learning"
-    )
+    page = "".join(f"/{run.experiment_id}/runs" for run in store.search(limit=1))
+    page += "?workflowType=machine_learning"
     notice(f"Serving {store.label} (Ctrl-C stops it). Open http://127.0.0.1:{port}/#/experiments{page}")
     artifacts = (store.database.parent / "artifacts").as_uri()
     command = [sys.executable, "-m", "mlflow", "server", "--backend-store-uri", store.uri]
@@ -32,4 +31,6 @@ def serve_ui(port: int) -> str:
     # The default is 16 processes and 2.5 GB.
     command += ["--workers", "1", "--uvicorn-opts", "--log-level warning"]
     switches = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", "PYTHONWARNINGS": "ignore"}
-    os.execve(sys.executable, command, os.environ | switches)
+    os.execve(
+        sys.executable, command, {"MLFLOW_LOGGING_LEVEL": "ERROR", **SETTINGS, **os.environ, **switches}
+    )

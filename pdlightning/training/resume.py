@@ -8,8 +8,7 @@ from pdlightning.config.loading import Overrides, flatten, load_experiment, pars
 from pdlightning.data.splits import Splits, make_splits
 from pdlightning.inference.errors import UserError
 from pdlightning.storage import digest
-from pdlightning.tracking.delivery import MODEL_ID
-from pdlightning.tracking.store import RunRecord, Store
+from pdlightning.tracking.store import MODEL_ID, RunRecord, Store
 
 IDENTITY = "pdlightning.identity"
 _MAY_CHANGE = ("data.root", "data.labels", "protocol.epochs", "trainer.", "tracking.", "outputs.")

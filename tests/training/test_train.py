@@ -13,8 +13,7 @@ from pdlightning.data.splits import make_splits
 from pdlightning.evaluation import figures
 from pdlightning.phantoms import synth
 from pdlightning.signals import Pruned
-from pdlightning.tracking.delivery import MODEL_ID
-from pdlightning.tracking.store import open_store
+from pdlightning.tracking.store import MODEL_ID, open_store
 from tests import tiny
 
 METRICS = {"loss", "accuracy", "balanced_accuracy", "auroc", "ece", "recall", "specificity", "brier", "kappa"}

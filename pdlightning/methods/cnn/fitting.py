@@ -24,8 +24,8 @@ from pdlightning.methods.cnn.history import EpochHistory
 from pdlightning.methods.cnn.module import Classifier
 from pdlightning.methods.cnn.trainer import OnEpoch, RankJob, device_count, device_for, run_trainer
 from pdlightning.models.registry import load_run_predictor
-from pdlightning.tracking.delivery import MODEL_ID
 from pdlightning.tracking.logger import RunLogger
+from pdlightning.tracking.store import MODEL_ID
 
 
 @dataclass(eq=False)

@@ -1,7 +1,6 @@
 """Sets up Lightning for one network and runs it. Every rank does the same here."""
 
 import io
-import logging
 import signal
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -27,6 +26,7 @@ from pdlightning.methods.cnn.features import pooled_features
 from pdlightning.methods.cnn.history import EpochHistory
 from pdlightning.methods.cnn.metrics import EpochMetrics
 from pdlightning.methods.cnn.module import Classifier
+from pdlightning.process import quiet_loggers, restored_environment
 
 OnEpoch = Callable[[int, dict[str, float]], None]
 
@@ -202,11 +202,13 @@ def _classifier_class(
 @contextmanager
 def _contained_lightning() -> Iterator[None]:
     """Silences its tips, and undoes the switches that it sets for the whole process."""
-    for name in ("lightning.pytorch", "lightning.fabric"):
-        logging.getLogger(name).setLevel(logging.ERROR)
     deterministic, benchmark = torch.are_deterministic_algorithms_enabled(), torch.backends.cudnn.benchmark
     try:
-        with warnings.catch_warnings():
+        with (
+            quiet_loggers("lightning.pytorch", "lightning.fabric"),
+            restored_environment("CUBLAS_WORKSPACE_CONFIG", "CUDA_DEVICE_ORDER"),
+            warnings.catch_warnings(),
+        ):
             warnings.filterwarnings("ignore", module="lightning")
             warnings.filterwarnings("ignore", "Grad strides do not match bucket view strides")
             yield
