@@ -30,9 +30,11 @@ MEANINGS = {
 
 
 def caveats_of(tags: Mapping[str, str]) -> list[str]:
+    """Returns the short caveats that a run's tags call for."""
     caveats = [caveat for tag, caveat in CAVEAT_OF_TAG.items() if tags.get(tag) == "true"]
     return caveats + [SHUFFLED] * (tags.get("control") == "shuffled-labels")
 
 
 def explain_caveats(tags: Mapping[str, str]) -> list[str]:
+    """Returns an explanation of each of a run's caveats."""
     return [MEANINGS[caveat] for caveat in caveats_of(tags)]

@@ -13,6 +13,7 @@ _drawing = False
 
 
 def notice(message: str) -> None:
+    """Prints a message on standard error."""
     print(message, file=sys.stderr, flush=True)
 
 
@@ -23,11 +24,12 @@ def hide_progress() -> None:
 
 
 def printable(text: object) -> str:
-    """Names of files, classes and runs must not steer the terminal."""
+    """Replaces unprintable characters by `?`, so that a file's or run's name can't steer the terminal."""
     return "".join(character if character.isprintable() else "?" for character in str(text))
 
 
 def counted(count: int, noun: str) -> str:
+    """Returns a count with its noun, such as "1 file" or "1,200 files"."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
@@ -61,6 +63,7 @@ def progress_bar(description: str, total: int | None, done: int = 0) -> Iterator
 
 
 def progress(items: Iterable[T], description: str, total: int | None = None) -> Iterator[T]:
+    """Yields the items while showing progress. `total` is for items that have no length."""
     with progress_bar(description, len(items) if isinstance(items, Sized) else total) as advance:
         for item in items:
             yield item

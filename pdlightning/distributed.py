@@ -21,11 +21,13 @@ _SECONDS_TO_NOTICE_A_DEAD_RANK = 120
 
 
 class LostRankError(UserError):
-    pass
+    """Another rank has died or can't be reached."""
 
 
 @dataclass(frozen=True)
 class RankInfo:
+    """A process's rank among those of a run. The default is a run of one process."""
+
     rank: int = 0
     world_size: int = 1
     local_rank: int = 0
@@ -33,11 +35,12 @@ class RankInfo:
 
     @property
     def devices(self) -> int:
+        """The number of ranks on each node."""
         return self.world_size // self.nodes
 
 
 def launcher_rank() -> RankInfo | None:
-    """This process's place, if torchrun or srun started several."""
+    """Returns this process's rank if torchrun or srun started several, and otherwise None."""
     env = os.environ
     if int(env.get("WORLD_SIZE", 1)) > 1 and "LOCAL_WORLD_SIZE" in env:
         world_size = int(env["WORLD_SIZE"])
@@ -53,6 +56,7 @@ def launcher_rank() -> RankInfo | None:
 
 @contextmanager
 def process_group(rank_info: RankInfo, init_method: str | None = None) -> Iterator[None]:
+    """Joins torch's process group for the length of the block."""
     import torch
     from torch import distributed
 
@@ -79,6 +83,7 @@ def process_group(rank_info: RankInfo, init_method: str | None = None) -> Iterat
 
 @contextmanager
 def translate_lost_rank() -> Iterator[None]:
+    """Turns Gloo's connection errors into LostRankError."""
     try:
         yield
     except RuntimeError as error:
@@ -88,7 +93,7 @@ def translate_lost_rank() -> Iterator[None]:
 
 
 def broadcast(message: Any = None) -> Any:
-    """What rank 0 passes, on every rank."""
+    """Sends rank 0's message to every rank, and returns it."""
     import torch
     from torch import distributed
 
@@ -99,7 +104,7 @@ def broadcast(message: Any = None) -> Any:
 
 @contextmanager
 def start_ranks(devices: int, nodes: int) -> Iterator[RankInfo]:
-    """Rank 0's place. Starts the other ranks on this machine, unless a launcher has."""
+    """Starts the other ranks on this machine, unless a launcher has, and yields rank 0's RankInfo."""
     if rank_info := launcher_rank():
         yield rank_info
     elif nodes > 1:
@@ -148,7 +153,7 @@ def _local_ranks(world_size: int) -> Iterator[None]:
 
 
 def _watch(process: subprocess.Popen[bytes], finished: threading.Event) -> None:
-    """Gloo raises when a rank dies, but NCCL and the first meeting would wait for hours."""
+    """Exits if a rank dies and this one hangs. Gloo raises, but NCCL and the rendezvous wait for hours."""
     if process.wait() and not finished.wait(_SECONDS_TO_NOTICE_A_DEAD_RANK):
         print("Error: another rank has died, and this one is stuck. Resume the run.", file=sys.stderr)
         os._exit(1)

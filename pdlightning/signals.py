@@ -27,6 +27,7 @@ class Pruned(Exception):
 
 @contextmanager
 def stoppable() -> Iterator[None]:
+    """Makes a signal raise Stopped within the block, and requeues the job after SLURM's warning."""
     global _received
     if threading.current_thread() is not threading.main_thread():
         yield
@@ -46,21 +47,21 @@ def stoppable() -> Iterator[None]:
 
 
 def install() -> None:
-    """Call it again after Lightning has put in its own handlers, which exit with status 0."""
+    """Installs the handlers. Call it again after Lightning has put in its own, which exit with status 0."""
     if threading.current_thread() is threading.main_thread():
         for number in _watched():
             signal.signal(number, _on_signal)
 
 
 def check() -> None:
-    """Raises again what a library's `except` may have swallowed."""
+    """Raises Stopped if a signal has come, since a library's `except` may have swallowed the first one."""
     if _received is not None:
         raise Stopped(_received)
 
 
 @contextmanager
 def held() -> Iterator[None]:
-    """A signal waits until the block is done."""
+    """Defers a signal until the block is done."""
     global _holding
     _holding = True
     try:

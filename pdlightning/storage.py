@@ -10,7 +10,7 @@ from pathlib import Path
 
 
 def digest(*parts: object) -> str:
-    """A short, stable key for JSON-like values."""
+    """Returns a short, stable hash of JSON-like values."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:16]
 
 

@@ -20,17 +20,19 @@ RunId = Annotated[str, typer.Argument(metavar="RUN", help="A run id, or a unique
 
 
 def print_json(value: Any) -> None:
+    """Prints a value as strict JSON."""
     print(json.dumps(_plain(value), indent=1, allow_nan=False, default=str))
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Prints rows in aligned columns under a header."""
     lines = [list(header), *([_cell(value) for value in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     sys.stdout.writelines("  ".join(map(str.ljust, line, widths)).rstrip() + "\n" for line in lines)
 
 
 def print_result(result: "RunResult", as_json: bool) -> None:
-    """The closing summary of a run, with the next command."""
+    """Prints the closing summary of a run, with the next command. Only rank 0 prints."""
     from pdlightning.distributed import launcher_rank
 
     if (launched := launcher_rank()) and launched.rank:
@@ -66,7 +68,7 @@ def _cell(value: object) -> str:
 
 
 def _plain(value: Any) -> Any:
-    """An undefined number becomes null: JSON has no NaN."""
+    """Converts arrays to lists, and undefined numbers to None: JSON has no NaN."""
     if isinstance(value, Mapping):
         return {key: _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

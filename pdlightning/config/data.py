@@ -13,6 +13,8 @@ LocalPath = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolu
 
 
 class DataConfig(Section):
+    """The `data` section: where the dataset is, and which of its samples and slices are used."""
+
     root: LocalPath
     labels: LocalPath | None = None
     task: Literal["auto", "all", "pd-vs-nonpd", "pd-vs-control", "pd-vs-swedd", "staging"] = "auto"
@@ -45,6 +47,8 @@ class DataConfig(Section):
 
 
 class SplitConfig(Section):
+    """The `split` section. `split.test=0.2` holds out 20% of the subjects of each class."""
+
     seed: int = Field(0, ge=0, lt=2**32)
     test: float = Field(0.2, gt=0, lt=1)
     val: float = Field(0.2, gt=0, lt=1)  # of the training side

@@ -18,6 +18,8 @@ S = TypeVar("S", bound=Section)
 
 
 class ModelConfig(Section):
+    """The `model` section: the method and, for a network, its architecture."""
+
     method: str = "cnn"
     backbone: str = Field("resnet50", pattern=r"^[\w.-]+$")  # a timm name; hub addresses aren't accepted
     size: int | None = Field(None, ge=32, le=2048)  # default: the backbone's own
@@ -42,6 +44,8 @@ class ModelConfig(Section):
 
 
 class TrainerConfig(Section):
+    """The `trainer` section: the devices, the precision and the ways to speed up training."""
+
     accelerator: Literal["auto", "cpu", "gpu", "cuda"] = "auto"
     devices: PositiveInt | Literal["auto"] = 1
     num_nodes: PositiveInt = 1
@@ -57,6 +61,8 @@ class TrainerConfig(Section):
 
 
 class TrackingConfig(Section):
+    """The `tracking` section: how the run is named and tagged, and how its checkpoint is kept."""
+
     experiment: str = Field("pdlightning", min_length=1, max_length=200)
     name: str | None = Field(None, min_length=1, max_length=200)
     tags: dict[
@@ -67,6 +73,8 @@ class TrackingConfig(Section):
 
 
 class OutputsConfig(Section):
+    """The `outputs` section: what is scored and drawn after training."""
+
     test: bool = True  # off: the test set stays unseen
     figures: bool = True
     umap: bool = True

@@ -35,7 +35,7 @@ BASES: dict[str, dict[str, Any]] = {
 
 
 class ProtocolConfig(Section):
-    """The defaults of the fields are those of `baseline`; the base fills in what it changes."""
+    """The `protocol` section. The fields' defaults are `baseline`, and `base` fills in what it changes."""
 
     base: Literal["baseline", "optimized", "optimized-transfer", "spiral", "wave"] = "optimized"
     epochs: PositiveInt = 500

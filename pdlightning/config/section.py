@@ -1,3 +1,5 @@
+"""The base class of every config section."""
+
 from pydantic import BaseModel, ConfigDict
 
 

@@ -10,7 +10,7 @@ SHIPPED = _PACKAGE / "experiments" if (_PACKAGE / "experiments").is_dir() else _
 
 
 def write_shipped(folder: Path) -> list[Path]:
-    """Copies them to `folder/experiments`, and returns the new files. It never overwrites one."""
+    """Copies the shipped files to `folder/experiments`, never overwriting, and returns the new ones."""
     written = []
     for source in sorted(SHIPPED.rglob("*.yaml")):
         target = folder / "experiments" / source.relative_to(SHIPPED)

@@ -21,7 +21,7 @@ _MOST_IDS_OF_A_PERSON = 3
 
 @dataclass
 class Audit:
-    """It names files and people, so it is shown where the data is and never stored with a run."""
+    """What the audit found. It names files and people, so it is never stored with a run."""
 
     root: Path = Path()
     discovery: Discovery = field(default_factory=Discovery)
@@ -31,13 +31,14 @@ class Audit:
     unverified: int = 0  # samples whose subject nothing names
 
     def skipped_by_reason(self) -> dict[str, list[Path]]:
-        """The commonest reason first. Details in brackets differ from file to file, and don't count."""
+        """Groups skipped files by reason, commonest first, ignoring each file's details in brackets."""
         reasons = defaultdict(list)
         for path, reason in sorted(self.discovery.skipped.items()):
             reasons[re.sub(r"(?<=cut short) \(.*", "", reason)].append(path)
         return dict(sorted(reasons.items(), key=lambda item: -len(item[1])))
 
     def notices(self) -> list[str]:
+        """Returns what to tell the user when the data is loaded: skipped files, copies and warnings."""
         lines = [
             f"Left out {counted(len(paths), 'file')}, {'such as ' * (len(paths) > 1)}"
             f"{printable(paths[0].relative_to(self.root))}: {printable(reason)}."
@@ -51,6 +52,7 @@ class Audit:
         return lines + list(self.warnings())
 
     def warnings(self) -> Iterator[str]:
+        """Yields warnings about unmatched sheet rows, inconsistent labels and unverified subjects."""
         if sheet := self.discovery.sheet:
             if rows := self.discovery.unmatched_rows:
                 yield (
@@ -76,7 +78,7 @@ class Audit:
 
 
 def audited(discovery: Discovery, root: Path) -> tuple[pd.DataFrame, Audit]:
-    """A row per sample, sorted by sample."""
+    """Returns a table with a row per distinct sample, sorted by sample, and the audit of its files."""
     audit = Audit(root, discovery)
     copies = defaultdict(list)
     for entry in sorted(
@@ -110,7 +112,7 @@ def audited(discovery: Discovery, root: Path) -> tuple[pd.DataFrame, Audit]:
 
 
 def leaked_subjects(table: pd.DataFrame) -> int:
-    """How many subjects stand on two sides of the split that came with the data."""
+    """Counts the subjects on two sides of the split that came with the data."""
     sides: dict[str, set[str]] = defaultdict(set)
     for subject, given in zip(table["subject"].tolist(), table["given"].tolist(), strict=True):
         sides[subject] |= _parts([given])
@@ -122,7 +124,7 @@ def _parts(givens: Iterable[str]) -> set[str]:
 
 
 def _people(entries: Sequence[Entry]) -> tuple[dict[str, Hashable], set[str]]:
-    """Each sample's person, and the samples that any ID names.
+    """Returns each sample's person, and the samples that have any ID.
 
     A shared ID, PatientID or image makes two entries one person's.
     """
@@ -150,7 +152,7 @@ def _people(entries: Sequence[Entry]) -> tuple[dict[str, Hashable], set[str]]:
 
 
 def _telling_patient_ids(entries: Sequence[Entry]) -> set[str]:
-    """Anonymised exports give many people one PatientID, or none."""
+    """Returns the PatientIDs that identify a person. Anonymised exports give many people one, or none."""
     subjects = defaultdict(set)
     for entry in entries:
         if entry.facts.patient_id and not _PLACEHOLDER.fullmatch(id_key(entry.facts.patient_id)):

@@ -15,6 +15,7 @@ FIELDS = {"flip", "rotation", "brightness", "zoom", "shift", "shear", "fill"}
 
 
 def draw(protocol: ProtocolConfig, count: int, generator: np.random.Generator) -> np.ndarray:
+    """Samples random augmentation parameters for `count` images, as [count, 7]."""
     # Every field always takes its numbers, so that switching one off leaves the others' draws alone.
     flip, angle, shear, zoom_x, zoom_y, shift_x, shift_y, light = generator.uniform(-1, 1, (count, 8)).T
     darkest, brightest = protocol.brightness
@@ -36,7 +37,11 @@ def as_draws(
     shift: np.ndarray,
     brightness: np.ndarray,
 ) -> np.ndarray:
-    """Degrees, anticlockwise. As in Keras, a zoom above 1 shrinks, and a shift is a share of the side."""
+    """Packs each image's transforms into its seven parameters.
+
+    Angles are degrees, anticlockwise. As in Keras, a zoom above 1 shrinks, and a shift is a share of the
+    side.
+    """
     turn, slant = np.radians(angle), np.radians(shear)
     rotation = _matrices(np.cos(turn), -np.sin(turn), np.sin(turn), np.cos(turn))
     shearing = _matrices(np.ones_like(slant), -np.sin(slant), np.zeros_like(slant), np.cos(slant))
@@ -47,7 +52,7 @@ def as_draws(
 
 
 def augment(images: Tensor, draws: Tensor, protocol: ProtocolConfig) -> Tensor:
-    """Square images from 0 to 1, [n, channels, size, size]."""
+    """Applies the parameters to square images with values from 0 to 1, [n, channels, size, size]."""
     if protocol.flip or protocol.rotation or protocol.zoom or protocol.shift or protocol.shear:
         grid = affine_grid(draws[:, :6].reshape(-1, 2, 3), list(images.shape), align_corners=False)
         padding = "border" if protocol.fill == "edge" else "zeros"
@@ -56,7 +61,10 @@ def augment(images: Tensor, draws: Tensor, protocol: ProtocolConfig) -> Tensor:
 
 
 def pool_draws(protocol: ProtocolConfig, sample: str) -> np.ndarray:
-    """The original and its fixed copies. They depend on the image alone, so folds and seeds share them."""
+    """Returns the parameters of an image's original and of its fixed augmented copies.
+
+    They depend on the image alone, so folds and seeds share them.
+    """
     generator = np.random.default_rng(list(sample.encode()))
     return np.vstack([UNCHANGED, draw(protocol, protocol.copies or 0, generator)])
 

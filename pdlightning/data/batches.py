@@ -19,6 +19,8 @@ class BatchIndices(NamedTuple):
 
 
 class Batch(NamedTuple):
+    """Augmented inputs on the device, with their labels, row numbers and loss weight."""
+
     inputs: Tensor
     labels: Tensor
     rows: Tensor
@@ -27,6 +29,8 @@ class Batch(NamedTuple):
 
 @dataclass
 class TrainingBatches:
+    """One rank's share of an epoch's shuffled batches."""
+
     rows: np.ndarray
     draw: Callable[[np.random.Generator], np.ndarray] | None  # one draw for each of the rows
     batch_size: int  # over all ranks
@@ -37,6 +41,7 @@ class TrainingBatches:
     ranks: int = 1
 
     def bounds(self) -> list[tuple[int, int]]:
+        """Returns the start and stop of each batch."""
         starts = list(range(0, len(self.rows), self.batch_size))
         # Batch norm needs two samples, and each rank one: a smaller rest joins the batch before it.
         if len(starts) > 1 and len(self.rows) - starts[-1] < max(2, self.ranks):
@@ -60,6 +65,8 @@ class TrainingBatches:
 
 @dataclass
 class EvaluationBatches:
+    """One rank's share of the validation or test rows, in order and without augmentation."""
+
     rows: np.ndarray
     batch_size: int
     device: torch.device

@@ -29,6 +29,7 @@ _PAPER_SLICES = {"small": (41,), "large": (42, 43, 44)}
 
 
 def preprocessing_for(experiment: Experiment, cohort: "Cohort", size: int | None = None) -> Preprocessing:
+    """Returns the preprocessing that an experiment applies to a cohort. `size` overrides the model's."""
     data = experiment.data
     grids = {tuple(map(int, shape)) for shape in cohort.table["shape"] if cohort.form is InputForm.VOLUME}
     return Preprocessing(

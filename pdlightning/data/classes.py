@@ -30,24 +30,25 @@ _TASKS: dict[str, dict[str, tuple[str, ...]]] = {
 
 
 def plain(text: str) -> str:
-    """Letters and digits only, in lower case: "Research Group" and "research_group" are one name."""
+    """Keeps a name's letters and digits, in lower case, so "Research Group" equals "research_group"."""
     return "".join(filter(str.isalnum, unicodedata.normalize("NFKC", text).casefold()))
 
 
 @lru_cache(maxsize=4096)
 def meaning(name: str) -> str:
-    """One of "PD", "Control", "Non-PD", "SWEDD" and "Prodromal", or else the name itself."""
+    """Maps a class name to "PD", "Control", "Non-PD", "SWEDD" or "Prodromal". Others stay as they are."""
     if name.rstrip().endswith(("-", "?")):  # "PD-" and "PD?" are not PD
         return name
     return _MEANINGS.get(_DRAWING_TASK.sub("", plain(name)), name)
 
 
 def is_known(name: str) -> bool:
+    """Returns whether a name is a known spelling of a diagnosis."""
     return meaning(name) in _SPELLINGS
 
 
 def class_names(spellings: Iterable[str], keep_spelling: bool) -> dict[str, str]:
-    """Each spelling's class. A class that is spelled in just one way can keep that spelling."""
+    """Maps each spelling to its class. With `keep_spelling`, a class with one spelling keeps it."""
     classes = defaultdict(list)
     for spelling in sorted(set(spellings)):
         classes[unicodedata.normalize("NFC", " ".join(meaning(spelling).casefold().split()))].append(spelling)
@@ -59,6 +60,7 @@ def class_names(spellings: Iterable[str], keep_spelling: bool) -> dict[str, str]
 
 
 def in_order(names: Iterable[str]) -> list[str]:
+    """Returns the distinct class names in a cohort's order, with PD last."""
     ranks = {name: rank for rank, name in enumerate(_SPELLINGS)}
     return sorted(set(names), key=lambda name: (ranks.get(meaning(name), ranks["PD"] - 0.5), name))
 
@@ -71,6 +73,7 @@ def matching_class(name: str, classes: list[str]) -> str | None:
 
 
 def automatic_task(classes: list[str], is_time_series: bool) -> str:
+    """Returns the task that `data.task=auto` means for these classes."""
     present = set(map(meaning, classes))
     negatives = present & set(_TASKS["pd-vs-nonpd"]["Non-PD"])
     if is_time_series and present >= set(_TASKS["staging"]):
@@ -83,7 +86,7 @@ def automatic_task(classes: list[str], is_time_series: bool) -> str:
 
 
 def task_labels(classes: list[str], task: str) -> dict[str, str]:
-    """The label that each class has in the task. A class outside the task has none."""
+    """Maps each class to its label in the task. Classes outside the task are left out."""
     if task == "all":
         return {name: name for name in classes}
     labels: dict[str, str] = {}

@@ -20,6 +20,8 @@ from pdlightning.inference.forms import InputForm
 
 @dataclass(frozen=True, eq=False)
 class Cohort:
+    """The distinct samples of a dataset, with their classes and the audit of their files."""
+
     # sample, subject (a pseudonym), label, path, kind, shape; given: its side in the split that came with
     # the data ("test+train" for copies on both); pooled: its subject's code stands for several people.
     table: pd.DataFrame
@@ -32,7 +34,7 @@ class Cohort:
 
     @cached_property
     def digest(self) -> str:
-        """Of the samples, labels and subjects: moving or renaming files doesn't change it."""
+        """Hash of the samples, labels and subjects. Moving or renaming files doesn't change it."""
         return storage.digest(self.table[["sample", "label", "subject"]].to_numpy().tolist())
 
     @property
@@ -45,6 +47,7 @@ class Cohort:
         return pd.Index(self.table["sample"]).get_indexer(rows["sample"])
 
     def with_rows(self, table: pd.DataFrame) -> Self:
+        """Returns a copy of the cohort that has this table."""
         return replace(self, table=table.reset_index(drop=True))
 
 
@@ -70,13 +73,14 @@ def load_cohort(
 
 
 def resolved_task(cohort: Cohort, data: DataConfig) -> str:
+    """Returns `data.task`, with `auto` replaced by the task that the cohort's classes imply."""
     if data.task != "auto":
         return data.task
     return automatic_task(cohort.classes, is_time_series=cohort.form is InputForm.TIME_SERIES)
 
 
 def select(cohort: Cohort, data: DataConfig) -> Cohort:
-    """The samples of the task and the kind, under the task's labels."""
+    """Keeps the samples of the task and of the kind of drawing, and gives them the task's labels."""
     task = resolved_task(cohort, data)
     labels = task_labels(cohort.classes, task)
     if data.task == "auto" and len(set(labels.values())) < len(labels):

@@ -21,6 +21,7 @@ _COLUMNS, _ROWS_PER_CLASS, _MOST_CLASSES = 8, 2, 12
 
 
 def save_contact_sheet(cohort: Cohort, experiment: Experiment, file: Path) -> None:
+    """Writes a PNG or JPEG of each class's first samples, preprocessed as for training."""
     if file.suffix.lower() not in (".png", ".jpg", ".jpeg"):
         raise UserError(f"--contact-sheet is {file}; give a name that ends in .png or .jpg.")
     spec = preprocessing_for(experiment, cohort)

@@ -20,7 +20,7 @@ _SHARE_OF_FREE_MEMORY = 0.3  # the rest is for the network
 
 
 class ImageDataModule(LightningDataModule):
-    """The first fold of a plan. Under DDP it divides each batch between the ranks itself."""
+    """Serves the first fold of the splits. Under DDP it divides each batch between the ranks itself."""
 
     def __init__(self, experiment: Experiment, splits: Splits | None = None) -> None:
         super().__init__()
@@ -43,6 +43,7 @@ class ImageDataModule(LightningDataModule):
         return self.cohort.positions(part)
 
     def setup(self, stage: str) -> None:
+        """Moves the labels to the trainer's device, and the inputs too if they fit on its GPU."""
         self.device = self.trainer.strategy.root_device if self.trainer else torch.device("cpu")
         self._host = self.images if self.features is None else self.features
         self._resident = None
@@ -52,9 +53,11 @@ class ImageDataModule(LightningDataModule):
 
     @property
     def is_resident(self) -> bool:
+        """Whether all inputs are held in GPU memory."""
         return self._resident is not None
 
     def train_dataloader(self) -> TrainingBatches:
+        """Returns the training batches, as indices with their augmentation parameters."""
         protocol, train = self.protocol, self.fold.train
         rows = (self.positions(train)[:, None] * self.versions + np.arange(self.versions)).ravel()
         pool = (
@@ -76,19 +79,22 @@ class ImageDataModule(LightningDataModule):
         )
 
     def val_dataloader(self) -> EvaluationBatches:
+        """Returns the validation batches, as indices."""
         return self._evaluation_batches(self.fold.val)
 
     def test_dataloader(self) -> EvaluationBatches:
+        """Returns the test batches, as indices."""
         return self._evaluation_batches(self.fold.test)
 
     def transfer_batch_to_device(
         self, batch: BatchIndices, device: torch.device, dataloader_idx: int
     ) -> Batch | BatchIndices:
+        """Turns indices into a batch on the device, unless the module does so in its own step."""
         training = self.trainer is not None and self.trainer.training
         return batch if training and not self.assembles_training_batches else self.assemble(batch)
 
     def assemble(self, order: BatchIndices) -> Batch:
-        """Gathers and augments. With resident data nothing here waits for the device."""
+        """Gathers and augments a batch. With resident data nothing here waits for the device."""
         images = order.rows // self.versions
         inputs = self._gather(images) / 255 if self.features is None else self._gather(order.rows)
         if order.draws is not None:
@@ -111,6 +117,7 @@ class ImageDataModule(LightningDataModule):
 
 
 def fits(array: np.ndarray, device: torch.device) -> bool:
+    """Returns whether an array fits in the share of free GPU memory that the data may take."""
     return array.nbytes < _SHARE_OF_FREE_MEMORY * torch.cuda.mem_get_info(device)[0]
 
 

@@ -24,6 +24,8 @@ _UNDECODED_BYTE = re.compile("[\udc80-\udcff]")
 
 @dataclass
 class Discovery:
+    """What a dataset's folder holds: its layout, its label sheet, and its usable and skipped files."""
+
     layout: str = "folders"
     sheet: Sheet | None = None
     entries: list[Entry] = field(default_factory=list)  # those that can be used
@@ -32,6 +34,7 @@ class Discovery:
 
 
 def discover(data: DataConfig, forms: Collection[InputForm]) -> Discovery:
+    """Finds, reads and labels a dataset's files. Where it mixes forms of input, `forms` is preferred."""
     root = data.root
     if not root.is_dir():
         cause = "is a file: unpack it, or give its folder" if root.exists() else "doesn't exist"
@@ -72,7 +75,7 @@ def _usable(entries: list[Entry]) -> list[Entry]:
 
 
 def _sheet_in(top: Listing, refusals: dict[Path, NotALabelSheet]) -> Sheet | None:
-    """The one label sheet in the root. `refusals` gets what is wrong with the other sheets there."""
+    """Returns the one label sheet in the root. `refusals` gets what is wrong with other sheets there."""
     names = [name for name, why in top.ignored.items() if why == DOCUMENT and name.lower().endswith(SUFFIXES)]
     sheets = []
     for name in ["participants.tsv"] if "participants.tsv" in names else names:
@@ -116,7 +119,7 @@ def _label(
 
 
 def _could_be_classes(labelled: list[Entry]) -> bool:
-    """Folders of subjects, or one mere container, must not pass for classes."""
+    """Returns whether the folders may be classes, and are not subjects or one mere container."""
     are_subjects = all(entry.label in (entry.subject, entry.facts.patient_id) for entry in labelled)
     return len({entry.label for entry in labelled}) > 1 and not (
         are_subjects or layouts.is_ppmi_tree(labelled)
@@ -161,7 +164,7 @@ def _check_any_usable(entries: list[Entry], found: Discovery, root: Path) -> Non
 
 
 def _keep_one_form(entries: list[Entry], wanted: Collection[InputForm]) -> None:
-    """A download may mix DaT-SPECT, fMRI and anatomical scans, and a cohort is one of these."""
+    """Skips all but one form of input, since a download may mix DaT-SPECT, fMRI and anatomical scans."""
 
     def sort(entry: Entry) -> tuple[InputForm, bool]:
         form = entry.facts.form

@@ -10,6 +10,8 @@ from pdlightning.data.index import Facts
 
 @dataclass(slots=True)
 class Entry:
+    """One file or DICOM series, with what its path, its content and the label sheet say about it."""
+
     path: Path
     parts: tuple[str, ...]  # of its file's path below the root; for a series, of its first file
     facts: Facts
@@ -22,16 +24,17 @@ class Entry:
 
     @property
     def id(self) -> str:
+        """The subject's ID from the sheet, or else from the path."""
         return self.listed_subject or self.subject
 
 
 def id_key(text: str) -> str:
-    """An ID without what spreadsheets add or drop: "sub-007", "007" and "7.0" are the same."""
+    """Normalises an ID against what spreadsheets add or drop: "sub-007", "007" and "7.0" are the same."""
     key = unicodedata.normalize("NFC", text).strip().lstrip("'").casefold().removeprefix("sub-")
     number = re.fullmatch(r"0*(\d+)([.,]0)?", key)
     return number[1] if number else key
 
 
 def stem(name: str) -> str:
-    """A file's name without a known extension. Other dots stay: they are common in IDs."""
+    """Returns a file's name without a known extension. Other dots stay: they are common in IDs."""
     return re.sub(r"\.(nii\.gz|nii|dcm|ima|png|jpe?g|tiff?|bmp|gif|webp|zip)$", "", name, flags=re.I)

@@ -27,6 +27,8 @@ _RESULTS_PER_WRITE = 64
 
 @dataclass(frozen=True, slots=True)
 class Input:
+    """A file or a DICOM series that has been found but not yet decoded."""
+
     path: Path  # a file, or the folder of a series
     file: Path  # the file, or the series' first one
     stamp: str  # changes when the content may have changed
@@ -34,6 +36,8 @@ class Input:
 
 @dataclass(frozen=True, slots=True)
 class Facts:
+    """What decoding an input gave: its hash, shape and header fields, or an error."""
+
     sample: str = ""
     shape: Sequence[int] = ()
     modality: str = ""
@@ -48,6 +52,7 @@ class Facts:
 
 
 def inputs_in(listings: Sequence[Listing]) -> list[Input]:
+    """Returns the files and DICOM series in these folders."""
     listings = [listing for listing in listings if listing.files]
     stamps = [{name: _stamp(listing.folder / name) for name in listing.files} for listing in listings]
     keys = [(f"{listing.folder}/", digest(stamp)) for listing, stamp in zip(listings, stamps, strict=True)]
@@ -61,6 +66,7 @@ def inputs_in(listings: Sequence[Listing]) -> list[Input]:
 
 
 def facts_of(inputs: Sequence[Input]) -> list[Facts]:
+    """Returns each input's facts, decoding only those that are new or have changed."""
     keys = [(str(item.path), item.stamp) for item in inputs]
     return [Facts(**fields) for fields in _remembered(keys, inputs, _decode, "Reading")]
 
@@ -89,7 +95,7 @@ def _stamp(path: Path) -> str:
 def _remembered(
     keys: Sequence[tuple[str, str]], items: Sequence[T], compute: Callable[[T], Any], description: str
 ) -> list[Any]:
-    """`compute(item)` for each item, or the result stored under the same (path, stamp)."""
+    """Returns `compute(item)` for each item, or the result stored under the same (path, stamp)."""
     cache = Cache("index", code=[readers, sys.modules[__name__]])
     file = cache.folder / "index.sqlite"
     # Processes that start on one dataset together wait for the first, and then find its results.

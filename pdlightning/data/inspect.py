@@ -20,12 +20,13 @@ _EXAMPLES = 3
 
 
 def inspected_cohort(data: DataConfig, forms: Collection[InputForm] = tuple(InputForm)) -> Cohort:
-    """With every class, unless a task is named."""
+    """Loads a cohort without notices, and keeps every class unless `data.task` names a task."""
     task = "all" if data.task == "auto" else data.task
     return select(load_cohort(data, forms, quiet=True), data.model_copy(update={"task": task}))
 
 
 def findings(cohort: Cohort) -> dict[str, Any]:
+    """Returns the audit as `inspect --json` prints it."""
     table, audit = cohort.table, cohort.audit
     sheet, by_class = audit.discovery.sheet, table.groupby("label")["subject"]
     return {
@@ -53,6 +54,7 @@ def findings(cohort: Cohort) -> dict[str, Any]:
 
 
 def report_lines(cohort: Cohort) -> list[str]:
+    """Returns the audit as the lines that `inspect` prints."""
     found, audit = findings(cohort), cohort.audit
     lines = [
         f"{audit.root}: {counted(found['samples'], 'sample')} of {counted(found['subjects'], 'subject')}"
@@ -87,7 +89,7 @@ def report_lines(cohort: Cohort) -> list[str]:
 
 
 def write_mapping(cohort: Cohort, file: Path) -> None:
-    """From the hashes and pseudonyms of runs back to files and IDs, with a row for each file."""
+    """Writes a CSV, with a row per file, that maps runs' hashes and pseudonyms back to files and IDs."""
     files = pd.DataFrame(
         [
             (entry.facts.sample, entry.id or entry.facts.patient_id, str(entry.path))

@@ -28,23 +28,26 @@ _IMAGE_ID = re.compile(r"[/_]I([1-9]\d*)(?=[/.]|$)")
 
 @lru_cache(maxsize=4096)
 def part_named(name: str) -> str:
+    """Returns `train`, `val` or `test` if the name is a spelling of one, and otherwise ""."""
     found = _PART.fullmatch(plain(name))
     return str(found.lastgroup) if found else ""
 
 
 @lru_cache(maxsize=4096)
 def kind_named(name: str) -> str:
-    """The kind in "spirals" or "HealthySpiral", but not in "wavelets"."""
+    """Returns the kind of drawing in a name such as "spirals" or "HealthySpiral", but not "wavelets"."""
     found = _KIND.search(plain(name))
     return found[1] if found and (found[0] == plain(name) or is_known(name)) else ""
 
 
 def ppmi_subject(entry: Entry) -> str:
+    """Returns the subject ID in a PPMI path or file name, or ""."""
     found = _PPMI_FOLDERS.search("/".join(entry.parts)) or _PPMI_NAME.match(entry.parts[-1])
     return found[1] if found else ""
 
 
 def ppmi_image_id(entry: Entry) -> str:
+    """Returns the number of the Image Data ID in a PPMI path, or ""."""
     found = _IMAGE_ID.search("/" + "/".join(entry.parts))
     return found[1] if found else ""
 
@@ -70,6 +73,7 @@ def read_names(entry: Entry, root: Path, subject_pattern: str | None) -> None:
 
 
 def label_by_folders(entries: Sequence[Entry]) -> None:
+    """Labels each entry by its class folder, or notes that it lies in none."""
     candidates = {entry.parts[:-1]: _class_candidates(entry.parts[:-1]) for entry in entries}
     depth = _class_depth(list(candidates.values()))
     # In patients/PD and patients/Control, "patients" only wraps the classes.
@@ -87,7 +91,7 @@ def label_by_folders(entries: Sequence[Entry]) -> None:
 
 
 def _class_depth(folders: list[list[str]]) -> int:
-    """The level with the most known class names, or else the first level that tells files apart."""
+    """Returns the level with the most known class names, or else the first that tells files apart."""
     meanings = defaultdict(set)
     for names in folders:
         for depth, name in enumerate(names):
@@ -100,7 +104,7 @@ def _class_depth(folders: list[list[str]]) -> int:
 
 
 def contradicts_folder(entry: Entry) -> bool:
-    """Whether a label from a sheet differs from the class folder that the file lies in."""
+    """Returns whether a label from a sheet differs from the class folder that the file lies in."""
     folders = {meaning(name) for name in entry.parts[:-1] if is_known(name)}
     both = folders | {meaning(entry.label)}
     is_coarser = "Non-PD" in both and "PD" not in both
@@ -112,7 +116,7 @@ def _class_candidates(folders: tuple[str, ...]) -> list[str]:
 
 
 def name_folder_layout(entries: Sequence[Entry]) -> str:
-    """For labelled entries. In the Large layout a file's number is its subject, which is filled in."""
+    """Names the layout of labelled entries. In the Large layout, sets each file's number as its subject."""
     meanings = {meaning(entry.label) for entry in entries}
     if _most([bool(DRAWING_NAME.match(entry.parts[-1])) for entry in entries]):
         return "drawings"
@@ -136,11 +140,12 @@ def name_folder_layout(entries: Sequence[Entry]) -> str:
 
 
 def is_ppmi_tree(entries: Sequence[Entry]) -> bool:
+    """Returns whether most entries have the path of a PPMI download."""
     return _most([bool(ppmi_subject(entry)) for entry in entries])
 
 
 def why_outside_bids(parts: tuple[str, ...]) -> str:
-    """Spares decoding the rest of a BIDS folder, which is often most of it."""
+    """Returns why a BIDS file is skipped, or "". This spares decoding what is often most of the folder."""
     if not parts[0].startswith("sub-"):
         return "it lies outside the subjects' folders of a BIDS dataset"
     if {"anat", "dwi", "fmap", "perf"} & set(parts) or stem(parts[-1]).endswith("_sbref"):

@@ -16,7 +16,7 @@ Key = tuple[str, ...]
 
 
 def label_by_sheet(entries: Sequence[Entry], sheet: Sheet, root: Path) -> list[SheetRow]:
-    """Fills in the entries, and returns the rows that match none."""
+    """Fills in the entries from their rows of the sheet, and returns the rows that match none."""
     index: dict[Key, list[SheetRow]] = defaultdict(list)
     for row in sheet.rows:
         for key in _row_keys(row):
@@ -66,7 +66,7 @@ def _fill(entry: Entry, rows: list[SheetRow], is_shared: bool) -> None:
 
 
 def _refuse_namesakes(entries: list[Entry], key: Key) -> None:
-    """A row that says 1.png can't label both a/1.png and b/1.png, unless they are copies."""
+    """Skips files that share a row by name: 1.png can't label both a/1.png and b/1.png, unless copies."""
     if len({entry.facts.sample for entry in entries if entry.facts.sample}) > 1:
         for entry in entries:
             if len(entry.parts) != len(key) - 1:
@@ -88,7 +88,7 @@ def _row_keys(row: SheetRow) -> Iterator[Key]:
 
 
 def _file_keys(entry: Entry, sheet: Sheet, root: Path) -> Iterator[Key]:
-    """The most specific first."""
+    """Yields the keys under which a sheet may list this file, the most specific first."""
     headings = sheet.headings
     image = ppmi_image_id(entry) if "image" in headings else ""
     if image:
@@ -106,7 +106,7 @@ def _file_keys(entry: Entry, sheet: Sheet, root: Path) -> Iterator[Key]:
 
 
 def _subject_keys(entry: Entry, sheet: Sheet, listed: Container[Key]) -> list[Key]:
-    """The sheet's subjects that the path names, or else the PatientID."""
+    """Returns the keys of the sheet's subjects that the path names, or else that the PatientID names."""
     # A sheet that lists scans one by one leaves out those that it doesn't list.
     lists_files = sheet.headings.get("path", "id").casefold() not in ("id", "uid")
     if lists_files or ("image" in sheet.headings and ppmi_image_id(entry)):
@@ -123,6 +123,6 @@ def _subject_keys(entry: Entry, sheet: Sheet, listed: Container[Key]) -> list[Ke
 
 
 def _spellings(parts: Iterable[str]) -> list[Key]:
-    """A path as it is, and without the extension and leading zeros that a sheet may lack."""
+    """Returns a path as it is, and without the extension and leading zeros that a sheet may lack."""
     exact = tuple(unicodedata.normalize("NFC", part).casefold() for part in parts)
     return [exact, (*exact[:-1], id_key(stem(exact[-1])))] if exact else []

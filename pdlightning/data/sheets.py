@@ -46,6 +46,8 @@ class NotALabelSheet(UserError):
 
 @dataclass(frozen=True, slots=True)
 class SheetRow:
+    """One row of a label sheet, cleaned. A column that the sheet lacks is ""."""
+
     number: int  # as a spreadsheet counts
     label: str
     path: str = ""
@@ -57,12 +59,15 @@ class SheetRow:
 
 @dataclass(frozen=True)
 class Sheet:
+    """A label sheet's rows, and the headings under which its columns were found."""
+
     file: Path
     headings: dict[str, str]  # column → its heading in the file
     rows: list[SheetRow]
 
 
 def read_sheet(file: Path) -> Sheet:
+    """Reads a label sheet from delimited text or .xlsx, finding its header row and its columns."""
     if not file.is_file():
         raise UserError(f"The label sheet {file} doesn't exist. Check data.labels.")
     _check_size(file, file.stat().st_size)
@@ -85,7 +90,7 @@ def _check_size(file: Path, size: int) -> None:
 
 
 def _grids(file: Path) -> Iterator[Iterator[Cells]]:
-    """Each way to see the file as a grid: a workbook's sheets, or text cut at each usual separator."""
+    """Yields each way to read the file as a grid: a workbook's sheets, or text cut at each separator."""
     if file.suffix.lower() in (".xls", ".ods"):
         raise NotALabelSheet(f"{file} can't be read in this format. Save it as .xlsx or as CSV UTF-8.")
     if zipfile.is_zipfile(file):
@@ -128,7 +133,7 @@ def _worksheets(file: Path) -> Iterator[Iterator[Cells]]:
 
 
 def _columns(file: Path, cells: Cells) -> dict[str, int]:
-    """Where each column stands, if this row is the header."""
+    """Returns the position of each column, or nothing if this row is not the header."""
     names = [plain(cell) for cell in cells]
     columns = {}
     for column, headings in _HEADINGS.items():

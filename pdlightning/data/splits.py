@@ -26,6 +26,8 @@ Masks = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 @dataclass(frozen=True, eq=False)
 class Fold:
+    """The training, validation and test rows of one fold in one repeat."""
+
     repeat: int
     fold: int
     train: pd.DataFrame
@@ -35,12 +37,14 @@ class Fold:
 
 @dataclass(frozen=True, eq=False)
 class Splits:
+    """A cohort with its folds, over all repeats."""
+
     cohort: Cohort
     folds: list[Fold]
 
     @cached_property
     def table(self) -> pd.DataFrame:
-        """What a run stores as split.csv. It has no paths."""
+        """The split assignment, as a run stores it in split.csv. It has no paths."""
         return pd.concat(
             [
                 rows[["sample", "subject", "label", "kind"]].assign(
@@ -55,7 +59,7 @@ class Splits:
 
     @cached_property
     def digest(self) -> str:
-        """Of who stands where. Runs with the same digest have the same samples in each part."""
+        """Hash of the split assignment. Runs with the same digest have the same samples in each part."""
         return storage.digest(
             [[rows["sample"].tolist() for rows in (fold.train, fold.val, fold.test)] for fold in self.folds]
         )
@@ -121,7 +125,7 @@ def _fold(repeat: int, number: int, parts: list[pd.DataFrame], split: SplitConfi
 
 
 def _sides(whole: pd.DataFrame, selected: np.ndarray, split: SplitConfig, seed: str) -> Iterator[Masks]:
-    """The training and test sides of each fold of one repeat."""
+    """Yields the masks of each fold of one repeat. The validation mask is still empty."""
     units = whole.assign(subject=whole["sample"]) if split.as_published else whole
     tests: Iterable[np.ndarray]
     if split.folds == "loso":
@@ -136,7 +140,7 @@ def _sides(whole: pd.DataFrame, selected: np.ndarray, split: SplitConfig, seed: 
 
 
 def _hold_out(rows: pd.DataFrame, share: float, seed: str, leave: int) -> np.ndarray:
-    """A class that merges tiny groups, none of which can spare a subject alone, still gets its share."""
+    """Masks a share of each class's subjects, even where a class merges groups too small to spare one."""
     held = held_out(rows, share, seed, leave)
     for label in sorted(set(rows["task_label"].dropna()) - set(rows["task_label"][held])):
         members = rows[rows["task_label"] == label].assign(label=label)
@@ -146,7 +150,7 @@ def _hold_out(rows: pd.DataFrame, share: float, seed: str, leave: int) -> np.nda
 
 
 def _given_split(whole: pd.DataFrame, selected: np.ndarray, split: SplitConfig) -> Masks | None:
-    """The split that came with the data, if it is to be used."""
+    """Returns the split that came with the data, or None if it is not to be used."""
     train, val, test = (whole["given"].str.contains(part).to_numpy(dtype=bool) for part in PARTS)
     has_test = test.any()
     if not has_test:
@@ -199,7 +203,7 @@ def _check_fold(fold: Fold, cohort: Cohort, split: SplitConfig) -> None:
 
 
 def _with_shuffled_labels(whole: Cohort, data: DataConfig, seed: int) -> Cohort:
-    """Subjects swap labels within the task, so that the control has the samples of the real run."""
+    """Permutes labels between the task's subjects, so that the control has the real run's samples."""
     table = whole.table
     inside = table["label"].isin(task_labels(whole.classes, resolved_task(whole, data)))
     labels = main_labels(table[inside])

@@ -13,7 +13,7 @@ Seed = int | str
 
 
 def subject_folds(table: pd.DataFrame, folds: int, seed: Seed) -> np.ndarray:
-    """A fold number for each row. Folds differ by at most one subject, in each class and in all."""
+    """Returns a fold number for each row. Folds differ by at most one subject, per class and in all."""
     dealt = [subject for stratum in _strata(table, seed) for subject in stratum]
     fold_of = {subject: place % folds for place, subject in enumerate(dealt)}
     return np.array([fold_of[subject] for subject in table["subject"].tolist()], dtype=int)
@@ -31,7 +31,7 @@ def inner_folds(rows: pd.DataFrame, classes: list[str], most: int, seed: Seed) -
 
 
 def held_out(table: pd.DataFrame, share: float, seed: Seed, leave: int = 1) -> np.ndarray:
-    """True for the rows of `share` of each class's subjects: at least one, where `leave` then remain."""
+    """Masks the rows of `share` of each class's subjects: at least one, provided `leave` then remain."""
     chosen = set()
     for stratum in _strata(table, seed):
         count = min(max(1, int(share * len(stratum) + 0.5)), max(0, len(stratum) - leave))
@@ -40,13 +40,13 @@ def held_out(table: pd.DataFrame, share: float, seed: Seed, leave: int = 1) -> n
 
 
 def main_labels(table: pd.DataFrame) -> dict[str, str]:
-    """Each subject's commonest label. A person can change class between visits."""
+    """Returns each subject's commonest label. A person can change class between visits."""
     counts = Counter(zip(table["subject"].tolist(), table["label"].tolist(), strict=True))
     return dict(sorted(counts, key=lambda pair: (counts[pair], meaning(pair[1]))))
 
 
 def shuffled(subjects: list[str], seed: Seed) -> list[str]:
-    """By a hash, since random generators may change between versions of a library."""
+    """Shuffles subjects by a hash, since random generators may change between versions of a library."""
     return sorted(subjects, key=lambda subject: hashlib.sha256(f"{seed} {subject}".encode()).digest())
 
 

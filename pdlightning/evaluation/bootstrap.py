@@ -32,18 +32,20 @@ class Scorer:
         self.stratum = self.labels[order][last]
 
     def estimate(self) -> dict[str, float]:
+        """Returns the metrics of the table as it is."""
         return {name: float(value[0]) for name, value in self._score(np.ones((1, len(self.stratum)))).items()}
 
     def can_resample(self) -> bool:
-        """A class of one subject is the same in every draw, which would hide all of its uncertainty."""
+        """Returns whether each class has two subjects. Drawing from one would hide all its uncertainty."""
         return bool(np.unique(self.stratum, return_counts=True)[1].min() >= 2)
 
     def resample(self, draws: int = DRAWS) -> dict[str, np.ndarray]:
+        """Returns each metric's values in `draws` bootstrap resamples, stratified by class."""
         batches = [self._score(weights) for weights in self._weights(draws)]
         return {name: np.concatenate([batch[name] for batch in batches]) for name in NAMES}
 
     def _weights(self, draws: int) -> Iterator[np.ndarray]:
-        """Of a class's n subjects, n - 1 are drawn: drawing n makes the variance too small (Rao and Wu)."""
+        """Yields subject weights that draw n - 1 of a class's n: n understates variance (Rao and Wu)."""
         random = np.random.default_rng(_SEED)
         at_once = max(1, _WEIGHTS_AT_ONCE // max(map(len, self.repeats)))
         for start in range(0, draws, at_once):

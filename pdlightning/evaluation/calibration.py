@@ -1,4 +1,4 @@
-"""What is fitted to a model's validation answers: a temperature and a decision threshold."""
+"""Fits a temperature and a decision threshold to a model's validation predictions."""
 
 import math
 
@@ -12,7 +12,7 @@ _ERRORS_TO_SHARPEN = 20
 
 
 def fit_temperature(labels: np.ndarray, probabilities: np.ndarray) -> float:
-    """The T for softmax(log(p) / T) with the least cross-entropy, drawn toward 1 on few samples."""
+    """Returns the T for softmax(log(p) / T) with the least cross-entropy, shrunk toward 1 on few samples."""
     from scipy.optimize import minimize_scalar
     from scipy.special import log_softmax
 
@@ -33,7 +33,7 @@ def fit_temperature(labels: np.ndarray, probabilities: np.ndarray) -> float:
 
 
 def choose_threshold(labels: np.ndarray, probabilities: np.ndarray, sensitivity: float) -> float:
-    """The threshold on p(positive) that reaches this sensitivity with the fewest false alarms."""
+    """Returns the threshold on p(positive) that reaches this sensitivity with the fewest false alarms."""
     labels, probabilities = np.asarray(labels), np.asarray(probabilities, dtype=np.float64)
     if probabilities.shape[1] != 2:
         raise UserError(

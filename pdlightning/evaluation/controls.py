@@ -1,4 +1,4 @@
-"""Does a procedure beat chance when its labels are shuffled? An honest one can't."""
+"""Tests whether a procedure beats chance when its labels are shuffled. One without a leak can't."""
 
 import math
 from collections.abc import Sequence
@@ -13,6 +13,8 @@ from pdlightning.evaluation.intervals import kish
 
 @dataclass(frozen=True)
 class ControlTest:
+    """The result of testing runs with shuffled labels against chance."""
+
     balanced_accuracies: list[float]  # one per permutation
     chance: float
     p: float  # one-sided, before any correction
@@ -37,7 +39,7 @@ def against_chance(permutations: Sequence[pd.DataFrame], classes: Sequence[str])
 
 
 def _guessing_variance(table: pd.DataFrame) -> float:
-    """Of the balanced accuracy, if each subject got one answer at random, at the model's own rates."""
+    """Returns the variance of the balanced accuracy if each subject were guessed at the model's rates."""
     rates = table["prediction"].value_counts(normalize=True)
     by_class = [
         rates.get(name, 0) * (1 - rates.get(name, 0)) / kish(rows["subject"])

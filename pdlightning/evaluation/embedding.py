@@ -16,6 +16,7 @@ _FEWEST_SAMPLES = 4
 
 
 def umap_figure(features: np.ndarray, labels: Sequence[str], classes: Sequence[str]) -> Figure:
+    """Returns a scatter plot of the features' UMAP embedding, coloured by class."""
     points, names = embed(features), np.asarray(labels)
     figure, (ax,) = new_figure(panel=(4.4, 4.2))
     for index, name in enumerate(classes):
@@ -29,6 +30,7 @@ def umap_figure(features: np.ndarray, labels: Sequence[str], classes: Sequence[s
 
 
 def embed(features: np.ndarray) -> np.ndarray:
+    """Reduces features to two dimensions with a seeded UMAP."""
     if len(features) < _FEWEST_SAMPLES:
         raise ValueError(f"UMAP needs at least {_FEWEST_SAMPLES} samples, and there are {len(features)}")
     from numba import config

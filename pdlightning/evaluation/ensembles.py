@@ -13,7 +13,7 @@ from pdlightning.inference.predictor import ModelOutput
 def per_sample(
     tables: Sequence[pd.DataFrame], classes: Sequence[str], rule: str, top_k: int | None
 ) -> pd.DataFrame:
-    """A vote on each row that all the tables have."""
+    """Returns the predictions of a vote on each row that all the tables have."""
     keyed = [table.set_index(row_keys(table)) for table in tables]
     shared = keyed[0].index[np.all([keyed[0].index.isin(table.index) for table in keyed], axis=0)]
     aligned = [table.loc[shared] for table in keyed]
@@ -23,13 +23,13 @@ def per_sample(
 
 
 def pooled(tables: Sequence[pd.DataFrame], classes: Sequence[str]) -> pd.DataFrame:
-    """The tables one after the other, which adds up their confusion matrices."""
+    """Concatenates the tables, which adds up their confusion matrices."""
     rows = pd.concat(tables, ignore_index=True)
     return _with_answers(rows, classes, output_of(rows, classes))
 
 
 def row_keys(table: pd.DataFrame) -> pd.MultiIndex:
-    """What tells rows apart. As published, a test set can hold copies of a sample, so those are numbered."""
+    """Returns a unique key for each row. As published a test set can hold copies, so those are numbered."""
     columns = ["repeat", "fold", "sample", "label"]
     return pd.MultiIndex.from_frame(
         table[columns].assign(copy=table.groupby(columns).cumcount()), names=range(5)

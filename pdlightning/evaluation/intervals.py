@@ -9,13 +9,14 @@ Z = 1.959963984540054
 
 
 def wilson(proportion: float, size: float) -> Interval:
+    """Returns Wilson's interval for a proportion of `size` independent samples."""
     spread = Z * np.sqrt(proportion * (1 - proportion) / size + Z**2 / (4 * size**2))
     low, high = (proportion + Z**2 / (2 * size) + np.array([-spread, spread])) / (1 + Z**2 / size)
     return float(np.clip(low, 0, proportion)), float(np.clip(high, proportion, 1))
 
 
 def effective_size(rows: pd.DataFrame, hits: np.ndarray) -> float:
-    """How many independent samples these rows are worth, for the proportion of `hits`.
+    """Returns how many independent samples these rows are worth, for the proportion of `hits`.
 
     It lies between the count of subjects (each is right or wrong as a whole) and that of distinct
     samples, and the scatter of the subjects' results says where.
@@ -34,7 +35,7 @@ def effective_size(rows: pd.DataFrame, hits: np.ndarray) -> float:
 
 
 def bootstrap_interval(estimate: float, resampled: np.ndarray, share: bool = False) -> Interval | None:
-    """None where the bootstrap degenerates: the draws don't vary, or many are undefined.
+    """Returns the percentile interval, or None where the draws don't vary or many are undefined.
 
     The percentiles of a `share`, such as the AUROC, cover too seldom as it nears 1, so its interval
     is laid out on the logit scale, from the draws' standard error.
@@ -53,6 +54,6 @@ def bootstrap_interval(estimate: float, resampled: np.ndarray, share: bool = Fal
 
 
 def kish(groups: pd.Series) -> float:
-    """How many equal groups these rows amount to: their count, unless some have more rows than others."""
+    """Returns Kish's effective number of groups: their count, or less if their sizes differ."""
     sizes = groups.value_counts().to_numpy()
     return float(sizes.sum() ** 2 / (sizes**2).sum())

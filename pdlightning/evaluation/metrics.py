@@ -16,7 +16,7 @@ _SUM_TOLERANCE = 0.02  # a bfloat16 softmax, or probabilities rounded to two pla
 
 
 def score(labels: Any, probabilities: Any) -> dict[str, float]:
-    """All metrics, NaN where one is undefined.
+    """Returns all metrics, with NaN where one is undefined.
 
     `labels` are column indices into `probabilities`, which is [samples, classes]. Of two classes,
     class 1 is the positive one, and its probability alone may be given.
@@ -37,7 +37,7 @@ def weighted_metrics(
     classes: int,
     weights: np.ndarray,
 ) -> dict[str, np.ndarray]:
-    """Each metric under each row of `weights`, which is [draws, samples]."""
+    """Returns each metric under each row of `weights`, which is [draws, samples]."""
     cells = np.eye(classes * classes)[labels * classes + predicted]
     values = _from_confusion((weights @ cells).reshape(-1, classes, classes))
     if probabilities is not None:
@@ -46,22 +46,22 @@ def weighted_metrics(
 
 
 def confusion_matrix(labels: np.ndarray, predicted: np.ndarray, classes: int) -> np.ndarray:
-    """Counts, [true, predicted]."""
+    """Counts the samples in each cell, as [true, predicted]."""
     return np.bincount(labels * classes + predicted, minlength=classes * classes).reshape(classes, classes)
 
 
 def confidence_bins(confidence: np.ndarray) -> np.ndarray:
-    """Guo's bins: (0, 0.1], ..., (0.9, 1]."""
+    """Returns the index of each confidence's bin, among Guo's (0, 0.1], ..., (0.9, 1]."""
     return np.searchsorted(np.arange(1, BINS) / BINS, confidence)
 
 
 def ratio(numerator: np.ndarray, denominator: np.ndarray) -> np.ndarray:
-    """NaN where the denominator is zero."""
+    """Divides, giving NaN where the denominator is zero."""
     return numerator / np.where(denominator == 0, np.nan, denominator)
 
 
 def mean_where_defined(values: np.ndarray) -> np.ndarray:
-    """Over the first axis; unlike `np.nanmean`, without a warning where nothing is defined."""
+    """Averages over the first axis like `np.nanmean`, but without a warning where all are NaN."""
     return ratio(np.nansum(values, axis=0), np.isfinite(values).sum(axis=0))
 
 
@@ -116,7 +116,7 @@ def _from_probabilities(
 
 
 def _auroc(positive: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """The weighted share of (positive, negative) pairs that are in the right order; a tie counts half."""
+    """Returns the weighted share of (positive, negative) pairs in the right order. A tie counts half."""
     negatives = np.flatnonzero(~positive)
     negatives = negatives[np.argsort(scores[negatives])]
     below = np.zeros((len(weights), len(negatives) + 1))

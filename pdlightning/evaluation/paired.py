@@ -19,6 +19,8 @@ _DRAWS = 10_000  # the least p is 2 / draws, which Holm's correction multiplies 
 
 @dataclass(frozen=True)
 class Difference:
+    """One test of the difference between two models in one metric."""
+
     first: int  # positions in the list of tables
     second: int
     metric: str
@@ -30,7 +32,7 @@ class Difference:
 
 
 def scored_on(table: pd.DataFrame) -> frozenset[tuple[str, ...]]:
-    """Equal for tables that can be paired."""
+    """Returns a table's samples with their subjects and labels. Tables can be paired if these are equal."""
     return frozenset(zip(table["sample"], table["subject"], table["label"], strict=True))
 
 
@@ -67,7 +69,7 @@ def paired_differences(
 
 
 def holm(p_values: Iterable[float]) -> np.ndarray:
-    """Holm's step-down correction. An undefined p stays so, and is not counted."""
+    """Applies Holm's step-down correction. An undefined p stays so, and is not counted."""
     given = np.array(list(p_values), dtype=float)
     order = np.argsort(given)[: np.isfinite(given).sum()]
     corrected = np.full(len(given), np.nan)
@@ -76,7 +78,7 @@ def holm(p_values: Iterable[float]) -> np.ndarray:
 
 
 def mcnemar(first_right: np.ndarray, second_right: np.ndarray) -> float:
-    """The exact two-sided p: are the samples that only one model gets right split like coin tosses?"""
+    """Returns the two-sided p of McNemar's exact test, from the samples that only one model gets right."""
     from scipy.special import bdtr
 
     alone = int((first_right & ~second_right).sum()), int((second_right & ~first_right).sum())
@@ -84,7 +86,7 @@ def mcnemar(first_right: np.ndarray, second_right: np.ndarray) -> float:
 
 
 def delong(positive: np.ndarray, first: np.ndarray, second: np.ndarray) -> float:
-    """The two-sided p for the difference of two AUROCs, from each model's scores of the same samples."""
+    """Returns the two-sided p of DeLong's test of two AUROCs, from two models' scores of the same samples."""
     if min(positive.sum(), (~positive).sum()) < 2:
         return math.nan
     gains = [
@@ -98,7 +100,7 @@ def delong(positive: np.ndarray, first: np.ndarray, second: np.ndarray) -> float
 
 
 def _placements(scores: np.ndarray, others: np.ndarray) -> np.ndarray:
-    """For each score, the share of the other class's scores below it; a tie counts half."""
+    """Returns, for each score, the share of the other class's scores below it. A tie counts half."""
     others = np.sort(others)
     return (np.searchsorted(others, scores, "left") + np.searchsorted(others, scores, "right")) / (
         2 * len(others)
@@ -106,7 +108,7 @@ def _placements(scores: np.ndarray, others: np.ndarray) -> np.ndarray:
 
 
 def _judge(difference: float, draws: np.ndarray | None) -> tuple[Interval | None, float]:
-    """The interval of a difference, and twice the share of draws on the rarer side of zero."""
+    """Returns a difference's interval, and as its p twice the share of draws on the rarer side of zero."""
     if draws is None:
         return None, math.nan
     interval = bootstrap_interval(difference, draws)
@@ -120,7 +122,7 @@ def _judge(difference: float, draws: np.ndarray | None) -> tuple[Interval | None
 def _exact_tests(
     first: pd.DataFrame, second: pd.DataFrame, classes: Sequence[str]
 ) -> dict[str, tuple[str, float]]:
-    """By metric. These tests take rows as independent, which needs one row per subject."""
+    """Runs McNemar's and DeLong's tests, by metric. They assume independence, so need a row per subject."""
     if not (first["subject"].is_unique and second["subject"].is_unique):
         return {}
     tables = [table.sort_values("subject") for table in (first, second)]

@@ -18,6 +18,7 @@ def make_predictions(
     repeat: int | np.ndarray = 0,
     fold: int | np.ndarray = 0,
 ) -> pd.DataFrame:
+    """Returns the predictions table of a model's output for these rows of a cohort."""
     table = rows[["sample", "subject", "label"]].reset_index(drop=True)
     table["prediction"] = np.asarray(classes, dtype=object)[answers.predicted]
     table["repeat"], table["fold"] = repeat, fold
@@ -29,16 +30,18 @@ def make_predictions(
 
 
 def probabilities_of(table: pd.DataFrame, classes: Sequence[str]) -> np.ndarray | None:
-    """[rows, classes], or None where the method has none, or gave some that are not numbers."""
+    """Returns the probabilities as [rows, classes], or None if any is missing or not a number."""
     values = table.reindex(columns=_probability_columns(classes)).to_numpy(dtype=np.float64)
     return values if np.isfinite(values).all() else None
 
 
 def labels_of(table: pd.DataFrame, classes: Sequence[str]) -> np.ndarray:
+    """Returns each row's true class, as an index into `classes`."""
     return _indices(table["label"], classes)
 
 
 def output_of(table: pd.DataFrame, classes: Sequence[str]) -> ModelOutput:
+    """Returns the model's output that a predictions table records."""
     return ModelOutput(_indices(table["prediction"], classes), probabilities_of(table, classes))
 
 

@@ -38,6 +38,8 @@ _NO_SHARES = {"kappa", "ece", "brier", "loss"}
 
 @dataclass(frozen=True)
 class Summary:
+    """A run's metrics with their 95% intervals, its sample counts and its baselines."""
+
     metrics: dict[str, float]
     intervals: dict[str, Interval | None]
     samples: int  # distinct ones: repeats and copies don't count
@@ -48,21 +50,23 @@ class Summary:
     chance: float = 0.5  # the balanced accuracy of guessing
 
     def text(self, name: str) -> str:
-        """Such as `0.912 [0.850, 0.951]`."""
+        """Formats one metric with its interval, such as `0.912 [0.850, 0.951]`."""
         return with_interval(self.metrics[name], self.intervals[name])
 
     def at_chance(self) -> bool:
-        """Whether the interval covers chance: that of the AUROC, or without one of the balanced accuracy."""
+        """Returns whether the AUROC's interval, or without one the balanced accuracy's, covers chance."""
         for name, chance in (("auroc", 0.5), ("balanced_accuracy", self.chance)):
             if self.majority < 1 and (interval := self.intervals[name]):
                 return interval[0] <= chance <= interval[1]
         return False
 
     def counts(self) -> str:
+        """Says how many samples, subjects and repeats were scored."""
         repeats = f", mean of {self.repeats} repeats" if self.repeats > 1 else ""
         return f"{self.samples} samples from {self.subjects} subjects{repeats}"
 
     def lines(self) -> list[str]:
+        """Returns the main metrics as lines for the terminal."""
         shown = ["accuracy", "subject_accuracy", "balanced_accuracy", "auroc", "recall", "specificity", "ece"]
         if self.subjects == self.samples:
             shown.remove("subject_accuracy")
@@ -76,12 +80,14 @@ class Summary:
         return [f"{self.counts()}, with 95% intervals:", *lines]
 
     def to_dict(self) -> dict[str, Any]:
+        """Returns the summary as JSON values, with None for an undefined metric."""
         metrics = {name: value if math.isfinite(value) else None for name, value in self.metrics.items()}
         intervals = {name: interval and list(interval) for name, interval in self.intervals.items()}
         return {"format": FORMAT, **asdict(self), "metrics": metrics, "intervals": intervals}
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> Self:
+        """Reads what `to_dict` returned, and refuses a newer format."""
         fields = dict(stored)
         if fields.pop("format") > FORMAT:
             raise UserError("This run's summary comes from a newer pdlightning. Upgrade it.")
@@ -91,6 +97,7 @@ class Summary:
 
 
 def with_interval(value: float, interval: Interval | None) -> str:
+    """Formats a value and its interval to three decimals, saying so if either is missing."""
     if math.isnan(value):
         return "undefined"
     return (
@@ -101,14 +108,17 @@ def with_interval(value: float, interval: Interval | None) -> str:
 
 
 def p_text(p: float) -> str:
+    """Formats a p-value to three decimals."""
     return "undefined" if math.isnan(p) else "< 0.001" if p < 0.001 else f"{p:.3f}"
 
 
 def point_metrics(table: pd.DataFrame, classes: Sequence[str]) -> dict[str, float]:
+    """Returns the metrics of a predictions table, without intervals."""
     return Scorer(table, classes).estimate() | {"subject_accuracy": _accuracy(by_subject(table, classes))}
 
 
 def summarize(table: pd.DataFrame, classes: Sequence[str]) -> Summary:
+    """Scores a predictions table, with Wilson's intervals for proportions and bootstrap ones otherwise."""
     if table.empty:
         raise UserError("There are no predictions to score: the test set is empty.")
     scorer, people = Scorer(table, classes), by_subject(table, classes)
@@ -137,7 +147,7 @@ def summarize(table: pd.DataFrame, classes: Sequence[str]) -> Summary:
 def _denominators(
     table: pd.DataFrame, people: pd.DataFrame, classes: Sequence[str]
 ) -> dict[str, pd.DataFrame]:
-    """For each metric that is a proportion, the rows of which it is the share answered rightly."""
+    """Returns, for each metric that is a proportion of right predictions, the rows that it counts."""
     rows = {"accuracy": table, "recall_weighted": table, "subject_accuracy": people}
     if len(classes) == 2:
         rows["specificity"], rows["recall"] = (table[table["label"] == name] for name in classes)

@@ -4,7 +4,7 @@ import numpy as np
 
 
 def variance_shares(values: np.ndarray) -> tuple[float, float, float, float]:
-    """Shares of the sum of squares of [factor, factor, seed]: each factor, their interaction, and seed.
+    """Splits the sum of squares of [factor, factor, seed] into shares: each factor, interaction, seed.
 
     All are NaN where the values don't vary or one is undefined; that of the seed is NaN with one seed.
     """

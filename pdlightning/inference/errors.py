@@ -1,3 +1,6 @@
+"""The errors that are shown to the user as a message, without a traceback."""
+
+
 class UserError(Exception):
     """A mistake that the user can mend. The message names the file or key, the cause and the fix."""
 

@@ -1,4 +1,4 @@
-"""Rules that join several models' answers, and the Predictor that applies one."""
+"""Rules that combine several models' predictions, and the Predictor that applies one."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -57,7 +57,7 @@ def _required(probabilities: np.ndarray | None, rule: str) -> np.ndarray:
 
 
 def fuzzy_scores(probabilities: np.ndarray, top_k: int | None = None) -> np.ndarray:
-    """Rank sum times complement of confidence, [n, classes], from [models, n, classes]. The least wins."""
+    """Returns rank sum × complement of confidence, [n, classes], from [models, n, classes]. Least wins."""
     better = (probabilities[..., None, :] > probabilities[..., :, None]).sum(axis=-1)
     kept = better < (top_k or probabilities.shape[-1])
     ranks = np.where(kept, 1 - np.exp(-((probabilities - 1) ** 2) / 2), _RANK_PENALTY)
@@ -66,6 +66,8 @@ def fuzzy_scores(probabilities: np.ndarray, top_k: int | None = None) -> np.ndar
 
 
 class FusionPredictor(Predictor):
+    """An ensemble whose members vote on each input."""
+
     stored_as = "fusion"
 
     def __init__(self, members: Sequence[Predictor], rule: str, top_k: int | None = None) -> None:
@@ -73,33 +75,40 @@ class FusionPredictor(Predictor):
         self.classes = self.members[0].classes
 
     def preprocess(self, source: Source) -> list[Any]:
+        """Preprocesses the input once for each member."""
         return [member.preprocess(source) for member in self.members]
 
     def predict(self, inputs: Sequence[Any]) -> ModelOutput:
+        """Combines the members' predictions by the rule."""
         answers = [member.predict([each[i] for each in inputs]) for i, member in enumerate(self.members)]
         return vote(self.rule, answers, self.top_k)
 
     def describe_input(self) -> str:
+        """Returns the first member's description."""
         return self.members[0].describe_input()
 
     def write(self, folder: Path) -> dict[str, Any]:
+        """Saves each member in a subfolder, and returns the rule."""
         for i, member in enumerate(self.members):
             save_predictor(member, folder / f"member-{i}")
         return {"members": len(self.members), "rule": self.rule, "top_k": self.top_k}
 
     @classmethod
     def read(cls, folder: Path, classes: list[str], settings: dict[str, Any]) -> Self:
+        """Loads each member from its subfolder."""
         members = [load_predictor(folder / f"member-{i}") for i in range(settings["members"])]
         return cls(members, settings["rule"], settings["top_k"])
 
     def requirements(self) -> set[str]:
+        """Names what any member needs."""
         return set().union(*(member.requirements() for member in self.members))
 
     def inputs_in(self, folder: Path) -> list[Path]:
+        """Finds a folder's inputs as the first member does."""
         return self.members[0].inputs_in(folder)
 
     def explain(self, prepared: Any) -> np.ndarray | None:
-        """The members' pictures side by side: they may crop differently, so they can't be averaged."""
+        """Joins the members' pictures side by side: they may crop differently, so can't be averaged."""
         explained = (member.explain(own) for member, own in zip(self.members, prepared, strict=True))
         pictures = [picture for picture in explained if picture is not None]
         if not pictures:

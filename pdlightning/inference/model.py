@@ -23,11 +23,13 @@ OnInput = Callable[[int, Any], None]
 
 @dataclass(frozen=True)
 class Calibration:
+    """The temperature and the decision threshold that were fitted on validation predictions."""
+
     temperature: float | None = None
     threshold: float | None = None  # on the positive class's raw probability
 
     def columns(self, answers: ModelOutput, classes: Sequence[str]) -> dict[str, np.ndarray]:
-        """`prediction`, `p_<class>` and `calibrated_<class>`, as far as the answers give them."""
+        """Returns `prediction` and, if there are probabilities, `p_<class>` and `calibrated_<class>`."""
         raw, predicted = answers.probabilities, answers.predicted
         if raw is not None and self.threshold is not None:
             predicted = (raw[:, 1] >= self.threshold).astype(int)
@@ -44,6 +46,8 @@ class Calibration:
 
 @dataclass
 class Model:
+    """A predictor with its calibration and its name, as `load_model` returns it."""
+
     predictor: Predictor
     calibration: Calibration
     name: str  # fills the column `model`
@@ -51,16 +55,18 @@ class Model:
 
     @property
     def classes(self) -> list[str]:
+        """The class names. Of two, the second is the positive one."""
         return self.predictor.classes
 
     @property
     def columns(self) -> list[str]:
+        """The columns of the table that `predict` returns."""
         nothing = np.empty((0, len(self.classes))) if self.has_probabilities else None
         answer_columns = self.calibration.columns(ModelOutput(np.empty(0, int), nothing), self.classes)
         return ["path", *answer_columns, "model", "error"]
 
     def predict(self, files: Any, on_input: OnInput | None = None) -> pd.DataFrame:
-        """One row per input, in order. A bad input gets its cause in `error`, and no answer.
+        """Returns one row per input, in order. A bad input gets its cause in `error`, and no prediction.
 
         `files` is a DataFrame with a column `file`, a list of paths or of files' bytes, or one of those.
         `on_input(index, prepared)` is called for each input, with None for a bad one.
@@ -91,12 +97,14 @@ class Model:
             return error
 
     def save(self, folder: Path) -> None:
+        """Writes the predictor and model.json into a folder."""
         save_predictor(self.predictor, folder)
         record = {"name": self.name, "has_probabilities": self.has_probabilities, **vars(self.calibration)}
         (folder / "model.json").write_text(json.dumps(record, indent=1), encoding="utf-8")
 
     @classmethod
     def load(cls, folder: Path) -> Self:
+        """Reads the model from a folder that `save` wrote."""
         predictor = load_predictor(folder)
         record = json.loads((folder / "model.json").read_bytes())
         calibration = Calibration(record["temperature"], record["threshold"])
@@ -113,7 +121,7 @@ def _as_list(files: Any) -> list[object]:
 
 
 def _path_text(value: object) -> str:
-    """Names from old archives may not be UTF-8, which a table can't hold."""
+    """Returns a path as text that a table can hold: names from old archives may not be UTF-8."""
     return (
         os.fsencode(value).decode(errors="backslashreplace") if isinstance(value, str | os.PathLike) else ""
     )

@@ -21,6 +21,8 @@ Box = tuple[float, float, float, float]  # left, top, right and bottom, in pixel
 
 @dataclass(frozen=True)
 class Preprocessing:
+    """The settings that turn an image or a volume into a model's input."""
+
     geometry: str
     size: int
     slices: tuple[int, ...] = (42, 43, 44)  # counted from 1, from the feet
@@ -30,10 +32,12 @@ class Preprocessing:
 
     @property
     def channels(self) -> int:
+        """The number of channels: one, unless slices are stacked."""
         return len(self.slices) if self.stack else 1
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> Self:
+        """Rebuilds the settings from JSON, in which tuples became lists."""
         tuples: dict[str, Any] = {
             "slices": tuple(fields["slices"]),
             "grids": tuple(map(tuple, fields["grids"])),
@@ -42,7 +46,7 @@ class Preprocessing:
 
 
 def preprocess(content: Scan | np.ndarray, spec: Preprocessing) -> np.ndarray:
-    """uint8 [channels, size, size]."""
+    """Renders, crops and resizes an image or a volume to uint8 [channels, size, size]."""
     if isinstance(content, Scan):
         _check_volume(content, spec)
         planes = render(content, spec.slices, spec.large, spec.stack)
@@ -59,7 +63,7 @@ def preprocess(content: Scan | np.ndarray, spec: Preprocessing) -> np.ndarray:
 
 
 def render(scan: Scan, slices: tuple[int, ...], large: bool, stack: bool = False) -> np.ndarray:
-    """Axial slices as the paper's ready images show them: uint8 [channels, h, w], anterior up."""
+    """Renders axial slices as the paper's ready images show them: uint8 [channels, h, w], anterior up."""
     if max(slices) > len(scan.voxels):
         raise InputError(f"it has {len(scan.voxels)} slices, so there is no slice {max(slices)}")
     planes = scan.voxels[[number - 1 for number in slices]].astype(np.float64)
@@ -72,7 +76,7 @@ def render(scan: Scan, slices: tuple[int, ...], large: bool, stack: bool = False
 
 
 def background_of(content: Scan | np.ndarray) -> str | None:
-    """`dark` for scans, `light` for drawings, and None where the image doesn't say."""
+    """Returns `dark` for scans, `light` for drawings, and None where the image doesn't say."""
     if isinstance(content, Scan):
         return "dark"
     border = np.median(np.concatenate([content[0], content[-1], content[:, 0], content[:, -1]]))
@@ -82,7 +86,7 @@ def background_of(content: Scan | np.ndarray) -> str | None:
 
 
 def otsu_threshold(grey: np.ndarray) -> int:
-    """The level that best separates a uint8 image into `<= level` and `> level`."""
+    """Returns the level that best separates a uint8 image into `<= level` and `> level`."""
     counts = np.bincount(grey.ravel(), minlength=256).astype(np.float64)
     below, mass = counts.cumsum(), (counts * np.arange(256)).cumsum()
     above = below[-1] - below

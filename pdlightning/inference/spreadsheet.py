@@ -18,12 +18,14 @@ _TEXT_COLUMNS = {"sample", "subject", "label", "prediction", "class", "kind", "p
 
 
 def to_csv(table: pd.DataFrame) -> str:
+    """Returns a table as CSV, with an apostrophe before text that a spreadsheet would run as a formula."""
     columns = [_cells(column) for _, column in table.items()]
     rows = [[_guarded(str(name)) for name in table.columns], *zip(*columns, strict=True)]
     return "".join(map(_line, rows))
 
 
 def from_csv(path: Path | str) -> pd.DataFrame:
+    """Reads a file that holds the result of `to_csv`, restoring its text, numbers and booleans."""
     with Path(path).open(encoding="utf-8-sig", newline="") as file:
         header, *rows = csv.reader(file)
     names = [name.removeprefix("'") for name in header]

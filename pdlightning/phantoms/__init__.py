@@ -42,5 +42,6 @@ def synth(
 
 
 def is_phantom(file: Path) -> bool:
+    """Returns whether a file's header has the phantoms' watermark."""
     with file.open("rb") as opened:
         return MARK.encode() in opened.read(_HEADER_BYTES)

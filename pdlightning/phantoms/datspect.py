@@ -15,7 +15,7 @@ _DEFAULT_SUBJECTS = 120
 
 
 def write_small(out: Path, subjects: int | None, seed: int, effect: float) -> None:
-    """One PNG a person, under train/ and test/. No name gives the subject away."""
+    """Writes the Small set: one PNG a person, under train/ and test/. No name gives the subject away."""
     everybody = people(subjects or _DEFAULT_SUBJECTS, _SHARES, seed)
     classes = {person: "PD" if person.group == "PD" else "Non-PD" for person in everybody}
     tested = {
@@ -31,6 +31,8 @@ def write_small(out: Path, subjects: int | None, seed: int, effect: float) -> No
 
 
 def write_large(out: Path, subjects: int | None, seed: int, effect: float) -> None:
+    """Writes the Large set: JPEGs named by subject in a folder per class. Some people have two visits."""
+
     def write(person: Person) -> None:
         for visit, scan in enumerate(_scans(person, effect, visits=2 if person.number % 10 == 4 else 1)):
             name = f"{person.id}-{visit}.jpg" if visit else f"{person.id}.jpg"
@@ -42,7 +44,7 @@ def write_large(out: Path, subjects: int | None, seed: int, effect: float) -> No
 
 
 def write_ppmi(out: Path, subjects: int | None, seed: int, effect: float) -> None:
-    """As in a real download, some scans are Enhanced PET objects and some files are raw projections."""
+    """Writes a PPMI download with its sheet. As in a real one, some files are Enhanced PET or projections."""
     from pdlightning.phantoms.spect_dicom import as_enhanced_pet, as_nm, as_projections
 
     def write(person: Person) -> list[Series]:

@@ -32,7 +32,7 @@ class Hand:
 
 
 def write_drawings(out: Path, subjects: int | None, seed: int, effect: float) -> None:
-    """As in the real set, each person's first drawing is under testing/ and the others under training/."""
+    """Writes spirals and waves. As in the real set, a person's first is in testing/, others in training/."""
     everybody = people(subjects or _DEFAULT_SUBJECTS, {"healthy": 1, "parkinson": 1}, seed)
     codes = {}
     for group in ("healthy", "parkinson"):
@@ -77,7 +77,7 @@ def _drawing(kind: str, hand: Hand, random: np.random.Generator) -> np.ndarray:
 
 
 def _intended_path(kind: str, hand: Hand, random: np.random.Generator) -> np.ndarray:
-    """[points, (x, y)], around the middle of the page."""
+    """Returns the path without tremor, as [points, (x, y)] around the middle of the page."""
     progress = np.linspace(0, 1, _POINTS)
     turns, size = hand.turns + random.normal(0, 0.1), hand.size * random.normal(1, 0.025)
     if kind == "spiral":
@@ -90,7 +90,7 @@ def _intended_path(kind: str, hand: Hand, random: np.random.Generator) -> np.nda
 
 
 def _trembling(path: np.ndarray, hand: Hand, random: np.random.Generator) -> np.ndarray:
-    """Tremor swings the pen across its path, and comes and goes."""
+    """Adds tremor, which swings the pen across its path, and comes and goes."""
     steps = np.gradient(path, axis=0)
     lengths = np.linalg.norm(steps, axis=1)
     phase = 2 * np.pi * np.cumsum(lengths) / hand.tremor_period + 1.5 * _smooth_noise(60, random)

@@ -28,6 +28,8 @@ _BY_STAGE, _BY_PERSON, _BY_VISIT = 0.5, 0.12, 0.04
 
 
 def write_fmri(out: Path, subjects: int | None, seed: int, effect: float, full_size: bool = False) -> None:
+    """Writes a series for each person and visit, and the label sheet. `full_size` gives PPMI's shape."""
+
     def write(person: Person) -> list[Series]:
         written = []
         for visit in range(_VISITS[person.number % len(_VISITS)]):
@@ -50,12 +52,12 @@ def write_fmri(out: Path, subjects: int | None, seed: int, effect: float, full_s
 
 
 def planted_slices(shape: Shape = SMALL) -> dict[int, int]:
-    """Each slice that carries the disease, counted from 1, with the first stage that shows in it."""
+    """Maps each slice that carries the disease, counted from 1, to the first stage that shows in it."""
     return {round(height * shape[1]): stage for height, stage in _PLANTED.items()}
 
 
 def phantom_series(shape: Shape, person: Person, visit: int = 0, effect: float = 1.0) -> np.ndarray:
-    """uint16 [t, z, y, x]."""
+    """Simulates one visit's time series, as uint16 [t, z, y, x]."""
     own, today, stage = person.random(0), person.random(1, visit), list(_SHARES).index(person.group)
     grid = shape[1:]
     strength = own.normal(0, _BY_PERSON, grid[0]) + today.normal(0, _BY_VISIT, grid[0])
@@ -72,7 +74,7 @@ def phantom_series(shape: Shape, person: Person, visit: int = 0, effect: float =
 
 
 def _head(grid: tuple[int, ...], own: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """A brain with a bright cortex and ventricles, and where it is. The outermost slices are air."""
+    """Returns a brain with a bright cortex and ventricles, and its mask. The outermost slices are air."""
     z, y, x = np.meshgrid(*(np.linspace(-1, 1, size) for size in grid), indexing="ij", sparse=True)
     size = own.normal(1, 0.01)
     radius = np.sqrt((x / 0.8) ** 2 + (y / 0.92) ** 2 + (z / 0.97) ** 6) / size

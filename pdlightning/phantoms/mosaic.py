@@ -12,7 +12,7 @@ _MM = 3.3
 
 
 def as_mosaic(series: Series, volume: np.ndarray, instance: int) -> Dataset:
-    """`volume` is [z, y, x]. Tiles run from the feet, and blank ones fill the square."""
+    """Encodes a volume [z, y, x] as a Siemens mosaic: slices tiled from the feet, padded to a square."""
     slices, rows, columns = volume.shape
     side = math.ceil(math.sqrt(slices))
     tiles = np.pad(volume, [(0, side**2 - slices), (0, 0), (0, 0)]).reshape(side, side, rows, columns)
@@ -37,7 +37,7 @@ def as_mosaic(series: Series, volume: np.ndarray, instance: int) -> Dataset:
 
 
 def _csa(fields: dict[str, tuple[str, list[str]]]) -> bytes:
-    """Siemens's private header in its second form: named fields whose values are text, padded to 4 bytes."""
+    """Encodes Siemens's private header in its second form: named fields of text, padded to 4 bytes."""
     parts = [b"SV10\x04\x03\x02\x01", struct.pack("<2I", len(fields), 77)]
     for name, (representation, values) in fields.items():
         count = len(values)

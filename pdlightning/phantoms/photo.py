@@ -10,7 +10,7 @@ _STORED_AS = {3: Image.Transpose.ROTATE_180, 6: Image.Transpose.ROTATE_90, 8: Im
 
 
 def phone_photo(scan: Image.Image, seed: int, side: int = 4000, staged: bool = False) -> bytes:
-    """A JPEG with `side` pixels on its long side: tinted, unevenly lit, noisy, and stored rotated.
+    """Returns a JPEG with `side` pixels on its long side: tinted, unevenly lit, noisy, stored rotated.
 
     `staged` also lays the sheet askew on a table, with a shadow's edge across it.
     """
@@ -45,7 +45,7 @@ def _on_table(drawing: Image.Image, random: np.random.Generator) -> Image.Image:
 
 
 def _light(shape: tuple[int, ...], random: np.random.Generator, shadow: bool) -> np.ndarray:
-    """Falls by a third across the picture, and further in its corners."""
+    """Returns a lighting that falls by a third across the picture, and further in its corners."""
     y, x = np.meshgrid(*(np.linspace(-1, 1, n, dtype=np.float32) for n in shape), indexing="ij", sparse=True)
     angle = random.uniform(0, 2 * np.pi)
     along = float(np.cos(angle)) * x + float(np.sin(angle)) * y

@@ -10,7 +10,7 @@ _CORNER = (-90, -90, -72)
 
 
 def item(**attributes: object) -> list[Dataset]:
-    """A DICOM sequence with one item."""
+    """Returns a DICOM sequence with one item."""
     dataset = Dataset()
     for keyword, value in attributes.items():
         setattr(dataset, keyword, value)
@@ -18,6 +18,7 @@ def item(**attributes: object) -> list[Dataset]:
 
 
 def as_nm(series: Series, voxels: np.ndarray) -> Dataset:
+    """Encodes a volume as a reconstructed Nuclear Medicine object."""
     dataset = _with_frames(series.dataset(uid.NuclearMedicineImageStorage, "NM"), voxels)
     dataset.ImageType = ["DERIVED", "PRIMARY", "RECON TOMO", "EMISSION"]
     dataset.PixelSpacing = [2, 2]
@@ -32,6 +33,7 @@ def as_nm(series: Series, voxels: np.ndarray) -> Dataset:
 
 
 def as_enhanced_pet(series: Series, voxels: np.ndarray) -> Dataset:
+    """Encodes a volume as an Enhanced PET object, which keeps its geometry in functional groups."""
     dataset = _with_frames(series.dataset(uid.EnhancedPETImageStorage, "PT"), voxels)
     dataset.ImageType = ["DERIVED", "PRIMARY", "RECON TOMO", "EMISSION"]
     dataset.SharedFunctionalGroupsSequence = item(
@@ -48,6 +50,7 @@ def as_enhanced_pet(series: Series, voxels: np.ndarray) -> Dataset:
 
 
 def as_projections(series: Series, views: np.ndarray) -> Dataset:
+    """Encodes a camera's views as a raw (TOMO) Nuclear Medicine object."""
     dataset = _with_frames(series.dataset(uid.NuclearMedicineImageStorage, "NM"), views)
     dataset.ImageType = ["ORIGINAL", "PRIMARY", "TOMO", "EMISSION"]
     dataset.PixelSpacing = [4, 4]

@@ -34,6 +34,8 @@ _LOSS_PER_VISIT = 0.08  # as a share of what disease has taken already
 
 @dataclass(frozen=True)
 class Anatomy:
+    """A person's head and striatum, which all their scans share."""
+
     head: np.ndarray  # half axes: x, y, z
     blobs: np.ndarray  # [side, blob, (x, y, z, width, uptake)], before any loss
     own_loss: float
@@ -43,7 +45,7 @@ class Anatomy:
 
 
 def anatomy_of(person: Person, effect: float) -> Anatomy:
-    """Only `disease` depends on the group."""
+    """Samples a person's anatomy. Only `disease` depends on the group."""
     random = person.random(0)
     blobs = np.stack([_STRIATUM[:, :5] * (side, 1, 1, 1, 1) for side in (-1, 1)])
     blobs[..., :3] = blobs[..., :3] * random.normal(1, 0.035, 3) + random.normal(0, 0.5, (2, 6, 3))
@@ -60,7 +62,7 @@ def anatomy_of(person: Person, effect: float) -> Anatomy:
 
 
 def scan_of(anatomy: Anatomy, visit: int, random: np.random.Generator) -> np.ndarray:
-    """int16 [91, 109, 91], indexed like `Scan.voxels`."""
+    """Simulates one visit's scan, as int16 [91, 109, 91] indexed like `Scan.voxels`."""
     from scipy.ndimage import gaussian_filter
 
     turn, shift = np.radians(random.normal(0, 2.5)), random.normal(0, 1.2, 3)
@@ -81,7 +83,7 @@ def scan_of(anatomy: Anatomy, visit: int, random: np.random.Generator) -> np.nda
 
 
 def projections_of(volume: np.ndarray, views: int = 60) -> np.ndarray:
-    """What the camera records before reconstruction: int16 [views, 46, 55]."""
+    """Returns what the camera records before reconstruction, as int16 [views, 46, 55]."""
     from scipy.ndimage import rotate
 
     coarse = volume[::-2, ::2, ::2].astype(np.float32)
@@ -91,7 +93,7 @@ def projections_of(volume: np.ndarray, views: int = 60) -> np.ndarray:
 
 
 def _head(half_axes: np.ndarray, rotation: np.ndarray, shift: np.ndarray) -> np.ndarray:
-    """Unspecific uptake: 1 in the brain, less in the ventricles, the scalp and the neck."""
+    """Returns the unspecific uptake: 1 in the brain, less in the ventricles, the scalp and the neck."""
     x, y = _X[None, :] - shift[0], _Y[:, None] - shift[1]
     x, y = rotation[0, 0] * x + rotation[1, 0] * y, rotation[0, 1] * x + rotation[1, 1] * y
     z = (_Z - shift[2])[:, None, None]
@@ -111,7 +113,7 @@ def _blobs(blobs: np.ndarray) -> np.ndarray:
 
 
 def _doubled(volume: np.ndarray) -> np.ndarray:
-    """Linear interpolation to twice the resolution."""
+    """Interpolates linearly to twice the resolution."""
     for axis in (2, 1, 0):
         shape = list(volume.shape)
         shape[axis] = 2 * shape[axis] - 1

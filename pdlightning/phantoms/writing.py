@@ -23,21 +23,24 @@ _SHEET_HEADER = (
 
 @dataclass(frozen=True)
 class Person:
+    """A made-up subject, with their class and the dataset's seed."""
+
     number: int  # from 0
     group: str
     seed: int
 
     @property
     def id(self) -> str:
+        """The subject's ID in paths, headers and sheets."""
         return str(900001 + self.number)
 
     def random(self, *purpose: int) -> np.random.Generator:
-        """A stream of its own for each person and purpose, so that the order of work doesn't matter."""
+        """Returns a generator for this person and purpose alone, so the order of work doesn't matter."""
         return np.random.default_rng([self.seed, self.number, len(purpose), *purpose])
 
 
 def people(count: int, shares: Mapping[str, float], seed: int) -> list[Person]:
-    """The groups in their shares, in random order: an ID says nothing about the group."""
+    """Makes people with the groups in their shares, shuffled so that an ID says nothing about the group."""
     places = (np.arange(count) + 0.5) / count * sum(shares.values())
     groups = np.array(list(shares))[np.searchsorted(np.cumsum(list(shares.values())), places)]
     shuffled = np.random.default_rng(seed).permutation(groups)
@@ -45,6 +48,7 @@ def people(count: int, shares: Mapping[str, float], seed: int) -> list[Person]:
 
 
 def save_image(grey: np.ndarray, file: Path, mode: str = "L") -> None:
+    """Writes a grey image as JPEG or PNG, with the phantoms' watermark."""
     file.parent.mkdir(parents=True, exist_ok=True)
     image = Image.fromarray(grey).convert(mode)
     if file.suffix == ".jpg":
@@ -67,10 +71,11 @@ class Series:
 
     @property
     def time(self) -> datetime:
+        """The made-up time of the acquisition. Visits are about a year apart."""
         return datetime(2012, 3, 4, 10, 11, 12) + timedelta(days=self.person.number % 700 + 370 * self.visit)
 
     def path(self, out: Path, instance: int = 1, stage: str = "Br") -> Path:
-        """Where the archive would put this file. Its folder is made."""
+        """Returns where the archive would put this file, and makes its folder."""
         description = self.description.replace(" ", "_")
         folder = (
             out
@@ -88,7 +93,7 @@ class Series:
         )
 
     def dataset(self, sop_class: str, modality: str, instance: int = 1) -> "Dataset":
-        """A header with a made-up name, ID and dates, where a real one has them."""
+        """Returns a DICOM header with a made-up name, ID and dates, where a real one has them."""
         from pydicom import Dataset, FileMetaDataset, uid
 
         def identifier(*parts: object) -> str:
@@ -113,7 +118,7 @@ class Series:
 
 
 def write_collection_sheet(out: Path, series: Iterable[Series]) -> None:
-    """The CSV that the archive gives with a collection."""
+    """Writes the CSV that the archive gives with a collection."""
     with (out / "collection.csv").open("w", newline="", encoding="utf-8") as file:
         sheet = csv.writer(file, quoting=csv.QUOTE_ALL)
         sheet.writerow(_SHEET_HEADER.split(","))

@@ -19,7 +19,7 @@ Panel = Callable[[Axes, pd.DataFrame, Sequence[str]], None]
 
 
 def prediction_figures(table: pd.DataFrame, classes: Sequence[str]) -> dict[str, Callable[[], Figure]]:
-    """The figures that this table allows, by name, not yet drawn."""
+    """Returns the figures that this table allows, by name, not yet drawn."""
     panels: dict[str, tuple[Panel, str]] = {"confusion_matrix": (draw_confusion, "Confusion matrix")}
     if probabilities_of(table, classes) is not None:
         if table["label"].nunique() > 1:
@@ -41,7 +41,7 @@ def _alone(draw: Panel, title: str, table: pd.DataFrame, classes: Sequence[str])
 
 
 def draw_roc(ax: Axes, table: pd.DataFrame, classes: Sequence[str]) -> None:
-    """Of two classes the positive one's curve, and of more each against the rest."""
+    """Draws the positive class's ROC curve or, with more than two classes, each one's against the rest."""
     present = [name for name in classes if (table["label"] == name).any()]
     for index, name in enumerate(classes[1:] if len(classes) == 2 else present):
         add_roc_curve(ax, table, name, name if len(classes) == 2 else f"{name} vs rest", index)
@@ -49,7 +49,7 @@ def draw_roc(ax: Axes, table: pd.DataFrame, classes: Sequence[str]) -> None:
 
 
 def add_roc_curve(ax: Axes, table: pd.DataFrame, positive_class: str, name: str, index: int) -> None:
-    """With repeats, the mean of their curves: its area is the mean AUROC that the tables give."""
+    """Adds one class's ROC curve: with repeats their mean, whose area is the tables' mean AUROC."""
     curves = [
         _roc_points((rows["label"] == positive_class).to_numpy(), rows[f"p_{positive_class}"].to_numpy())
         for _, rows in table.groupby("repeat")
@@ -66,12 +66,14 @@ def add_roc_curve(ax: Axes, table: pd.DataFrame, positive_class: str, name: str,
 
 
 def finish_roc(ax: Axes) -> None:
+    """Adds the diagonal, the axis labels and the legend to a ROC plot."""
     _unit_square(ax, "1 − specificity", "Sensitivity")
     if ax.get_legend_handles_labels()[0]:
         legend(ax, loc="lower right")
 
 
 def draw_confusion(ax: Axes, table: pd.DataFrame, classes: Sequence[str]) -> None:
+    """Draws the confusion matrix, with counts and each true class's percentages."""
     counts = confusion_matrix(labels_of(table, classes), output_of(table, classes).predicted, len(classes))
     shares = ratio(counts, counts.sum(axis=1, keepdims=True))
     ax.imshow(np.nan_to_num(shares), cmap="Blues", vmin=0, vmax=1)
@@ -90,6 +92,7 @@ def draw_confusion(ax: Axes, table: pd.DataFrame, classes: Sequence[str]) -> Non
 
 
 def draw_reliability(ax: Axes, table: pd.DataFrame, classes: Sequence[str]) -> None:
+    """Draws accuracy against confidence in each bin, with 95% intervals and the ECE."""
     probabilities = table[[f"p_{name}" for name in classes]].to_numpy()
     confidence, right = probabilities.max(axis=1), probabilities.argmax(axis=1) == labels_of(table, classes)
     bins = confidence_bins(confidence)
@@ -107,7 +110,10 @@ def draw_reliability(ax: Axes, table: pd.DataFrame, classes: Sequence[str]) -> N
 
 
 def draw_confidence(ax: Axes, table: pd.DataFrame, classes: Sequence[str]) -> None:
-    """Of two classes p(positive), as in the DaT-SPECT paper; of more, the largest probability."""
+    """Draws a histogram of the confidence of right and wrong predictions.
+
+    With two classes it shows p(positive), as in the DaT-SPECT paper, and with more the largest probability.
+    """
     probabilities = table[[f"p_{name}" for name in classes]].to_numpy()
     values = probabilities[:, 1] if len(classes) == 2 else probabilities.max(axis=1)
     right = (table["label"] == table["prediction"]).to_numpy()

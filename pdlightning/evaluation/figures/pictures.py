@@ -14,7 +14,7 @@ from pdlightning.evaluation.figures.style import new_figure, plain
 def picture_grid(
     pictures: Sequence[np.ndarray], captions: Sequence[str], title: str, heat_legend: str | None = None
 ) -> Figure:
-    """Pictures are grey or RGB, in uint8 or from 0 to 1. `heat_legend` labels a colour bar."""
+    """Lays out grey or RGB pictures, in uint8 or from 0 to 1. `heat_legend` labels a colour bar."""
     count = max(1, len(pictures))
     columns = min(count, max(4, math.ceil(math.sqrt(count))))
     figure, axes = new_figure(math.ceil(count / columns), columns, panel=(2.1, 2.35))

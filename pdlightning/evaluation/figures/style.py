@@ -19,7 +19,7 @@ _LONGEST_NAME = 48
 def new_figure(
     rows: int = 1, columns: int = 1, panel: tuple[float, float] = (4.2, 3.8), **sharing: Any
 ) -> tuple[Figure, list[Axes]]:
-    """A figure and its axes, row by row. `panel` is the size of each, in inches."""
+    """Returns a figure and its axes, row by row. `panel` is the size of each, in inches."""
     figure = Figure(
         figsize=(panel[0] * columns, panel[1] * rows), layout=ConstrainedLayoutEngine(hspace=0.06)
     )
@@ -31,6 +31,7 @@ def new_figure(
 
 
 def line_style(index: int) -> dict[str, Any]:
+    """Returns the colour and line of the series with this index."""
     return {
         "color": COLOURS[index % len(COLOURS)],
         "linestyle": _LINES[index % len(_LINES)],
@@ -39,15 +40,17 @@ def line_style(index: int) -> dict[str, Any]:
 
 
 def point_style(index: int) -> dict[str, Any]:
+    """Returns the colour and marker of the series with this index."""
     return {"color": COLOURS[index % len(COLOURS)], "marker": MARKERS[index % len(MARKERS)]}
 
 
 def legend(ax: Axes, **options: Any) -> None:
+    """Adds a legend in the shared style."""
     ax.legend(**{"fontsize": 8.5, "framealpha": 0.85, "edgecolor": "none"} | options)
 
 
 def plain(name: object) -> str:
-    """A user's name as matplotlib must get it: `$` would start a formula, and `_` hide a legend entry."""
+    """Shortens and escapes a user's name: in matplotlib `$` starts a formula and `_` hides a legend entry."""
     text = str(name)
     if len(text) > _LONGEST_NAME:
         text = f"{text[: _LONGEST_NAME // 2]}…{text[1 - _LONGEST_NAME // 2 :]}"
@@ -55,4 +58,5 @@ def plain(name: object) -> str:
 
 
 def save_figure(figure: Figure, path: Path | IO[bytes], dpi: int = 200) -> None:
+    """Writes a figure on white, without matplotlib's version in its metadata."""
     figure.savefig(path, dpi=dpi, facecolor="white", metadata={"Software": None})

@@ -16,7 +16,7 @@ _INFERNO = np.array(
 
 
 def grad_cam(network: Network, images: Tensor) -> Tensor:
-    """The evidence for each image's predicted class, [n, 1, h, w], scaled to a maximum of 1."""
+    """Returns the Grad-CAM map of each image's predicted class, [n, 1, h, w], scaled to a maximum of 1."""
     with torch.enable_grad():
         features, logits = _map_and_logits(network, images)
         (gradients,) = torch.autograd.grad(logits.amax(dim=1).sum(), features)
@@ -26,7 +26,7 @@ def grad_cam(network: Network, images: Tensor) -> Tensor:
 
 
 def _map_and_logits(network: Network, images: Tensor) -> tuple[Tensor, Tensor]:
-    """The last feature map or, where a small input leaves that too coarse, the deepest that isn't."""
+    """Returns the deepest feature map that a small input doesn't leave too coarse, and the logits."""
     stages = list(getattr(network.backbone, "feature_info", ()))
     fine = [stage for stage in stages if images.shape[-1] / stage["reduction"] >= _COARSEST]
     if getattr(network.backbone, "num_prefix_tokens", 0):
@@ -49,12 +49,13 @@ def _map_and_logits(network: Network, images: Tensor) -> tuple[Tensor, Tensor]:
 
 @torch.no_grad()
 def attention_map(network: Network, images: Tensor) -> Tensor:
+    """Returns the spatial attention of the drawings head, [n, 1, h, w]."""
     assert network.head is not None
     return network.head.attention(network.head.refine(network.features(images)))
 
 
 def overlay(images: Tensor, heat: Tensor) -> np.ndarray:
-    """uint8 [n, 224, 224, 3]."""
+    """Blends heat maps in colour over their images, as uint8 [n, 224, 224, 3]."""
     grey, warmth = (
         interpolate(layer, (SIZE, SIZE), mode="bilinear")[:, 0].cpu().numpy()
         for layer in (images.mean(dim=1, keepdim=True), heat)

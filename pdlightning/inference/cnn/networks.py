@@ -14,6 +14,8 @@ from ..errors import UserError
 
 @dataclass(frozen=True)
 class Architecture:
+    """The settings that rebuild a Network, apart from its weights."""
+
     backbone: str
     classes: int
     size: int
@@ -39,11 +41,12 @@ class DrawingsHead(nn.Module):
         self.decide = nn.Sequential(nn.Dropout(0.5), nn.Linear(channels, architecture.classes))
 
     def attention(self, refined: Tensor) -> Tensor:
-        """A weight from 0 to 1 per position, [n, 1, h, w]."""
+        """Returns a weight from 0 to 1 for each position, [n, 1, h, w]."""
         assert self.attend is not None
         return self.attend(torch.stack([refined.mean(dim=1), refined.amax(dim=1)], dim=1)).sigmoid()
 
     def forward(self, features: Tensor) -> Tensor:
+        """Returns the logits for the backbone's feature maps."""
         refined = self.refine(features)
         if self.attend is not None:
             refined = self.attention(refined) * refined
@@ -83,17 +86,20 @@ class Network(nn.Module):
             self.register_buffer(buffer, values.view(1, -1, 1, 1))
 
     def features(self, images: Tensor) -> Tensor:
+        """Normalises the images and returns the backbone's last features, before pooling."""
         images = (images - self.mean) / self.std
         return self.backbone(images)[-1] if self.head else self.backbone.forward_features(images)
 
     def classify(self, features: Tensor) -> Tensor:
+        """Returns the logits for the result of `features`."""
         return self.head(features) if self.head else self.backbone.forward_head(features)
 
     def forward(self, images: Tensor) -> Tensor:
+        """Returns the logits, [n, classes]."""
         return self.classify(self.features(images))
 
     def as_map(self, features: Tensor) -> Tensor:
-        """Features as [n, channels, h, w], whichever way the backbone lays them out."""
+        """Rearranges features to [n, channels, h, w], whichever way the backbone lays them out."""
         if features.ndim == 3:
             patches = features[:, getattr(self.backbone, "num_prefix_tokens", 0) :]
             side = round(patches.shape[1] ** 0.5)
@@ -102,12 +108,14 @@ class Network(nn.Module):
         return features.permute(0, 3, 1, 2) if channels_last else features
 
     def freeze_backbone(self) -> None:
+        """Turns off the gradients of everything but the classification head."""
         self.backbone.requires_grad_(False)
         if self.head is None:
             self.backbone.get_classifier().requires_grad_(True)
 
 
 def backbone_config(name: str) -> Any:
+    """Returns timm's pretrained config of a backbone, or raises UserError with similar names."""
     if not timm.is_model(name):
         close = difflib.get_close_matches(name.lower(), timm.list_models(), n=3)
         hint = f" Did you mean {' or '.join(close)}?" if close else ""
@@ -119,7 +127,7 @@ def backbone_config(name: str) -> Any:
 
 
 def pretrained_backbone(name: str, weights: Path | None = None, **options: Any) -> nn.Module:
-    """Never falls back to random weights."""
+    """Builds a backbone with weights from a file or the hub. It never falls back to random weights."""
     backbone_config(name)
     if weights is not None and not weights.is_file():
         raise UserError(f"model.weights: {weights} is no file.")

@@ -24,6 +24,8 @@ _LOOKS = {"dark": "a scan on a black background", "light": "a drawing on light p
 
 @dataclass
 class NetworkPredictor(Predictor):
+    """Predicts with a trained network, in float32 on any device."""
+
     stored_as = "network"
     network: Network
     preprocessing: Preprocessing
@@ -35,6 +37,7 @@ class NetworkPredictor(Predictor):
         self.network.float().eval().to(memory_format=torch.channels_last)
 
     def preprocess(self, source: Source) -> np.ndarray:
+        """Returns the network's input. Refuses a background unlike that of the training images."""
         content = read(source)
         found = background_of(content)
         if self.background and found and found != self.background:
@@ -42,10 +45,11 @@ class NetworkPredictor(Predictor):
         return preprocess(content, self.preprocessing)
 
     def predict(self, inputs: Sequence[np.ndarray]) -> ModelOutput:
+        """Returns the softmax of the network's logits."""
         return self.predict_and_embed(inputs)[0]
 
     def predict_and_embed(self, inputs: Sequence[np.ndarray]) -> tuple[ModelOutput, np.ndarray]:
-        """The answers, and the pooled features that they came from."""
+        """Returns the predictions, and the pooled features that they came from."""
         logits, pooled = [], []
         with torch.no_grad(), _full_precision():
             for start in range(0, len(inputs), _BATCH):
@@ -56,13 +60,16 @@ class NetworkPredictor(Predictor):
         return ModelOutput.from_probabilities(probabilities), torch.cat(pooled).cpu().numpy()
 
     def explain(self, prepared: np.ndarray) -> np.ndarray:
+        """Returns the Grad-CAM overlay of the predicted class."""
         images = self.as_images([prepared])
         return overlay(images, grad_cam(self.network, images))[0]
 
     def as_images(self, inputs: Sequence[np.ndarray]) -> Tensor:
+        """Stacks preprocessed inputs on the network's device, scaled from 0 to 1."""
         return torch.from_numpy(np.stack(inputs)).to(self.network.mean.device) / 255
 
     def describe_input(self) -> str:
+        """Describes the drawing or the volume that the network takes, and its size."""
         spec = self.preprocessing
         seen = f"The network sees {spec.size}×{spec.size} grey pixels ({spec.geometry})."
         if self.background == "light":
@@ -73,9 +80,11 @@ class NetworkPredictor(Predictor):
         return f"A DaT-SPECT volume of {grids} voxels in DICOM or NIfTI ({slices}){images}. {seen}"
 
     def requirements(self) -> set[str]:
+        """Names torch, timm and the packages that they load weights with."""
         return {"torch", "torchvision", "timm", "safetensors"}
 
     def write(self, folder: Path) -> dict[str, Any]:
+        """Writes the weights as safetensors, and returns the architecture and the preprocessing."""
         weights = {name: value.cpu().contiguous() for name, value in self.network.state_dict().items()}
         save_file(weights, folder / "weights.safetensors")
         return {
@@ -86,6 +95,7 @@ class NetworkPredictor(Predictor):
 
     @classmethod
     def read(cls, folder: Path, classes: list[str], settings: dict[str, Any]) -> Self:
+        """Rebuilds the network from its stored architecture and weights, without any download."""
         network = Network(Architecture(**settings["architecture"]))
         network.load_state_dict(load_file(folder / "weights.safetensors"))
         return cls(
@@ -95,7 +105,7 @@ class NetworkPredictor(Predictor):
 
 @contextmanager
 def _full_precision() -> Iterator[None]:
-    """cuDNN would otherwise use TF32, and a GPU's answers would differ from a CPU's by about 1e-3."""
+    """Turns off cuDNN's TF32, with which a GPU's outputs would differ from a CPU's by about 1e-3."""
     allowed, torch.backends.cudnn.allow_tf32 = torch.backends.cudnn.allow_tf32, False
     try:
         yield

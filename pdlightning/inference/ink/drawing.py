@@ -29,11 +29,14 @@ Box = tuple[float, float, float, float]  # left, top, right, bottom
 
 @dataclass(frozen=True)
 class Drawing:
+    """The ink of a spiral or a wave in the standard frame, with its traced strokes."""
+
     ink: np.ndarray  # float32 [h, w]: 0 on paper, about 1 along a typical stroke
     strokes: list[np.ndarray]  # centre lines as [n, (y, x)], a pixel apart, the longest first
 
     @cached_property
     def points(self) -> np.ndarray:
+        """The points of all strokes, [n, (y, x)]."""
         return np.concatenate(self.strokes)
 
     @cached_property
@@ -43,15 +46,16 @@ class Drawing:
 
     @cached_property
     def normals(self) -> np.ndarray:
+        """The unit normal of the line at each point."""
         return np.concatenate([normals_of(stroke, 4) for stroke in self.strokes])
 
     @cached_property
     def kind(self) -> str:
-        """A spiral's line keeps circling the middle of the drawing. A wave's doesn't."""
+        """`spiral` if the line keeps circling the middle of the drawing, and otherwise `wave`."""
         return "spiral" if np.mean(self.circling() ** 2) > 0.7 else "wave"
 
     def circling(self) -> np.ndarray:
-        """Per point, the sine between the line and the ray from the middle, with the drawing made round."""
+        """Returns each point's sine between line and ray from the middle, with the drawing made round."""
         points = self.points
         unstretch = np.linalg.inv(np.linalg.cholesky(np.cov(points.T) + np.eye(2))).T
         rays = (points - points.mean(axis=0)) @ unstretch
@@ -60,6 +64,7 @@ class Drawing:
 
 
 def read_picture(source: Source) -> np.ndarray:
+    """Reads a file as a grey image, and refuses a brain scan."""
     content = read(source)
     if not isinstance(content, np.ndarray):
         raise _no_drawing("it is a brain scan")
@@ -67,6 +72,7 @@ def read_picture(source: Source) -> np.ndarray:
 
 
 def find_drawing(grey: np.ndarray) -> Drawing:
+    """Finds, rescales and traces the drawing in a grey image, or raises InputError if it has none."""
     if min(grey.shape) < _SMALLEST_SIDE:
         raise InputError(f"it is too small to show a pen's line: under {_SMALLEST_SIDE} pixels a side")
     page = Image.fromarray(255 - grey if _is_light_on_dark(grey) else grey).convert("F")
@@ -85,13 +91,13 @@ def find_drawing(grey: np.ndarray) -> Drawing:
 
 
 def _is_light_on_dark(grey: np.ndarray) -> bool:
-    """A tablet's dark canvas. On paper, however dim, the marks are darker than their surroundings."""
+    """Detects a tablet's dark canvas. On paper, however dim, ink is darker than its surroundings."""
     small = np.asarray(Image.fromarray(grey).reduce(max(1, max(grey.shape) // 256)), dtype=np.float32)
     return bool(np.median(small) < 100 and np.mean((small - ndimage.median_filter(small, 9)) ** 3) > 0)
 
 
 def _frame(box: Box, margin: int) -> tuple[Box, float]:
-    """The box with a margin (in final pixels), and the scale that brings it to the standard size."""
+    """Returns the box with a margin (in final pixels), and the scale that brings it to the standard size."""
     left, top, right, bottom = box
     sides = right - left, bottom - top
     if max(sides) > _LONGEST_BOX * min(sides):
@@ -102,7 +108,7 @@ def _frame(box: Box, margin: int) -> tuple[Box, float]:
 
 
 def _cut(page: Image.Image, box: Box, scale: float) -> np.ndarray:
-    """A part of the page, resampled. It is NaN beyond the page's edge."""
+    """Crops and resamples a part of the page. It is NaN beyond the page's edge."""
     corner = np.array(box[:2])
     size = np.maximum(np.round((box[2:] - corner) * scale), 1).astype(int)
     start = np.ceil(np.maximum(-corner * scale, 0)).astype(int)
@@ -126,7 +132,7 @@ def _locate(page: Image.Image, box: Box, scale: float, widest: int) -> Box:
 
 
 def _darkness(grey: np.ndarray, widest: int) -> np.ndarray:
-    """The share of the paper's light that each pixel absorbs. Tint and shade multiply both, and cancel."""
+    """Returns the share of the paper's light that each pixel absorbs. Tint and shade cancel in the ratio."""
     on_page = ~np.isnan(grey)
     seen = grey[on_page].reshape(on_page.any(axis=1).sum(), -1)
     seen = ndimage.gaussian_filter(np.maximum(seen, 0) + 1, 0.8)
@@ -138,7 +144,7 @@ def _darkness(grey: np.ndarray, widest: int) -> np.ndarray:
 
 
 def _bare_paper(seen: np.ndarray, widest: int) -> np.ndarray:
-    """A closing fills in thin dark lines, but follows the edge of a shadow or of the sheet."""
+    """Removes the ink by a closing, which fills thin dark lines but follows a shadow's or sheet's edge."""
     # A dark strip along much of the border is the table or the scanner's lid, however thin. Carrying it on
     # outwards makes it too wide to be filled in. A stroke that only touches the border is not carried on.
     for _ in range(2):
@@ -150,7 +156,7 @@ def _bare_paper(seen: np.ndarray, widest: int) -> np.ndarray:
 
 
 def _sheet(paper: np.ndarray, reach: int) -> np.ndarray:
-    """The large bright area within sharp edges. The grain of the table around it is no ink."""
+    """Masks the sheet: the large bright area within sharp edges. The table's grain around it is no ink."""
     areas, count = ndimage.label(
         ndimage.minimum_filter(paper, reach) > 0.7 * ndimage.maximum_filter(paper, reach)
     )
@@ -160,7 +166,7 @@ def _sheet(paper: np.ndarray, reach: int) -> np.ndarray:
 
 
 def _marks(darkness: np.ndarray) -> tuple[np.ndarray, float]:
-    """Where the ink is, and how dark a typical stroke is."""
+    """Returns the mask of the ink, and how dark a typical stroke is."""
     smooth = ndimage.gaussian_filter(darkness, 0.6)
     # Ink only darkens, so the lighter half of the pixels shows the paper's grain alone.
     grain = -1.48 * float(np.median(smooth[smooth < 0])) if (smooth < 0).any() else 0.0
@@ -190,7 +196,7 @@ def _main_figure(marks: np.ndarray) -> np.ndarray:
 
 
 def _check_is_line_drawing(drawing: Drawing) -> None:
-    """Lenient on purpose: the most impaired drawings are broken and scribbled, and must get an answer."""
+    """Refuses what is no line drawing. It is lenient: the most impaired are broken and scribbled."""
     lengths = np.array([len(stroke) for stroke in drawing.strokes])
     if lengths.sum() < 1.8 * SIZE:
         raise _no_drawing("its lines are too short for a spiral or a wave")
@@ -202,7 +208,7 @@ def _check_is_line_drawing(drawing: Drawing) -> None:
 
 
 def _ruled_lines(drawing: Drawing) -> int:
-    """How many straight, parallel lines cross the whole figure."""
+    """Counts the straight, parallel lines that cross the whole figure."""
     angles = np.arctan2(*drawing.normals.T)
     commonest = np.radians(np.bincount(np.degrees(angles).round().astype(int) % 180).argmax())
     across = drawing.points @ [np.sin(commonest), np.cos(commonest)]

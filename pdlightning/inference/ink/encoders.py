@@ -36,12 +36,15 @@ _DINO_NAMES = {
 
 
 class Encoder:
+    """The frozen network of one view: `resnet`, `dino` or `baseline`."""
+
     def __init__(self, view: str, network: nn.Module) -> None:
         self.view = view
         self.network: Any = network.eval()
 
     @classmethod
     def pretrained(cls, view: str, weights: Path | None) -> "Encoder":
+        """Builds a view's network with its published weights, from a file or the hub."""
         name, options = _ARCHITECTURES[view]
         if view == "dino":
             return cls(view, _with_dino_weights(timm.create_model(name, **options), weights))
@@ -52,17 +55,19 @@ class Encoder:
 
     @classmethod
     def load(cls, view: str, file: Path) -> "Encoder":
+        """Builds a view's network from a file that `save` wrote."""
         name, options = _ARCHITECTURES[view]
         network = timm.create_model(name, **options)
         network.load_state_dict(load_file(file))
         return cls(view, network)
 
     def save(self, file: Path) -> None:
+        """Writes the weights as safetensors."""
         save_file(self.network.state_dict(), file)
 
     @torch.inference_mode()
     def __call__(self, picture: np.ndarray) -> np.ndarray:
-        """From a drawing's ink; for the baseline, from its plain picture scaled to 0–1."""
+        """Returns the features of a drawing's ink or, for the baseline, of its picture scaled to 0–1."""
         image = torch.tensor(picture, dtype=torch.float32)[None, None]
         if self.view == "baseline":
             return self.network(_normalised(image))[0].numpy()
@@ -71,7 +76,7 @@ class Encoder:
         return torch.stack([describe(image.rot90(turns, (2, 3))) for turns in range(4)]).mean(dim=0).numpy()
 
     def _stroke_texture(self, ink: Tensor) -> Tensor:
-        """Early and middle layers see edges and bends, not objects. Enlarged, they resolve a tremor."""
+        """Pools early and middle layers, which see edges and bends. Enlarging lets them resolve tremor."""
         ink = _padded(interpolate(ink, scale_factor=1.5, mode="bicubic"), multiple=16, margin=16)
         return torch.cat([_mean_on_ink(layer, ink).sqrt() for layer in self.network(_on_white(ink))])
 
@@ -84,7 +89,7 @@ class Encoder:
 
 
 def _padded(ink: Tensor, multiple: int, margin: int) -> Tensor:
-    """A strided network treats its borders differently for each remainder of the size, so leave none."""
+    """Pads each side to a multiple, since a strided network's borders depend on the size's remainder."""
     rows, columns = (2 * margin + -side % multiple for side in ink.shape[2:])
     return pad(ink, (columns // 2, columns - columns // 2, rows // 2, rows - rows // 2))
 
@@ -102,7 +107,7 @@ def _on_white(ink: Tensor) -> Tensor:
 
 
 def _mean_on_ink(features: Tensor, ink: Tensor) -> Tensor:
-    """Bare paper doesn't count, so the amount of it can't either."""
+    """Averages features weighted by the ink, so that the amount of bare paper can't matter."""
     weights = adaptive_avg_pool2d(ink.clamp(0, 1), (features.shape[2], features.shape[3]))
     return (features * weights).sum(dim=(0, 2, 3)) / weights.sum()
 

@@ -23,7 +23,7 @@ MEASURES = (
 
 
 def measure(drawing: Drawing) -> np.ndarray:
-    """The logarithms of MEASURES: a few severe drawings would otherwise dwarf the mild ones."""
+    """Returns the logarithms of MEASURES: a few severe drawings would otherwise dwarf the mild ones."""
     headings = [np.unwrap(np.arctan2(*normals_of(stroke, 1).T)) for stroke in drawing.strokes]
     values = [value for scale in _TREMOR_SCALES.values() for value in _unsteadiness(headings, scale)]
     shape_error = _radial_error(drawing) if drawing.kind == "spiral" else _amplitude_error(drawing)
@@ -35,12 +35,12 @@ def _smooth(values: np.ndarray, scale: float) -> np.ndarray:
 
 
 def _along(strokes: list[np.ndarray], function: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-    """Values from all strokes, without their ends, where a filter has only one side to go by."""
+    """Applies a function to each stroke, dropping the ends, where a filter has only one side to go by."""
     return np.concatenate([function(stroke)[3:-3] for stroke in strokes])
 
 
 def _unsteadiness(headings: list[np.ndarray], scale: float) -> list[float]:
-    """The line's typical and large swings about its course, and how much of its turning it takes back.
+    """Measures the line's typical and large swings about its course, and how much turning it reverses.
 
     An even curve scores 0 on all three, however tight it is.
     """
@@ -55,12 +55,12 @@ def _unsteadiness(headings: list[np.ndarray], scale: float) -> list[float]:
 
 
 def _radial_error(drawing: Drawing) -> float:
-    """How far the line heads inwards or outwards where it should go round."""
+    """Measures how far the line heads inwards or outwards where it should go round."""
     return float(np.mean(1 - drawing.circling() ** 2)) + 1e-3
 
 
 def _amplitude_error(drawing: Drawing) -> float:
-    """How much the height of the wave changes from one end to the other."""
+    """Measures how much the height of the wave changes from one end to the other."""
     points = drawing.points - drawing.points.mean(axis=0)
     if np.abs(drawing.normals).mean(axis=0).argmax() == 0:  # its flanks lie flat: the page is on its side
         points = points[:, ::-1]
@@ -71,7 +71,7 @@ def _amplitude_error(drawing: Drawing) -> float:
 
 
 def _spacing(drawing: Drawing) -> list[float]:
-    """The spread of the gaps between neighbouring turns, and how tightly the turns are packed."""
+    """Measures the spread of the gaps between neighbouring turns, and how tightly the turns are packed."""
     points, normals = drawing.points[::3], drawing.normals[::3]
     offsets = np.arange(4, SIZE // 2, 2)
     line = np.zeros(drawing.ink.shape, dtype=np.float32)
@@ -86,7 +86,7 @@ def _spacing(drawing: Drawing) -> list[float]:
 
 
 def _line_quality(drawing: Drawing) -> list[float]:
-    """The pen's width, which is large against a small drawing (micrographia), and changes in its darkness."""
+    """Measures the pen's width, large against a small drawing (micrographia), and changes in its darkness."""
     across = profiles(drawing.ink, drawing.points, drawing.normals, np.arange(-7.0, 8))
     amount, peak = _smooth(across.sum(axis=1), 2) + 0.1, _smooth(across.max(axis=1), 2) + 0.1
     flicker = np.abs(np.log(amount / _smooth(amount, 12)))

@@ -1,4 +1,4 @@
-"""One answer for a person, from a model per kind of drawing."""
+"""One prediction for a person, from a model per kind of drawing."""
 
 import io
 import zipfile
@@ -24,14 +24,17 @@ Drawings = list[tuple[str, Any]]  # each drawing's kind, and what that kind's mo
 
 
 class PersonPredictor(Predictor):
+    """Predicts for a person by a vote of their drawings, each read by the model of its kind."""
+
     stored_as = "person"
 
     def __init__(self, members: Mapping[str, Predictor], rule: str) -> None:
-        """Every drawing has a vote. `pool` has no rule of its own for several drawings, and takes `soft`."""
+        """Takes a model per kind. The rule `pool` can't combine several drawings, so becomes `soft`."""
         self.members, self.rule = dict(members), "soft" if rule == "pool" else rule
         self.classes = next(iter(members.values())).classes
 
     def preprocess(self, source: Source) -> Drawings:
+        """Finds each drawing's kind by its ink, and preprocesses it for that kind's model."""
         return preprocess_each(source, self._preprocess_drawing)
 
     def _preprocess_drawing(self, file: Source) -> tuple[str, Any]:
@@ -39,31 +42,36 @@ class PersonPredictor(Predictor):
         return kind, self.members[kind].preprocess(file)
 
     def predict(self, inputs: Sequence[Drawings]) -> ModelOutput:
+        """Predicts each drawing, and returns each person's vote."""
         each = [self.members[kind].predict([prepared]) for drawings in inputs for kind, prepared in drawings]
         person = np.repeat(range(len(inputs)), list(map(len, inputs)))
         return vote_by_group(self.rule, ModelOutput.concatenate(each), person)
 
     def describe_input(self) -> str:
+        """Names the kinds of drawing, and the ways to give a person's files."""
         return (
             f"One person's drawings ({' and '.join(self.members)}, told apart by their ink) "
             "as a folder or a zip file, or a single drawing."
         )
 
     def write(self, folder: Path) -> dict[str, Any]:
+        """Saves each kind's model in a subfolder, and returns the kinds and the rule."""
         for i, member in enumerate(self.members.values()):
             save_predictor(member, folder / f"member-{i}")
         return {"kinds": list(self.members), "rule": self.rule}
 
     @classmethod
     def read(cls, folder: Path, classes: list[str], settings: dict[str, Any]) -> Self:
+        """Loads each kind's model from its subfolder."""
         members = {kind: load_predictor(folder / f"member-{i}") for i, kind in enumerate(settings["kinds"])}
         return cls(members, settings["rule"])
 
     def requirements(self) -> set[str]:
+        """Names what any member needs, and SciPy for telling the kinds apart."""
         return {"scipy"}.union(*(member.requirements() for member in self.members.values()))
 
     def inputs_in(self, folder: Path) -> list[Path]:
-        """A folder with its own drawings, or with spiral/ and wave/, is one person. Others hold people."""
+        """Finds people: a folder with its own drawings, or with spiral/ and wave/, is one person."""
         entries = {folder / path.relative_to(folder).parts[0] for path in find_inputs(folder)}
         if any(entry.is_file() or entry.name.lower().removesuffix("s") in KINDS for entry in entries):
             return [folder]
@@ -71,18 +79,23 @@ class PersonPredictor(Predictor):
         return sorted([*people, *folder.glob("[!.]*.[zZ][iI][pP]")])
 
     def explain(self, prepared: Drawings) -> np.ndarray | None:
+        """Explains the person's first drawing."""
         kind, first = prepared[0]
         return self.members[kind].explain(first)
 
 
 def known_kind(drawing: Drawing, kinds: Collection[str]) -> str:
+    """Returns a drawing's kind, or raises InputError if it is not one of `kinds`."""
     if drawing.kind not in kinds:
         raise InputError(f"it looks like a {drawing.kind}, and this model was trained on none")
     return drawing.kind
 
 
 def preprocess_each(source: Source, prepare: Callable[[Source], T]) -> list[T]:
-    """For a folder, a zip or one drawing. One bad file refuses the person: no vote goes missing unseen."""
+    """Preprocesses each drawing of a folder or a zip file, or a single drawing.
+
+    One bad file refuses the whole person, so that no vote goes missing unseen.
+    """
     prepared, files = [], _files_of(source)
     codes = (DRAWING_NAME.match(Path(name).name) for name, _ in files)
     if (people := len({(int(code[1]), code[2].upper()) for code in codes if code})) > 1:
@@ -96,7 +109,7 @@ def preprocess_each(source: Source, prepare: Callable[[Source], T]) -> list[T]:
 
 
 def _files_of(source: Source) -> list[tuple[str, Source]]:
-    """Each file with the name that an error should give it. A single drawing needs none."""
+    """Returns each file with the name that an error should give it. A single drawing needs none."""
     if isinstance(source, Path) and source.is_dir():
         paths = find_inputs(source)
         _check_count(len(paths))

@@ -27,15 +27,19 @@ Coefficients = dict[str, np.ndarray]  # by view: [kind of drawing, weights and t
 
 @dataclass(frozen=True)
 class Page:
+    """A drawing, with a small copy of the picture that it was found in."""
+
     drawing: Drawing
     picture: np.ndarray  # the whole picture, paper and all; only the baseline reads it
 
     @classmethod
     def of(cls, grey: np.ndarray) -> Self:
+        """Finds the drawing in a grey image, or raises InputError."""
         small = Image.fromarray(grey).resize(_BASELINE_SIZE, Image.Resampling.BILINEAR)
         return cls(find_drawing(grey), np.asarray(small) / 255)
 
     def features(self, view: str, encoders: Mapping[str, "Encoder"]) -> np.ndarray:
+        """Returns the feature vector of one view."""
         if view == "measures":
             return measure(self.drawing)
         return encoders[view](self.picture if view == "baseline" else self.drawing.ink).astype(np.float64)
@@ -53,11 +57,14 @@ def positive_probabilities(
 
 
 def binary_output(positive: np.ndarray) -> ModelOutput:
+    """Returns the output of two classes from the probabilities of the positive one."""
     return ModelOutput.from_probabilities(np.stack([1 - positive, positive], axis=1))
 
 
 @dataclass
 class InkPredictor(Predictor):
+    """Predicts for one drawing, or for a person's drawings, by a linear model for each view."""
+
     stored_as = "ink"
 
     classes: list[str]
@@ -66,6 +73,7 @@ class InkPredictor(Predictor):
     encoders: Mapping[str, "Encoder"]
 
     def preprocess(self, source: Source) -> list[Page]:
+        """Finds the ink of each drawing, and refuses a kind that the model was not trained on."""
         return preprocess_each(source, self._read_page)
 
     def _read_page(self, file: Source) -> Page:
@@ -74,6 +82,7 @@ class InkPredictor(Predictor):
         return page
 
     def predict(self, inputs: Sequence[list[Page]]) -> ModelOutput:
+        """Returns the mean probabilities of each input's drawings."""
         pages = [page for person in inputs for page in person]
         features = {
             view: np.stack([page.features(view, self.encoders) for page in pages])
@@ -88,12 +97,14 @@ class InkPredictor(Predictor):
         return [view for view in self.coefficients if view != "measures"]
 
     def describe_input(self) -> str:
+        """Names the kinds of drawing that the model was trained on."""
         return (
             f"A scan or photo of one {' or '.join(self.kinds)} on plain paper, "
             "or a zip file of one person's drawings, which get one answer."
         )
 
     def write(self, folder: Path) -> dict[str, Any]:
+        """Writes the coefficients and each view's network as safetensors."""
         save_file(self.coefficients, folder / "lines.safetensors")
         for view in self._networks:
             self.encoders[view].save(folder / f"{view}.safetensors")
@@ -101,6 +112,7 @@ class InkPredictor(Predictor):
 
     @classmethod
     def read(cls, folder: Path, classes: list[str], settings: dict[str, Any]) -> Self:
+        """Loads the coefficients and the networks. A model of measures alone doesn't import torch."""
         coefficients, encoders = load_file(folder / "lines.safetensors"), {}
         for view in settings["views"]:
             if view != "measures":
@@ -112,10 +124,11 @@ class InkPredictor(Predictor):
         )
 
     def requirements(self) -> set[str]:
+        """Names SciPy and safetensors, and torch and timm only if a view uses a network."""
         return {"scipy", "safetensors"} | ({"torch", "timm"} if self._networks else set())
 
     def explain(self, prepared: list[Page]) -> np.ndarray:
-        """The ink that was found, in grey, with its traced centre line in orange."""
+        """Shows the first drawing's ink in grey, with its traced centre line in orange."""
         drawing = prepared[0].drawing
         picture = np.repeat((255 - 120 * drawing.ink).astype(np.uint8)[..., None], 3, axis=2)
         picture[drawing.pixels] = (213, 94, 0)

@@ -10,7 +10,7 @@ _RING = [(-1, 0), (-1, 1), (0, 1), (1, 1), (1, 0), (1, -1), (0, -1), (-1, -1)]
 
 
 def trace(marks: np.ndarray, ink: np.ndarray) -> list[np.ndarray]:
-    """Strokes as [n, (y, x)] points a pixel apart, the longest first."""
+    """Returns the strokes of an ink mask as [n, (y, x)] points a pixel apart, the longest first."""
     pixels = np.argwhere(thin(_fill_pinholes(marks)))
     strokes = [_centre(pixels[path].astype(float), ink) for path in _long_paths(_links(pixels, marks.shape))]
     return sorted((stroke for stroke in strokes if len(stroke) >= 8), key=len, reverse=True)
@@ -22,7 +22,7 @@ def _fill_pinholes(marks: np.ndarray) -> np.ndarray:
 
 
 def _removable(turn: int) -> np.ndarray:
-    """Guo and Hall's thinning rule, for each of the 256 neighbourhoods, in one of its two passes."""
+    """Tabulates Guo and Hall's thinning rule for the 256 neighbourhoods, in one of its two passes."""
     ring = np.roll((np.arange(256)[:, None] >> np.arange(8)) & 1, 4 * turn, axis=1)
     sides, corners = ring[:, 0::2], ring[:, 1::2]
     next_sides = np.roll(sides, -1, axis=1)
@@ -33,6 +33,7 @@ def _removable(turn: int) -> np.ndarray:
 
 
 def thin(marks: np.ndarray) -> np.ndarray:
+    """Thins a mask to its skeleton, one pixel wide."""
     line, rules = np.pad(marks, 1), [_removable(0), _removable(1)]
     count = -1
     while count != (count := line.sum()):
@@ -44,7 +45,7 @@ def thin(marks: np.ndarray) -> np.ndarray:
 
 
 def _links(pixels: np.ndarray, shape: tuple[int, ...]) -> sparse.csr_array:
-    """The distances between pixels that touch."""
+    """Returns the graph of pixels that touch, weighted by their distances."""
     number = np.full(np.add(shape, 2), -1)
     number[*(pixels + 1).T] = np.arange(len(pixels))
     neighbours = np.stack([number[*(pixels + 1 + step).T] for step in _RING], axis=1)
@@ -71,7 +72,7 @@ def _long_paths(links: sparse.csr_array) -> list[np.ndarray]:
 
 
 def _route_from(links: sparse.csr_array, start: int) -> list[int]:
-    """The pixels from the farthest one that can be reached, back to `start`."""
+    """Returns the path from the farthest pixel that can be reached back to `start`."""
     distances, previous = csgraph.dijkstra(links, indices=start, return_predecessors=True)
     route = [int(np.argmax(np.where(np.isfinite(distances), distances, -1)))]
     while route[-1] != start:
@@ -91,12 +92,13 @@ def _centre(path: np.ndarray, ink: np.ndarray) -> np.ndarray:
 
 
 def normals_of(stroke: np.ndarray, smoothing: float) -> np.ndarray:
+    """Returns the unit normal at each point of a stroke, smoothed over `smoothing` points."""
     steps = ndimage.gaussian_filter1d(stroke, smoothing, axis=0, order=1, mode="nearest")
     return steps[:, ::-1] * [1, -1] / (np.linalg.norm(steps, axis=1, keepdims=True) + 1e-9)
 
 
 def profiles(ink: np.ndarray, points: np.ndarray, normals: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-    """The ink across the line at each point: [points, offsets]."""
+    """Samples the ink across the line at each point, as [points, offsets]."""
     places = points.T[:, :, None] + normals.T[:, :, None] * offsets
     return ndimage.map_coordinates(ink, places, order=1)
 

@@ -21,6 +21,7 @@ _SAME_PLACE_MM = 0.05
 
 
 def read_dataset(file: IO[bytes], header_only: bool = False) -> Dataset:
+    """Reads a DICOM file, with or without a preamble, and refuses one that inflates beyond the limit."""
     _check_inflated_size(file)
     dataset = dcmread(file, force=True, stop_before_pixels=header_only)
     # A file without a preamble has no meta header either, and uses the default encoding.
@@ -32,7 +33,7 @@ def read_dataset(file: IO[bytes], header_only: bool = False) -> Dataset:
 
 
 def _check_inflated_size(file: IO[bytes]) -> None:
-    """pydicom inflates a deflated file all at once, whatever it grows to."""
+    """Refuses a deflated file that is too large: pydicom would inflate it all at once."""
     head = file.read(1024)
     meta_end = 144 + int.from_bytes(head[140:144], "little")
     if uid.DeflatedExplicitVRLittleEndian.encode() in head[:meta_end]:
@@ -45,12 +46,13 @@ def _check_inflated_size(file: IO[bytes]) -> None:
 
 
 def series_of(dataset: Dataset) -> str | None:
-    """The series that this file is a part of, or None if it stands alone."""
+    """Returns the UID of the series that this file is a part of, or None if it stands alone."""
     is_whole = _frame_count(dataset) > 1 and dataset.get("Modality") != "MR"
     return None if is_whole or _why_no_volume(dataset) else str(dataset.get("SeriesInstanceUID", ""))
 
 
 def read_series(datasets: Iterable[Dataset]) -> Scan:
+    """Assembles the files of one series into a scan, or raises InputError if any frame is missing."""
     files = _one_series(list(datasets))
     check_limit(sum(file.Rows * file.Columns * _frame_count(file) for file in files), MAX_VOXELS, "voxels")
     # A file that was saved twice, as "MR001 (copy)", counts once.
@@ -94,7 +96,7 @@ def _why_no_volume(dataset: Dataset) -> str | None:
 
 
 def _one_series(datasets: list[Dataset]) -> list[Dataset]:
-    """Files that stand alone give way to a series of several: they are inputs of their own."""
+    """Picks the one series. Single files give way to a series of several: they are inputs of their own."""
     series: dict[object, list[Dataset]] = defaultdict(list)
     for index, dataset in enumerate(datasets):
         if not _why_no_volume(dataset):
@@ -109,7 +111,7 @@ def _one_series(datasets: list[Dataset]) -> list[Dataset]:
 
 
 def _stack(parts: Sequence[Frames]) -> tuple[np.ndarray, np.ndarray]:
-    """Voxels [t, slice, row, column], and the step along each of the last three axes."""
+    """Returns the voxels as [t, slice, row, column], and the step along each of the last three axes."""
     first = parts[0]
     for part in parts:
         is_parallel = np.allclose([part.down, part.across], [first.down, first.across], atol=0.01)
@@ -170,7 +172,9 @@ def _check_complete(files: list[Dataset], voxels: np.ndarray) -> None:
 
 
 def _with_dark_air(voxels: np.ndarray) -> np.ndarray:
-    """MONOCHROME1 shows low values as white. Some writers invert the values to suit, and others don't.
+    """Inverts a MONOCHROME1 scan if its air is bright.
+
+    MONOCHROME1 shows low values as white. Some writers invert the values to suit, and others don't.
 
     The air around the head tells which: it has the least signal.
     """

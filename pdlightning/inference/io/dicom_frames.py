@@ -14,6 +14,8 @@ from .jpeg_process import decode_jpeg
 
 @dataclass(frozen=True)
 class Frames:
+    """The decoded frames of one file, with their geometry."""
+
     pixels: np.ndarray  # [n, rows, columns]
     positions: np.ndarray  # [n, 3]: each frame's first pixel, in mm toward (left, back, head)
     down: np.ndarray  # the step from one row to the next, likewise
@@ -22,6 +24,7 @@ class Frames:
 
 
 def frames_of(dataset: Dataset) -> Frames:
+    """Decodes a file's frames to real-world values, and finds the position and time of each."""
     pixels = _stored_pixels(dataset).reshape(-1, dataset.Rows, dataset.Columns)
     if "MOSAIC" in image_type(dataset):
         return _mosaic_frames(dataset, pixels[0])
@@ -56,6 +59,7 @@ def frames_of(dataset: Dataset) -> Frames:
 
 
 def image_type(dataset: Dataset) -> list[str]:
+    """Returns the values of ImageType, in upper case."""
     values = dataset.get("ImageType") or []
     return [value.strip().upper() for value in ([values] if isinstance(values, str) else values)]
 
@@ -85,7 +89,7 @@ def _mosaic_frames(dataset: Dataset, tiles: np.ndarray) -> Frames:
 
 
 def _find(places: list[Dataset], sequence: str, keyword: str) -> Any:
-    """An attribute that stands either in a functional group's sequence or by itself."""
+    """Returns an attribute's first value, from a functional group's sequence or from the dataset itself."""
     for place in places:
         value = (place.get(sequence) or [place])[0].get(keyword)
         if value is not None and value != "":
@@ -94,7 +98,7 @@ def _find(places: list[Dataset], sequence: str, keyword: str) -> Any:
 
 
 def _stepped_positions(dataset: Dataset, places: list[Dataset], normal: np.ndarray, count: int) -> np.ndarray:
-    """Frames step along row × column direction, by a spacing that may be negative (PS3.3 C.8.4.15)."""
+    """Places frames along row × column direction, by a spacing that may be negative (PS3.3 C.8.4.15)."""
     origin = _find(places, "PlanePositionSequence", "ImagePositionPatient")
     step = _find(places, "PixelMeasuresSequence", "SpacingBetweenSlices")
     step = step or _find(places, "PixelMeasuresSequence", "SliceThickness")
@@ -106,7 +110,7 @@ def _stepped_positions(dataset: Dataset, places: list[Dataset], normal: np.ndarr
 
 
 def _scale(places: list[Dataset]) -> tuple[float, float]:
-    """Slope and intercept. A real-world mapping starts from stored values, so it replaces a rescale."""
+    """Returns slope and intercept. A real-world mapping starts from stored values, so replaces a rescale."""
     for sequence, name in (
         ("RealWorldValueMappingSequence", "RealWorldValue"),
         ("PixelValueTransformationSequence", "Rescale"),

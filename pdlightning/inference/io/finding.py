@@ -47,12 +47,12 @@ class Listing:
 
 
 def find_inputs(folder: Path) -> list[Path]:
-    """Files, and the folder of each DICOM series that has several."""
+    """Returns the input files below a folder, and the folder of each DICOM series that has several."""
     return sorted(listing.folder / name for listing in walk(folder) for name in input_names(listing))
 
 
 def walk(root: Path) -> Iterator[Listing]:
-    """Follows links, but never back into a folder that it is already in."""
+    """Yields a listing of each folder below the root. It follows links, but never in a cycle."""
     pending: list[tuple[Path, frozenset[str]]] = [(root, frozenset())]
     while pending:
         folder, above = pending.pop()
@@ -76,6 +76,7 @@ def walk(root: Path) -> Iterator[Listing]:
 
 
 def why_ignored(name: str) -> str | None:
+    """Returns why a file with this name is no input, or None if it may be one."""
     name = name.lower()
     if name.startswith((".", "~$")) or name in _SYSTEM_NAMES:
         return SYSTEM_FILE
@@ -85,7 +86,7 @@ def why_ignored(name: str) -> str | None:
 
 
 def input_names(listing: Listing) -> list[str]:
-    """The names of the files that stand alone, and "" for the folder itself if it holds a series."""
+    """Returns the names of the files that stand alone, and "" for the folder itself if it holds a series."""
     series: dict[str | None, list[str]] = defaultdict(list)
     for name in listing.files:
         is_alone = len(listing.files) == 1 or name.lower().endswith(_NEVER_IN_A_SERIES)
@@ -95,6 +96,7 @@ def input_names(listing: Listing) -> list[str]:
 
 
 def is_dicom(path: Path) -> bool:
+    """Returns whether a path is a file that starts as DICOM does."""
     if not path.is_file():
         return False
     with path.open("rb") as file:
@@ -102,6 +104,7 @@ def is_dicom(path: Path) -> bool:
 
 
 def members_of(archive: zipfile.ZipFile) -> list[zipfile.ZipInfo]:
+    """Returns the files of a zip archive that may be inputs."""
     return [
         member
         for member in archive.infolist()

@@ -13,6 +13,7 @@ _STARTS = {
 
 
 def format_of(head: bytes) -> str | None:
+    """Returns `dicom`, `nifti1`, `nifti2`, `image`, `gzip` or `zip`, or None for any other start."""
     if head[128:132] == b"DICM":  # first, because a preamble may be a TIFF header
         return "dicom"
     if head[344:348] == b"n+1\0":
@@ -23,6 +24,7 @@ def format_of(head: bytes) -> str | None:
 
 
 def unknown_format(head: bytes) -> InputError:
+    """Returns the error for a file that can't be read, saying what it is if its start tells."""
     if not head:
         return InputError("it is empty")
     if head.startswith(b"version https://git-lfs"):

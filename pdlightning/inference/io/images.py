@@ -12,6 +12,7 @@ _FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "GIF", "WEBP")
 
 
 def read_image(file: IO[bytes]) -> np.ndarray:
+    """Reads an image as grey uint8 [h, w], turned upright and without transparency."""
     try:
         image = Image.open(file, formats=_FORMATS)
     except Image.DecompressionBombError:
@@ -30,7 +31,7 @@ def read_image(file: IO[bytes]) -> np.ndarray:
 
 
 def _to_eight_bits(values: np.ndarray) -> np.ndarray:
-    """An 8-bit picture in a wider type comes back exactly. Any other is scaled to its maximum."""
+    """Converts to uint8: exactly for an 8-bit picture in a wider type, and otherwise by its maximum."""
     values = np.nan_to_num(values.astype(np.float32), posinf=0).clip(0)
     top = values.max()
     for factor in (1, 257, 256):
@@ -40,7 +41,7 @@ def _to_eight_bits(values: np.ndarray) -> np.ndarray:
 
 
 def _flatten(image: Image.Image) -> np.ndarray:
-    """What is transparent becomes black around a scan, and white around ink or paper."""
+    """Replaces transparency by black around a scan, and by white around ink or paper."""
     grey, alpha = image.split()
     opacity = np.asarray(alpha)
     if opacity.min() == 255:

@@ -22,6 +22,7 @@ _idle: dict[int, list[subprocess.Popen[bytes]]] = defaultdict(list)
 
 
 def decode_jpeg(dataset: Dataset) -> np.ndarray:
+    """Returns a dataset's pixels from an idle or new helper process, or raises ValueError if it fails."""
     options = as_pixel_options(dataset)
     options.pop("extended_offsets", None)  # an optional index into the frames
     helper = _helper()
@@ -74,7 +75,7 @@ def _receive(pipe: IO[bytes]) -> bytes:
 
 
 def _serve() -> None:
-    """Until the pipe closes or a file fails."""
+    """Decodes requests from standard input until the pipe closes or a file fails."""
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # whatever a decoder prints must not get into the replies
     while True:

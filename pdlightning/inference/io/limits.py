@@ -9,5 +9,6 @@ MAX_FILES = 50_000  # in a series
 
 
 def check_limit(count: int, limit: int, unit: str) -> None:
+    """Raises InputError if the count is over the limit."""
     if count > limit:
         raise InputError(f"it is too large: {count:,} {unit}, and the limit is {limit:,}")

@@ -14,6 +14,7 @@ _MM_PER_UNIT = {"meter": 1000, "micron": 0.001}
 
 
 def read_nifti(file: IO[bytes], version: int) -> Scan:
+    """Reads a NIfTI-1 or NIfTI-2 stream as a scan, and refuses one without an orientation."""
     import nibabel
 
     image = (nibabel.Nifti1Image if version == 1 else nibabel.Nifti2Image).from_stream(cast(IOBase, file))

@@ -23,7 +23,7 @@ Source = Path | bytes
 
 
 def read(source: Source | str) -> Scan | np.ndarray:
-    """A scan, or an image as upright grey uint8 [h, w]. The content decides, not the name."""
+    """Reads a scan, or an image as upright grey uint8 [h, w]. The content decides which, not the name."""
     try:
         content = _read_stream(io.BytesIO(source)) if isinstance(source, bytes) else _read_path(Path(source))
     except (InputError, MemoryError, ImportError):
@@ -43,7 +43,7 @@ def read(source: Source | str) -> Scan | np.ndarray:
 
 
 def read_scan(source: Source | str) -> Scan:
-    """A DICOM or NIfTI volume or time series, in real-world values and one fixed orientation."""
+    """Reads a DICOM or NIfTI volume or time series, in real-world values and one fixed orientation."""
     content = read(source)
     if not isinstance(content, Scan):
         raise InputError("it is a flat image, not a DICOM or NIfTI scan")
@@ -51,7 +51,7 @@ def read_scan(source: Source | str) -> Scan:
 
 
 def sample_hash(content: Scan | np.ndarray) -> str:
-    """The same for the same pixels, whatever the file's format, number type or orientation."""
+    """Hashes the pixels, so that a file's format, number type and orientation don't matter."""
     values = content.voxels if isinstance(content, Scan) else content
     hasher = hashlib.sha256(str(values.shape).encode())
     if isinstance(content, Scan):
@@ -74,7 +74,7 @@ def _read_path(path: Path) -> Scan | np.ndarray:
 
 
 def _read_folder(folder: Path) -> Scan:
-    """The folder's own DICOM files, or else those of the one subfolder that has any."""
+    """Reads the folder's own DICOM files, or else those of the one subfolder that has any."""
     paths: list[Path] = []
     for listing in walk(folder):
         found = [path for name in listing.files if is_dicom(path := listing.folder / name)]

@@ -12,7 +12,7 @@ DAT_MODALITIES = ("NM", "PT", "")  # what a DaT-SPECT volume may have
 
 @dataclass(frozen=True, eq=False)
 class Scan:
-    """Real-world values. z rises toward the head, y toward the back, x toward the patient's left."""
+    """A scan's real-world values. z rises toward the head, y toward the back, x toward the patient's left."""
 
     voxels: np.ndarray = field(repr=False)  # [z, y, x], or [t, z, y, x] for a time series
     spacing: tuple[float, float, float]  # z, y, x, in mm
@@ -26,7 +26,10 @@ class Scan:
 
 
 def oriented(voxels: np.ndarray, steps: np.ndarray, modality: str = "", patient_id: str = "") -> Scan:
-    """`voxels` is [t, i, j, k]. The columns of `steps` say where i, j and k lead: (left, back, head) mm."""
+    """Flips and transposes voxels [t, i, j, k] into a Scan's orientation.
+
+    The columns of `steps` say where i, j and k lead, in mm toward (left, back, head).
+    """
     from nibabel.orientations import io_orientation
 
     if not np.isfinite(steps).all() or np.linalg.matrix_rank(steps) < 3:

@@ -19,7 +19,7 @@ Checkpoint = dict[str, Any]
 
 
 class Checkpoints(CheckpointIO):
-    """Lightning's way to the checkpoint. Ranks other than 0 have no file, and only load."""
+    """Saves the last checkpoint in a thread. Ranks other than 0 have no file, and only load."""
 
     def __init__(
         self, resumed: Checkpoint | None, file: Path | None = None, longest_pause: float = 60
@@ -33,14 +33,18 @@ class Checkpoints(CheckpointIO):
     def load_checkpoint(
         self, path: Any, map_location: Any = None, weights_only: bool | None = None
     ) -> Checkpoint:
+        """Returns the checkpoint that was given to resume from, whatever the path."""
         assert self._resumed is not None
         return self._resumed
 
     def remove_checkpoint(self, path: Any) -> None:
-        """There is only the last one."""
+        """Does nothing, since only the last checkpoint is kept."""
 
     def save_checkpoint(self, checkpoint: Checkpoint, path: Any, storage_options: Any = None) -> None:
-        """`storage_options` is the run's own state. Training goes on, so what it changes is copied."""
+        """Copies the state that training changes, and starts a write if one is due.
+
+        `storage_options` is the run's own state, which is stored with it.
+        """
         if self._file is None:
             return
         if self._failure:
@@ -53,6 +57,7 @@ class Checkpoints(CheckpointIO):
             self._writer.start()
 
     def finish(self, write_last: bool = True) -> None:
+        """Waits for the write in progress and, with `write_last`, writes any newer checkpoint."""
         if self._writer:
             self._writer.join()
         if write_last and self._unwritten is not None:
@@ -83,6 +88,7 @@ class Checkpoints(CheckpointIO):
 
 
 def read_checkpoint(file: Path) -> Checkpoint:
+    """Loads a checkpoint's tensors and plain values, or raises UserError if it is damaged or too new."""
     try:
         checkpoint = torch.load(file, map_location="cpu", weights_only=True)
         version = checkpoint["pdlightning"]["format"]

@@ -19,12 +19,15 @@ StepOutput = dict[str, Tensor]
 
 
 class GraphedClassifier(Classifier):
+    """A Classifier that captures its training step once for each batch size, and replays it."""
+
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self.automatic_optimization = False
         self._replays: dict[int, Callable[[BatchIndices], StepOutput]] = {}
 
     def on_train_start(self) -> None:
+        """Captures the graphs, and takes over assembling the batches."""
         # Here, since Lightning's set-up frees memory that an earlier graph would still use.
         self._optimizer = self.trainer.optimizers[0]
         self._rate = torch.tensor(self.protocol.lr, device=self.device)
@@ -35,12 +38,15 @@ class GraphedClassifier(Classifier):
         self.data.assembles_training_batches = False
 
     def set_learning_rate(self, rate: float) -> None:
+        """Writes the rate into the tensor that the graphs read."""
         self._rate.fill_(rate)  # the graph reads this tensor; a number would be frozen into it
 
     def training_step(self, batch: BatchIndices) -> StepOutput:
+        """Replays the graph for this batch's size."""
         return self._replays[len(batch.rows)](batch)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        """Stores the optimiser's plain settings, so that a run without graphs can resume from it."""
         # So that the eager path can resume it.
         checkpoint["optimizer_states"][0]["param_groups"][0].update(lr=self.protocol.lr, capturable=False)
 

@@ -12,6 +12,8 @@ from pdlightning.config.protocol import ProtocolConfig
 
 @dataclass
 class EpochHistory:
+    """Each epoch's metrics, with the best epoch so far and its weights."""
+
     protocol: ProtocolConfig
     metrics: list[dict[str, float]] = field(default_factory=list)
     best_epoch: int | None = None
@@ -19,12 +21,14 @@ class EpochHistory:
 
     @classmethod
     def restore(cls, protocol: ProtocolConfig, checkpoint: Mapping[str, Any] | None) -> "EpochHistory":
+        """Returns the history in a checkpoint, or an empty one."""
         if checkpoint is None:
             return cls(protocol)
         saved = checkpoint["pdlightning"]
         return cls(protocol, list(saved["history"]), saved["best_epoch"], saved["best_weights"])
 
     def saved(self) -> dict[str, Any]:
+        """Returns what a checkpoint must hold for `restore`."""
         return {
             "history": list(self.metrics),
             "best_epoch": self.best_epoch,
@@ -32,6 +36,7 @@ class EpochHistory:
         }
 
     def add(self, latest: dict[str, float], module: nn.Module) -> None:
+        """Records an epoch's metrics, and copies the weights if it is the best so far."""
         self.metrics.append(latest)
         best = {} if self.best_epoch is None else self.metrics[self.best_epoch]
         if self._merit(latest) > self._merit(best):
@@ -40,16 +45,19 @@ class EpochHistory:
 
     @property
     def has_diverged(self) -> bool:
+        """Whether the last epoch's training outputs were not all finite."""
         # Not by validation: batch-norm statistics can overflow there for an epoch, and recover.
         return bool(self.metrics) and "train/loss" not in self.metrics[-1]
 
     @property
     def is_out_of_patience(self) -> bool:
+        """Whether `protocol.patience` epochs have passed since the best one."""
         since_best = len(self.metrics) - 1 - (self.best_epoch or 0)
         return self.protocol.patience is not None and since_best >= self.protocol.patience
 
     @property
     def is_done(self) -> bool:
+        """Whether training has reached its last epoch, stopped early or diverged."""
         return len(self.metrics) >= self.protocol.epochs or self.is_out_of_patience or self.has_diverged
 
     def _merit(self, latest: Mapping[str, float]) -> tuple[float, ...]:

@@ -30,10 +30,12 @@ class NetworkMethod(Method["NetworkFit"]):
 
     @property
     def title(self) -> str:
+        """The backbone and the protocol."""
         return f"{self.experiment.model.backbone} {self.experiment.protocol.base}"
 
     @classmethod
     def check_config(cls, experiment: Experiment) -> None:
+        """Checks that timm has the backbone, and that the file of weights exists."""
         from pdlightning.inference.cnn.networks import backbone_config
 
         backbone_config(experiment.model.backbone)
@@ -41,6 +43,7 @@ class NetworkMethod(Method["NetworkFit"]):
             raise UserError(f"model.weights: {weights} is no file.")
 
     def check(self, splits: Splits) -> None:
+        """Checks that the devices can share a batch, and that every file can be preprocessed."""
         from pdlightning.data.cache import load_images, preprocessing_for
         from pdlightning.distributed import launcher_rank
         from pdlightning.methods.cnn.trainer import device_count
@@ -56,14 +59,17 @@ class NetworkMethod(Method["NetworkFit"]):
         load_images(self.cohort.table, preprocessing_for(self.experiment, self.cohort))
 
     def fit(self, data: TrainingData, context: Context) -> NetworkFit:
+        """Trains or resumes one network, and returns it at its best epoch."""
         from pdlightning.methods.cnn.fitting import fit_network
 
         return fit_network(self.experiment, self.cohort, data, context)
 
     def predict(self, fit: NetworkFit, rows: pd.DataFrame) -> ModelOutput:
+        """Predicts from the cached images, and keeps their features for UMAP."""
         return fit.predict(rows)
 
     def describe(self, results: Sequence[FoldResult[NetworkFit]], final: NetworkFit) -> Details:
+        """Reports the chosen epoch, with the learning curves, heat maps and UMAP."""
         from pdlightning.methods.cnn.figures import network_figures
 
         experiment, protocol = self.experiment, self.experiment.protocol

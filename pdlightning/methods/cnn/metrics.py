@@ -30,12 +30,13 @@ class Scores(Metric):
             self.add_state(name, [], dist_reduce_fx="cat")
 
     def update(self, logits: Tensor, labels: Tensor, rows: Tensor) -> None:
+        """Adds a batch's logits, with its labels and row numbers."""
         self.logits.append(logits.float())
         self.labels.append(labels)
         self.rows.append(rows)
 
     def compute(self) -> dict[str, float]:
-        """Empty if the network has diverged."""
+        """Returns the metrics, or none if the network has diverged."""
         logits, labels, rows = (dim_zero_cat(state).cpu() for state in (self.logits, self.labels, self.rows))
         if not torch.isfinite(logits).all():
             return {}
@@ -51,21 +52,26 @@ class EpochMetrics(Callback):
         self._scores = {part: Scores() for part in ("train", "val", "test")}
 
     def on_train_batch_end(self, trainer: Trainer, module: LightningModule, outputs: Any, *_: Any) -> None:
+        """Collects the training step's logits."""
         self._collect("train", outputs)
 
     def on_validation_batch_end(
         self, trainer: Trainer, module: LightningModule, outputs: Any, *_: Any
     ) -> None:
+        """Collects the validation step's logits, except in the sanity check."""
         if not trainer.sanity_checking:
             self._collect("val", outputs)
 
     def on_test_batch_end(self, trainer: Trainer, module: LightningModule, outputs: Any, *_: Any) -> None:
+        """Collects the test step's logits."""
         self._collect("test", outputs)
 
     def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
+        """Logs the epoch's training and validation metrics."""
         self._log(trainer, "train", "val")
 
     def on_test_end(self, trainer: Trainer, module: LightningModule) -> None:
+        """Logs the test metrics."""
         self._log(trainer, "test")
 
     def _collect(self, part: str, outputs: dict[str, Tensor]) -> None:

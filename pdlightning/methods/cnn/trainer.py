@@ -48,6 +48,7 @@ class RankJob:
         return cls(experiment.settings(), data.cohort.digest, train, val, checkpoint)
 
     def __call__(self, rank_info: RankInfo) -> None:
+        """Loads the same data as rank 0, and trains on this rank."""
         experiment = load_experiment(self.settings)
         with redirect_stderr(io.StringIO()):  # rank 0 has given these notices
             cohort = load_task_cohort(experiment)[1]
@@ -165,7 +166,7 @@ class _ExternalRanks(LightningEnvironment):
         return self._rank_info.rank // self._rank_info.devices
 
     def teardown(self) -> None:
-        """The launcher's variables must outlast this fit: more folds may follow."""
+        """Keeps the launcher's variables, since more folds may follow this fit."""
 
 
 def _strategy(rank_info: RankInfo) -> DDPStrategy | str:

@@ -28,7 +28,7 @@ GRIDS: dict[str, list[dict[str, Any]]] = {
 def fit_encoder(
     pixels: np.ndarray, settings: CompressionConfig, seed: int
 ) -> list[tuple[np.ndarray, np.ndarray]]:
-    """The layers for `encode`. One encoder serves all classes, and it sees no label."""
+    """Fits one encoder for all classes, without labels, and returns its layers for `encode`."""
     if settings.encoder == "none":
         return []
     mean = pixels.mean(axis=0)
@@ -55,6 +55,7 @@ def fit_encoder(
 def fit_classifier(
     name: str, options: dict[str, Any], latent: np.ndarray, labels: np.ndarray, seed: int
 ) -> Any:
+    """Fits the named classifier with these options, weighting the classes equally."""
     if name == "xgboost":
         from xgboost import XGBClassifier
 

@@ -33,12 +33,14 @@ class CompressionMethod(Method["CompressionFit"]):
 
     @classmethod
     def check_config(cls, experiment: Experiment) -> None:
+        """Checks that XGBoost is installed, if it is the classifier."""
         if experiment.section(CompressionConfig).classifier == "xgboost" and not find_spec("xgboost"):
             raise UserError(
                 "compression.classifier=xgboost needs XGBoost. Install pdlightning's extra `xgboost`."
             )
 
     def prepare(self) -> None:
+        """Preprocesses every sample at the encoder's size and geometry."""
         from pdlightning.data.cache import load_images, preprocessing_for
 
         spec = preprocessing_for(self.experiment, self.cohort, self.config.size)
@@ -46,14 +48,17 @@ class CompressionMethod(Method["CompressionFit"]):
         load_images(self.cohort.table, self.preprocessing)  # fills the cache that the workers read
 
     def fit(self, data: TrainingData, context: Context) -> CompressionFit:
+        """Fits the encoder, then the classifier with the settings that inner folds choose."""
         from pdlightning.methods.compression.fitting import fit_compression
 
         return fit_compression(self, data)
 
     def predict(self, fit: CompressionFit, rows: pd.DataFrame) -> ModelOutput:
+        """Predicts from the cached images."""
         return fit.predictor.predict(list(self.images(rows)))
 
     def describe(self, results: Sequence[FoldResult[CompressionFit]], final: CompressionFit) -> Details:
+        """Reports the classifier's settings that each fold chose."""
         import pandas as pd
 
         config = self.config

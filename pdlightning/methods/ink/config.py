@@ -19,6 +19,8 @@ def _one_to_six(candidates: tuple[str, ...]) -> tuple[str, ...]:
 
 
 class InkConfig(Section):
+    """The `ink` section: the candidate models, and where their pretrained weights come from."""
+
     # Inner folds choose one; the first wins a tie.
     candidates: Annotated[tuple[Literal[Candidate, Baseline], ...], AfterValidator(_one_to_six)] = get_args(
         Candidate

@@ -16,7 +16,7 @@ _FEWEST_OF_A_KIND = 6  # below this, a kind takes its scale (and for the baselin
 
 
 def fit_linear(view: str, drawings: DrawingFeatures, positive: np.ndarray) -> np.ndarray:
-    """[kind, weights and then intercept], for features as they come."""
+    """Fits one view's coefficients for unscaled features, as [kind, weights and then intercept]."""
     features, kinds = drawings.features[view], drawings.kinds
     groups = [_own_or_all(kinds == kind) for kind in range(len(KINDS))]
     centres = np.stack([features[group].mean(axis=0) for group in groups])
@@ -39,7 +39,7 @@ def fit_linear(view: str, drawings: DrawingFeatures, positive: np.ndarray) -> np
 
 
 def balanced_weights(rows: pd.DataFrame) -> np.ndarray:
-    """Each class counts the same, and within it each person, however many drawings they gave. Mean 1."""
+    """Returns row weights of mean 1, by which each class counts the same, and each person within it."""
     drawings = rows.groupby(["label", "subject"])["sample"].transform("size")
     people = rows.groupby("label")["subject"].transform("nunique")
     weights = 1 / (drawings * people).to_numpy(dtype=float)
@@ -53,7 +53,7 @@ def _own_or_all(own: np.ndarray) -> np.ndarray:
 def _shared_logistic(
     features: np.ndarray, kinds: np.ndarray, positive: np.ndarray, importance: np.ndarray, rising: bool
 ) -> tuple[np.ndarray, np.ndarray]:
-    """A tremor shows in spirals and waves alike, so each kind learns from the other's drawings too.
+    """Fits a logistic model per kind with partly shared weights: tremor shows in spirals and waves alike.
 
     `rising` bars negative weights: more of a clinical sign can never speak for health.
     """
@@ -77,7 +77,7 @@ def _shared_logistic(
 def _plain_logistic(
     features: np.ndarray, positive: np.ndarray, groups: list[np.ndarray]
 ) -> tuple[np.ndarray, np.ndarray]:
-    """scikit-learn's defaults, for each kind alone: what one would try first."""
+    """Fits scikit-learn's default logistic regression to each kind alone, as the baseline."""
     groups = [group if np.ptp(positive[group]) else np.ones_like(group) for group in groups]
     models = [LogisticRegression(max_iter=1000).fit(features[group], positive[group]) for group in groups]
     return np.concatenate([m.coef_ for m in models]), np.concatenate([m.intercept_ for m in models])

@@ -30,6 +30,7 @@ class InkMethod(Method["InkFit"]):
     config: InkConfig
 
     def check(self, splits: Splits) -> None:
+        """Checks that the task has exactly two classes."""
         if len(classes := self.cohort.classes) != 2:
             raise UserError(
                 f"model.method=ink takes two classes, and the data has {len(classes)}: {', '.join(classes)}. "
@@ -37,25 +38,30 @@ class InkMethod(Method["InkFit"]):
             )
 
     def prepare(self) -> None:
+        """Computes the features of every drawing, or loads them from the cache."""
         from pdlightning.methods.ink.features import PretrainedEncoders, load_features
 
         self.encoders = PretrainedEncoders(self.config)
         self.drawings = load_features(self.cohort.table, self.config.views, self.encoders)
 
     def fit(self, data: TrainingData, context: Context) -> InkFit:
+        """Fits the candidate that inner folds over the training and validation subjects choose."""
         from pdlightning.methods.ink.fitting import fit_ink
 
         return fit_ink(self, self.drawings.among(data.train_and_val))
 
     def usable(self, rows: pd.DataFrame) -> pd.DataFrame:
+        """Leaves out the pictures in which no drawing was found."""
         return self.drawings.among(rows).rows
 
     def predict(self, fit: InkFit, rows: pd.DataFrame) -> ModelOutput:
+        """Predicts from the cached features."""
         from pdlightning.inference.ink.predictor import binary_output
 
         return binary_output(self.drawings.among(rows).probabilities(fit.predictor.coefficients))
 
     def describe(self, results: Sequence[FoldResult[InkFit]], final: InkFit) -> Details:
+        """Reports each fold's scores of the candidates, and the medians of the clinical measures."""
         import pandas as pd
 
         scores = [one.fit.scores.assign(repeat=one.fold.repeat, fold=one.fold.fold) for one in results]
