@@ -20,7 +20,7 @@ from lightning import Trainer
 from pdlightning.config.experiment import Experiment
 from pdlightning.config.loading import load_experiment
 from pdlightning.data.datamodule import ImageDataModule
-from pdlightning.methods.cnn.features import pooled_features
+from pdlightning.methods.cnn.features import frozen_features
 from pdlightning.methods.cnn.module import Classifier
 from pdlightning.phantoms import synth
 
@@ -35,7 +35,7 @@ def seconds(experiment: Experiment, epochs: int, shared: bool) -> tuple[float, f
     trainer = Trainer(accelerator="cpu", max_epochs=epochs, barebones=True)
     started = time.perf_counter()
     if shared:
-        data.features = pooled_features(module.network, data, torch.device("cpu"))
+        data.features = frozen_features(module.network, data, torch.device("cpu"))
     ready = time.perf_counter()
     trainer.fit(module, data)
     return ready - started, time.perf_counter() - ready

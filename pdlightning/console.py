@@ -9,7 +9,7 @@ from typing import TypeVar
 T = TypeVar("T")
 
 _SECONDS_BETWEEN_LOG_LINES = 10
-_drawing = False
+_bar_is_taken = False
 
 
 def notice(message: str) -> None:
@@ -19,8 +19,8 @@ def notice(message: str) -> None:
 
 def hide_progress() -> None:
     """Switches progress off in a worker process, whose parent shows it."""
-    global _drawing
-    _drawing = True
+    global _bar_is_taken
+    _bar_is_taken = True
 
 
 def printable(text: object) -> str:
@@ -36,9 +36,9 @@ def counted(count: int, noun: str) -> str:
 @contextmanager
 def progress_bar(description: str, total: int | None, done: int = 0) -> Iterator[Callable[..., None]]:
     """Yields `advance(detail="")`. A terminal gets a bar, and a log file an occasional line."""
-    global _drawing
-    if _drawing or not sys.stderr.isatty():
-        yield _log_lines(description, total, done, silent=_drawing)
+    global _bar_is_taken
+    if _bar_is_taken or not sys.stderr.isatty():
+        yield _log_lines(description, total, done, silent=_bar_is_taken)
         return
 
     from rich import progress as bars
@@ -51,7 +51,7 @@ def progress_bar(description: str, total: int | None, done: int = 0) -> Iterator
         bars.TimeRemainingColumn(),
         bars.TextColumn("{task.fields[detail]}", markup=False),
     )
-    _drawing = True
+    _bar_is_taken = True
     try:
         with bars.Progress(
             *columns, console=Console(stderr=True), transient=True, refresh_per_second=4
@@ -59,7 +59,7 @@ def progress_bar(description: str, total: int | None, done: int = 0) -> Iterator
             task = bar.add_task(description, total=total, completed=done, detail="")
             yield lambda detail="": bar.update(task, advance=1, detail=detail)
     finally:
-        _drawing = False
+        _bar_is_taken = False
 
 
 def progress(items: Iterable[T], description: str, total: int | None = None) -> Iterator[T]:

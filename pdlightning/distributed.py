@@ -16,7 +16,7 @@ from pdlightning.inference.errors import UserError
 from pdlightning.process import environment_defaults, restored_environment
 
 # Rank 0 decodes data and draws figures while the others wait. A rank that dies is noticed at once.
-_PATIENCE = timedelta(hours=6)
+_TIMEOUT = timedelta(hours=6)
 _SECONDS_TO_NOTICE_A_DEAD_RANK = 120
 
 
@@ -70,7 +70,7 @@ def process_group(rank_info: RankInfo, init_method: str | None = None) -> Iterat
     results = os.dup(1)
     os.dup2(2, 1)  # torch 2.9's gloo greets on standard output, which is kept for results
     try:
-        distributed.init_process_group(backend, init_method, _PATIENCE, rank_info.world_size, rank_info.rank)
+        distributed.init_process_group(backend, init_method, _TIMEOUT, rank_info.world_size, rank_info.rank)
     finally:
         os.dup2(results, 1)
         os.close(results)
@@ -128,16 +128,9 @@ def _local_ranks(world_size: int) -> Iterator[None]:
         if sys.platform == "linux":  # all on this machine, so nothing listens outside it
             stack.enter_context(environment_defaults({"GLOO_SOCKET_IFNAME": "lo"}))
         init_method = "file://" + Path(stack.enter_context(tempfile.TemporaryDirectory()), "ranks").as_posix()
-        finished = threading.Event()
+        worker, finished = f"{__package__}.ddp_worker", threading.Event()
         for rank in range(1, world_size):
-            command = [
-                sys.executable,
-                "-m",
-                f"{__package__}.ddp_worker",
-                str(rank),
-                str(world_size),
-                init_method,
-            ]
+            command = [sys.executable, "-m", worker, str(rank), str(world_size), init_method]
             # Detached from the terminal, so that Ctrl-C reaches rank 0 alone. It ends when its input closes.
             environment = os.environ | {"OMP_NUM_THREADS": str(share)}
             process = subprocess.Popen(

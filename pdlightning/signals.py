@@ -60,7 +60,7 @@ def check() -> None:
 
 
 @contextmanager
-def held() -> Iterator[None]:
+def deferred() -> Iterator[None]:
     """Defers a signal until the block is done."""
     global _holding
     _holding = True

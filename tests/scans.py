@@ -6,7 +6,7 @@ import nibabel
 import numpy as np
 from PIL import Image
 
-from pdlightning.phantoms.spect_dicom import as_nm
+from pdlightning.phantoms.dicom import as_nm
 from pdlightning.phantoms.writing import Person, Series
 
 

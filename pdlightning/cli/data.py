@@ -15,7 +15,7 @@ app = typer.Typer()
 
 @app.command()
 def synth(
-    kind: Annotated[str, typer.Argument(help="small, large, ppmi, drawings or fmri.")],
+    dataset: Annotated[str, typer.Argument(metavar="KIND", help="small, large, ppmi, drawings or fmri.")],
     out: Annotated[Path, typer.Argument(help="A new or empty folder.")],
     subjects: Annotated[int | None, typer.Option(help="How many people.")] = None,
     seed: int = 0,
@@ -30,11 +30,11 @@ def synth(
 
     from pdlightning import phantoms
 
-    if full_size and kind != "fmri":
+    if full_size and dataset != "fmri":
         raise UserError("--full-size is for fmri; the other kinds always have their real size.")
-    phantoms.synth(kind, out, subjects, seed, effect, **({"full_size": True} if full_size else {}))
+    phantoms.synth(dataset, out, subjects, seed, effect, **({"full_size": True} if full_size else {}))
     notice(
-        f"Wrote {kind} phantoms. They say nothing about patients. "
+        f"Wrote {dataset} phantoms. They say nothing about patients. "
         f"Next: pdlightning inspect {shlex.quote(str(out))}"
     )
     print_json({"root": out}) if as_json else print(out)
@@ -65,7 +65,7 @@ def inspect(
     overrides = parse_overrides(settings) | {"data.root": path}
     experiment = load_experiment(experiment_file or {}, overrides)
     names_method = experiment_file or "model.method" in overrides
-    cohort = inspection.inspected_cohort(
+    cohort = inspection.load_for_inspection(
         experiment.data, experiment.method.inputs if names_method else tuple(InputForm)
     )
     if mapping:
@@ -77,6 +77,6 @@ def inspect(
         save_contact_sheet(cohort, experiment, contact_sheet)
         notice(f"Saved {contact_sheet}.")
     if as_json:
-        print_json(inspection.findings(cohort))
+        print_json(inspection.audit_report(cohort))
     else:
         print(*inspection.report_lines(cohort), sep="\n")

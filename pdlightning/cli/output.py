@@ -21,7 +21,7 @@ RunId = Annotated[str, typer.Argument(metavar="RUN", help="A run id, or a unique
 
 def print_json(value: Any) -> None:
     """Prints a value as strict JSON."""
-    print(json.dumps(_plain(value), indent=1, allow_nan=False, default=str))
+    print(json.dumps(_jsonable(value), indent=1, allow_nan=False, default=str))
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -52,8 +52,8 @@ def print_result(result: "RunResult", as_json: bool) -> None:
     print(
         "Test set: " + "\n".join(result.summary.lines()) if result.summary else "The test set was not scored."
     )
-    for caution in explain_caveats({**result.tags, "one_class": ""}):  # the summary has said that one
-        print(caution)
+    for caveat in explain_caveats({**result.tags, "one_class": ""}):  # the summary has said that one
+        print(caveat)
     short = result.run_id[:8]
     if result.tags.get("kind") == "evaluation":
         print(f"Next: pdlightning report {short} -o report.html")
@@ -67,12 +67,12 @@ def _cell(value: object) -> str:
     return f"{value:.3f}" if isinstance(value, float) else printable(value)
 
 
-def _plain(value: Any) -> Any:
+def _jsonable(value: Any) -> Any:
     """Converts arrays to lists, and undefined numbers to None: JSON has no NaN."""
     if isinstance(value, Mapping):
-        return {key: _plain(item) for key, item in value.items()}
+        return {key: _jsonable(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
+        return [_jsonable(item) for item in value]
     if hasattr(value, "tolist"):
-        return _plain(value.tolist())
+        return _jsonable(value.tolist())
     return None if isinstance(value, float) and not math.isfinite(value) else value

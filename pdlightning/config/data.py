@@ -28,13 +28,9 @@ class DataConfig(Section):
     @field_validator("slices", mode="before")
     @classmethod
     def _one_slice(cls, given: object) -> object:
-        return (
-            given.replace(",", " ").split()
-            if isinstance(given, str)
-            else [given]
-            if isinstance(given, int)
-            else given
-        )
+        if isinstance(given, str):
+            return given.replace(",", " ").split()
+        return [given] if isinstance(given, int) else given
 
     @field_validator("subject_pattern")
     @classmethod

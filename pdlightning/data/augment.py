@@ -1,6 +1,6 @@
-"""Augmentation of a whole batch on its device, with separate draws for each sample.
+"""Augmentation of a whole batch on its device, with separate random parameters for each sample.
 
-A draw is seven numbers: the 2×3 matrix that takes output to input coordinates, then the brightness.
+An image has seven parameters: the 2×3 matrix that takes output to input coordinates, then the brightness.
 """
 
 import numpy as np
@@ -14,12 +14,12 @@ UNCHANGED = np.array([1, 0, 0, 0, 1, 0, 1], dtype=np.float32)
 FIELDS = {"flip", "rotation", "brightness", "zoom", "shift", "shear", "fill"}
 
 
-def draw(protocol: ProtocolConfig, count: int, generator: np.random.Generator) -> np.ndarray:
+def random_params(protocol: ProtocolConfig, count: int, generator: np.random.Generator) -> np.ndarray:
     """Samples random augmentation parameters for `count` images, as [count, 7]."""
     # Every field always takes its numbers, so that switching one off leaves the others' draws alone.
     flip, angle, shear, zoom_x, zoom_y, shift_x, shift_y, light = generator.uniform(-1, 1, (count, 8)).T
     darkest, brightest = protocol.brightness
-    return as_draws(
+    return pack_params(
         flip=(flip < 0) & protocol.flip,
         angle=angle * protocol.rotation,
         shear=shear * protocol.shear,
@@ -29,7 +29,7 @@ def draw(protocol: ProtocolConfig, count: int, generator: np.random.Generator) -
     )
 
 
-def as_draws(
+def pack_params(
     flip: np.ndarray,
     angle: np.ndarray,
     shear: np.ndarray,
@@ -51,22 +51,22 @@ def as_draws(
     return np.column_stack([matrices.reshape(-1, 6), brightness]).astype(np.float32)
 
 
-def augment(images: Tensor, draws: Tensor, protocol: ProtocolConfig) -> Tensor:
+def augment(images: Tensor, params: Tensor, protocol: ProtocolConfig) -> Tensor:
     """Applies the parameters to square images with values from 0 to 1, [n, channels, size, size]."""
     if protocol.flip or protocol.rotation or protocol.zoom or protocol.shift or protocol.shear:
-        grid = affine_grid(draws[:, :6].reshape(-1, 2, 3), list(images.shape), align_corners=False)
+        grid = affine_grid(params[:, :6].reshape(-1, 2, 3), list(images.shape), align_corners=False)
         padding = "border" if protocol.fill == "edge" else "zeros"
         images = grid_sample(images, grid, padding_mode=padding, align_corners=False)
-    return torch.clamp(images * draws[:, 6, None, None, None], max=1)
+    return torch.clamp(images * params[:, 6, None, None, None], max=1)
 
 
-def pool_draws(protocol: ProtocolConfig, sample: str) -> np.ndarray:
+def fixed_copy_params(protocol: ProtocolConfig, sample: str) -> np.ndarray:
     """Returns the parameters of an image's original and of its fixed augmented copies.
 
     They depend on the image alone, so folds and seeds share them.
     """
     generator = np.random.default_rng(list(sample.encode()))
-    return np.vstack([UNCHANGED, draw(protocol, protocol.copies or 0, generator)])
+    return np.vstack([UNCHANGED, random_params(protocol, protocol.copies or 0, generator)])
 
 
 def _matrices(*entries: np.ndarray) -> np.ndarray:

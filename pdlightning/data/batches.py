@@ -14,7 +14,7 @@ class BatchIndices(NamedTuple):
     """A batch before its pixels are gathered."""
 
     rows: Tensor
-    draws: Tensor | None = None
+    params: Tensor | None = None
     weight: float = 1.0  # makes the ranks' mean gradient that of the whole batch, where their shares differ
 
 
@@ -32,7 +32,7 @@ class TrainingBatches:
     """One rank's share of an epoch's shuffled batches."""
 
     rows: np.ndarray
-    draw: Callable[[np.random.Generator], np.ndarray] | None  # one draw for each of the rows
+    augment: Callable[[np.random.Generator], np.ndarray] | None  # gives each row's parameters
     batch_size: int  # over all ranks
     seed: int
     epoch: Callable[[], int]
@@ -56,11 +56,11 @@ class TrainingBatches:
         shuffled = generator.permutation(len(self.rows))
         # One copy to the device for the whole epoch.
         rows = torch.from_numpy(self.rows[shuffled]).to(self.device)
-        draws = torch.from_numpy(self.draw(generator)[shuffled]).to(self.device) if self.draw else None
+        params = torch.from_numpy(self.augment(generator)[shuffled]).to(self.device) if self.augment else None
         for start, stop in self.bounds():
             share = slice(start + self.rank, stop, self.ranks)
             weight = len(rows[share]) * self.ranks / (stop - start)
-            yield BatchIndices(rows[share], None if draws is None else draws[share], weight)
+            yield BatchIndices(rows[share], None if params is None else params[share], weight)
 
 
 @dataclass

@@ -12,7 +12,7 @@ from pdlightning import storage
 from pdlightning.config.data import DataConfig
 from pdlightning.console import counted, notice, printable
 from pdlightning.data.audit import CONFLICT, Audit, audited
-from pdlightning.data.classes import automatic_task, in_order, task_labels
+from pdlightning.data.classes import infer_task, sort_classes, task_labels
 from pdlightning.data.discovery import discover
 from pdlightning.inference.errors import UserError
 from pdlightning.inference.forms import InputForm
@@ -64,7 +64,7 @@ def load_cohort(
             notice(line)
     return Cohort(
         table,
-        in_order(table["label"].unique()),
+        sort_classes(table["label"].unique()),
         phantom=any(entry.facts.phantom for entry in found.entries),
         subjects_verified=not audit.unverified,
         layout=found.layout,
@@ -72,16 +72,16 @@ def load_cohort(
     )
 
 
-def resolved_task(cohort: Cohort, data: DataConfig) -> str:
+def resolve_task(cohort: Cohort, data: DataConfig) -> str:
     """Returns `data.task`, with `auto` replaced by the task that the cohort's classes imply."""
     if data.task != "auto":
         return data.task
-    return automatic_task(cohort.classes, is_time_series=cohort.form is InputForm.TIME_SERIES)
+    return infer_task(cohort.classes, is_time_series=cohort.form is InputForm.TIME_SERIES)
 
 
 def select(cohort: Cohort, data: DataConfig) -> Cohort:
     """Keeps the samples of the task and of the kind of drawing, and gives them the task's labels."""
-    task = resolved_task(cohort, data)
+    task = resolve_task(cohort, data)
     labels = task_labels(cohort.classes, task)
     if data.task == "auto" and len(set(labels.values())) < len(labels):
         merged = " and ".join(name for name, label in labels.items() if label == "Non-PD")
@@ -97,7 +97,7 @@ def select(cohort: Cohort, data: DataConfig) -> Cohort:
             "data.task=all keeps every class."
         )
     table = table[inside].assign(label=table["label"][inside].map(labels))
-    return replace(cohort.with_rows(table), classes=in_order(labels.values()), task=task)
+    return replace(cohort.with_rows(table), classes=sort_classes(labels.values()), task=task)
 
 
 def _of_kind(table: pd.DataFrame, data: DataConfig) -> pd.DataFrame:

@@ -17,7 +17,7 @@ from pdlightning.parallel import map_in_threads
 from pdlightning.storage import atomic_write
 
 _TILE, _GAP, _LINE = 150, 6, 26
-_COLUMNS, _ROWS_PER_CLASS, _MOST_CLASSES = 8, 2, 12
+_COLUMNS, _ROWS_PER_CLASS, _MAX_CLASSES = 8, 2, 12
 
 
 def save_contact_sheet(cohort: Cohort, experiment: Experiment, file: Path) -> None:
@@ -27,7 +27,7 @@ def save_contact_sheet(cohort: Cohort, experiment: Experiment, file: Path) -> No
     spec = preprocessing_for(experiment, cohort)
     # The table is in the order of its hashes, so its first rows are a fair draw.
     table = cohort.table
-    blocks = {name: table[table["label"] == name] for name in cohort.classes[:_MOST_CLASSES]}
+    blocks = {name: table[table["label"] == name] for name in cohort.classes[:_MAX_CLASSES]}
     shown = {name: rows.head(_COLUMNS * _ROWS_PER_CLASS) for name, rows in blocks.items()}
     paths = [path for rows in shown.values() for path in rows["path"]]
     tiles = dict(zip(paths, map_in_threads(lambda path: _tile(path, spec), paths, "Drawing"), strict=True))
@@ -40,8 +40,8 @@ def save_contact_sheet(cohort: Cohort, experiment: Experiment, file: Path) -> No
     top = 2 * _LINE
     for (name, rows), height in zip(shown.items(), heights, strict=True):
         draw.text((_GAP, top), f"{name}: {len(rows)} of {len(blocks[name]):,}", "black", large)
-        for place, (sample, path) in enumerate(zip(rows["sample"], rows["path"], strict=True)):
-            x, y = _GAP + place % _COLUMNS * cell_width, top + _LINE + place // _COLUMNS * cell_height
+        for position, (sample, path) in enumerate(zip(rows["sample"], rows["path"], strict=True)):
+            x, y = _GAP + position % _COLUMNS * cell_width, top + _LINE + position // _COLUMNS * cell_height
             sheet.paste(tiles[path], (x, y))
             draw.rectangle((x, y, x + _TILE - 1, y + _TILE - 1), outline="grey")
             draw.text((x, y + _TILE + 2), sample, "dimgrey", small)

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from pdlightning.config.experiment import Experiment
 from pdlightning.config.loading import Overrides, apply_overrides, load_experiment
-from pdlightning.data.augment import augment, draw, pool_draws
+from pdlightning.data.augment import augment, fixed_copy_params, random_params
 from pdlightning.data.batches import Batch, BatchIndices, EvaluationBatches, TrainingBatches
 from pdlightning.data.cache import load_images, preprocessing_for
 from pdlightning.data.splits import Splits, make_splits
@@ -38,16 +38,12 @@ class ImageDataModule(LightningDataModule):
         # A module that replays its step as a graph switches this off, and calls `assemble` itself.
         self.assembles_training_batches = True
 
-    def positions(self, part: pd.DataFrame) -> np.ndarray:
-        """Returns where each of these rows stands in `images`."""
-        return self.cohort.positions(part)
-
     def setup(self, stage: str) -> None:
         """Moves the labels to the trainer's device, and the inputs too if they fit on its GPU."""
         self.device = self.trainer.strategy.root_device if self.trainer else torch.device("cpu")
         self._host = self.images if self.features is None else self.features
         self._resident = None
-        if self.device.type == "cuda" and fits(self._host, self.device):
+        if self.device.type == "cuda" and fits_on_gpu(self._host, self.device):
             self._resident = torch.tensor(self._host, device=self.device)
         self._labels = torch.from_numpy(self.labels).to(self.device)
 
@@ -59,23 +55,19 @@ class ImageDataModule(LightningDataModule):
     def train_dataloader(self) -> TrainingBatches:
         """Returns the training batches, as indices with their augmentation parameters."""
         protocol, train = self.protocol, self.fold.train
-        rows = (self.positions(train)[:, None] * self.versions + np.arange(self.versions)).ravel()
-        pool = (
-            np.vstack([pool_draws(protocol, sample) for sample in train["sample"]])
-            if protocol.copies
-            else None
-        )
+        rows = (self.cohort.positions(train)[:, None] * self.versions + np.arange(self.versions)).ravel()
+        fixed = [fixed_copy_params(protocol, sample) for sample in train["sample"]] if protocol.copies else []
 
-        def draws(generator: np.random.Generator) -> np.ndarray:
-            return draw(protocol, len(rows), generator) if pool is None else pool
+        def params(generator: np.random.Generator) -> np.ndarray:
+            return np.vstack(fixed) if fixed else random_params(protocol, len(rows), generator)
 
         return TrainingBatches(
             rows,
-            draws if self.features is None else None,
+            params if self.features is None else None,
             protocol.batch_size,
             self.seed,
             lambda: self.trainer.current_epoch if self.trainer else 0,
-            *self._place(),
+            *self._device_and_rank(),
         )
 
     def val_dataloader(self) -> EvaluationBatches:
@@ -93,13 +85,14 @@ class ImageDataModule(LightningDataModule):
         training = self.trainer is not None and self.trainer.training
         return batch if training and not self.assembles_training_batches else self.assemble(batch)
 
-    def assemble(self, order: BatchIndices) -> Batch:
+    def assemble(self, indices: BatchIndices) -> Batch:
         """Gathers and augments a batch. With resident data nothing here waits for the device."""
-        images = order.rows // self.versions
-        inputs = self._gather(images) / 255 if self.features is None else self._gather(order.rows)
-        if order.draws is not None:
-            inputs = augment(inputs, order.draws.to(self.device), self.protocol)
-        return Batch(inputs, self._labels[images.to(self.device)], order.rows.to(self.device), order.weight)
+        images = indices.rows // self.versions
+        inputs = self._gather(images) / 255 if self.features is None else self._gather(indices.rows)
+        if indices.params is not None:
+            inputs = augment(inputs, indices.params.to(self.device), self.protocol)
+        labels = self._labels[images.to(self.device)]
+        return Batch(inputs, labels, indices.rows.to(self.device), indices.weight)
 
     def _gather(self, positions: Tensor) -> Tensor:
         if self._resident is not None:
@@ -109,14 +102,15 @@ class ImageDataModule(LightningDataModule):
     def _evaluation_batches(self, part: pd.DataFrame) -> EvaluationBatches:
         # Without gradients a GPU has room for far more; a CPU is fastest within its cache.
         batch_size = self.protocol.batch_size * (8 if self.device.type == "cuda" else 1)
-        return EvaluationBatches(self.positions(part) * self.versions, batch_size, *self._place())
+        rows = self.cohort.positions(part) * self.versions
+        return EvaluationBatches(rows, batch_size, *self._device_and_rank())
 
-    def _place(self) -> tuple[torch.device, int, int]:
+    def _device_and_rank(self) -> tuple[torch.device, int, int]:
         rank, ranks = (self.trainer.global_rank, self.trainer.world_size) if self.trainer else (0, 1)
         return self.device if self.is_resident else torch.device("cpu"), rank, ranks
 
 
-def fits(array: np.ndarray, device: torch.device) -> bool:
+def fits_on_gpu(array: np.ndarray, device: torch.device) -> bool:
     """Returns whether an array fits in the share of free GPU memory that the data may take."""
     return array.nbytes < _SHARE_OF_FREE_MEMORY * torch.cuda.mem_get_info(device)[0]
 

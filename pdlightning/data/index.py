@@ -56,7 +56,7 @@ def inputs_in(listings: Sequence[Listing]) -> list[Input]:
     listings = [listing for listing in listings if listing.files]
     stamps = [{name: _stamp(listing.folder / name) for name in listing.files} for listing in listings]
     keys = [(f"{listing.folder}/", digest(stamp)) for listing, stamp in zip(listings, stamps, strict=True)]
-    names = _remembered(keys, listings, input_names, "Finding series")
+    names = _cached(keys, listings, input_names, "Finding series")
     inputs = []
     for listing, stamp, (_, folder_stamp), found in zip(listings, stamps, keys, names, strict=True):
         for name in found:
@@ -68,7 +68,7 @@ def inputs_in(listings: Sequence[Listing]) -> list[Input]:
 def facts_of(inputs: Sequence[Input]) -> list[Facts]:
     """Returns each input's facts, decoding only those that are new or have changed."""
     keys = [(str(item.path), item.stamp) for item in inputs]
-    return [Facts(**fields) for fields in _remembered(keys, inputs, _decode, "Reading")]
+    return [Facts(**fields) for fields in _cached(keys, inputs, _decode, "Reading")]
 
 
 def _decode(item: Input) -> dict[str, Any]:
@@ -92,7 +92,7 @@ def _stamp(path: Path) -> str:
     return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
 
 
-def _remembered(
+def _cached(
     keys: Sequence[tuple[str, str]], items: Sequence[T], compute: Callable[[T], Any], description: str
 ) -> list[Any]:
     """Returns `compute(item)` for each item, or the result stored under the same (path, stamp)."""

@@ -19,13 +19,13 @@ from pdlightning.storage import atomic_write
 _EXAMPLES = 3
 
 
-def inspected_cohort(data: DataConfig, forms: Collection[InputForm] = tuple(InputForm)) -> Cohort:
+def load_for_inspection(data: DataConfig, forms: Collection[InputForm] = tuple(InputForm)) -> Cohort:
     """Loads a cohort without notices, and keeps every class unless `data.task` names a task."""
     task = "all" if data.task == "auto" else data.task
     return select(load_cohort(data, forms, quiet=True), data.model_copy(update={"task": task}))
 
 
-def findings(cohort: Cohort) -> dict[str, Any]:
+def audit_report(cohort: Cohort) -> dict[str, Any]:
     """Returns the audit as `inspect --json` prints it."""
     table, audit = cohort.table, cohort.audit
     sheet, by_class = audit.discovery.sheet, table.groupby("label")["subject"]
@@ -55,7 +55,7 @@ def findings(cohort: Cohort) -> dict[str, Any]:
 
 def report_lines(cohort: Cohort) -> list[str]:
     """Returns the audit as the lines that `inspect` prints."""
-    found, audit = findings(cohort), cohort.audit
+    found, audit = audit_report(cohort), cohort.audit
     lines = [
         f"{audit.root}: {counted(found['samples'], 'sample')} of {counted(found['subjects'], 'subject')}"
         + " (phantoms)" * cohort.phantom,

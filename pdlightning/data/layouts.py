@@ -7,7 +7,7 @@ from functools import lru_cache
 from itertools import takewhile
 from pathlib import Path
 
-from pdlightning.data.classes import is_known, meaning, plain
+from pdlightning.data.classes import canonical_name, is_known, normalize_name
 from pdlightning.data.entries import Entry, stem
 from pdlightning.inference.forms import InputForm
 from pdlightning.inference.io.finding import DRAWING_NAME
@@ -29,15 +29,15 @@ _IMAGE_ID = re.compile(r"[/_]I([1-9]\d*)(?=[/.]|$)")
 @lru_cache(maxsize=4096)
 def part_named(name: str) -> str:
     """Returns `train`, `val` or `test` if the name is a spelling of one, and otherwise ""."""
-    found = _PART.fullmatch(plain(name))
+    found = _PART.fullmatch(normalize_name(name))
     return str(found.lastgroup) if found else ""
 
 
 @lru_cache(maxsize=4096)
 def kind_named(name: str) -> str:
     """Returns the kind of drawing in a name such as "spirals" or "HealthySpiral", but not "wavelets"."""
-    found = _KIND.search(plain(name))
-    return found[1] if found and (found[0] == plain(name) or is_known(name)) else ""
+    found = _KIND.search(normalize_name(name))
+    return found[1] if found and (found[0] == normalize_name(name) or is_known(name)) else ""
 
 
 def ppmi_subject(entry: Entry) -> str:
@@ -96,7 +96,7 @@ def _class_depth(folders: list[list[str]]) -> int:
     for names in folders:
         for depth, name in enumerate(names):
             if is_known(name):
-                meanings[depth].add(meaning(name))
+                meanings[depth].add(canonical_name(name))
     if meanings:
         return max(sorted(meanings), key=lambda depth: len(meanings[depth]))
     levels = zip(*(names[:-1] for names in folders if names), strict=False)
@@ -105,19 +105,19 @@ def _class_depth(folders: list[list[str]]) -> int:
 
 def contradicts_folder(entry: Entry) -> bool:
     """Returns whether a label from a sheet differs from the class folder that the file lies in."""
-    folders = {meaning(name) for name in entry.parts[:-1] if is_known(name)}
-    both = folders | {meaning(entry.label)}
+    folders = {canonical_name(name) for name in entry.parts[:-1] if is_known(name)}
+    both = folders | {canonical_name(entry.label)}
     is_coarser = "Non-PD" in both and "PD" not in both
     return bool(folders) and is_known(entry.label) and both != folders and not is_coarser
 
 
 def _class_candidates(folders: tuple[str, ...]) -> list[str]:
-    return [name for name in folders if not part_named(name) and not _KIND.fullmatch(plain(name))]
+    return [name for name in folders if not part_named(name) and not _KIND.fullmatch(normalize_name(name))]
 
 
 def name_folder_layout(entries: Sequence[Entry]) -> str:
     """Names the layout of labelled entries. In the Large layout, sets each file's number as its subject."""
-    meanings = {meaning(entry.label) for entry in entries}
+    meanings = {canonical_name(entry.label) for entry in entries}
     if _most([bool(DRAWING_NAME.match(entry.parts[-1])) for entry in entries]):
         return "drawings"
     if any(entry.facts.form is not InputForm.IMAGE for entry in entries):

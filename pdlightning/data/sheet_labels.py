@@ -7,7 +7,7 @@ from collections.abc import Container, Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 
-from pdlightning.data.classes import meaning
+from pdlightning.data.classes import canonical_name
 from pdlightning.data.entries import Entry, id_key, stem
 from pdlightning.data.layouts import ppmi_image_id
 from pdlightning.data.sheets import NotALabelSheet, Sheet, SheetRow
@@ -56,7 +56,7 @@ def _fill(entry: Entry, rows: list[SheetRow], is_shared: bool) -> None:
         entry.problem = entry.problem or "its row in the label sheet has no usable label"
         return
     row = labelled[0]
-    if len({meaning(row.label).casefold() for row in labelled}) > 1:
+    if len({canonical_name(row.label).casefold() for row in labelled}) > 1:
         entry.problem = entry.problem or "the label sheet gives it different labels"
     entry.label = row.label
     # Files under one row are one subject's, even where no column says so.

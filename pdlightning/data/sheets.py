@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from pdlightning.data.classes import is_known, plain
+from pdlightning.data.classes import is_known, normalize_name
 from pdlightning.data.layouts import kind_named, part_named
 from pdlightning.inference.errors import UserError
 
@@ -134,7 +134,7 @@ def _worksheets(file: Path) -> Iterator[Iterator[Cells]]:
 
 def _columns(file: Path, cells: Cells) -> dict[str, int]:
     """Returns the position of each column, or nothing if this row is not the header."""
-    names = [plain(cell) for cell in cells]
+    names = [normalize_name(cell) for cell in cells]
     columns = {}
     for column, headings in _HEADINGS.items():
         if heading := next((heading for heading in headings if heading in names), None):
@@ -151,7 +151,7 @@ def _read_rows(
     file: Path, header: Cells, columns: dict[str, int], grid: Iterator[tuple[int, Cells]]
 ) -> Sheet:
     headings = {column: header[index].strip() for column, index in columns.items()}
-    is_yes_or_no = plain(headings["label"]) in _YES_OR_NO
+    is_yes_or_no = normalize_name(headings["label"]) in _YES_OR_NO
     rows = []
     for number, cells in grid:
         cells = cells + [""] * (len(header) - len(cells))

@@ -13,9 +13,9 @@ from pdlightning.config.experiment import Experiment
 from pdlightning.console import counted, notice, printable
 from pdlightning.data.audit import leaked_subjects
 from pdlightning.data.classes import task_labels
-from pdlightning.data.cohort import Cohort, load_cohort, resolved_task, select
+from pdlightning.data.cohort import Cohort, load_cohort, resolve_task, select
 from pdlightning.data.layouts import POOLED_SUBJECT
-from pdlightning.data.stratify import held_out, main_labels, shuffled, subject_folds
+from pdlightning.data.stratify import hash_shuffle, holdout_mask, majority_labels, subject_folds
 from pdlightning.inference.errors import UserError
 
 PARTS = ("train", "val", "test")
@@ -105,7 +105,7 @@ def split_cohort(whole: pd.DataFrame, cohort: Cohort, split: SplitConfig) -> Spl
     folds = []
     for repeat in range(split.repeats):
         seed = f"{split.seed} {repeat}"
-        sides = [given] if given else _sides(whole, selected, split, seed)
+        sides = [given] if given else _fold_masks(whole, selected, split, seed)
         for number, (train, val, test) in enumerate(sides):
             if split.only not in (None, repeat * count + number):
                 continue
@@ -124,7 +124,7 @@ def _fold(repeat: int, number: int, parts: list[pd.DataFrame], split: SplitConfi
     return Fold(repeat, number, train, test if split.as_published else val, test)
 
 
-def _sides(whole: pd.DataFrame, selected: np.ndarray, split: SplitConfig, seed: str) -> Iterator[Masks]:
+def _fold_masks(whole: pd.DataFrame, selected: np.ndarray, split: SplitConfig, seed: str) -> Iterator[Masks]:
     """Yields the masks of each fold of one repeat. The validation mask is still empty."""
     units = whole.assign(subject=whole["sample"]) if split.as_published else whole
     tests: Iterable[np.ndarray]
@@ -141,10 +141,10 @@ def _sides(whole: pd.DataFrame, selected: np.ndarray, split: SplitConfig, seed: 
 
 def _hold_out(rows: pd.DataFrame, share: float, seed: str, leave: int) -> np.ndarray:
     """Masks a share of each class's subjects, even where a class merges groups too small to spare one."""
-    held = held_out(rows, share, seed, leave)
+    held = holdout_mask(rows, share, seed, leave)
     for label in sorted(set(rows["task_label"].dropna()) - set(rows["task_label"][held])):
         members = rows[rows["task_label"] == label].assign(label=label)
-        chosen = members["subject"][held_out(members, share, seed, leave)]
+        chosen = members["subject"][holdout_mask(members, share, seed, leave)]
         held = held | rows["subject"].isin(chosen).to_numpy()
     return held
 
@@ -205,10 +205,10 @@ def _check_fold(fold: Fold, cohort: Cohort, split: SplitConfig) -> None:
 def _with_shuffled_labels(whole: Cohort, data: DataConfig, seed: int) -> Cohort:
     """Permutes labels between the task's subjects, so that the control has the real run's samples."""
     table = whole.table
-    inside = table["label"].isin(task_labels(whole.classes, resolved_task(whole, data)))
-    labels = main_labels(table[inside])
+    inside = table["label"].isin(task_labels(whole.classes, resolve_task(whole, data)))
+    labels = majority_labels(table[inside])
     subjects = sorted(labels)
-    donors = shuffled(subjects, f"{seed} labels")
+    donors = hash_shuffle(subjects, f"{seed} labels")
     swapped = table["subject"].map(
         {subject: labels[donor] for subject, donor in zip(subjects, donors, strict=True)}
     )

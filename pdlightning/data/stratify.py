@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 import numpy as np
 import pandas as pd
 
-from pdlightning.data.classes import in_order, meaning
+from pdlightning.data.classes import canonical_name, sort_classes
 from pdlightning.inference.errors import UserError
 
 Seed = int | str
@@ -15,7 +15,7 @@ Seed = int | str
 def subject_folds(table: pd.DataFrame, folds: int, seed: Seed) -> np.ndarray:
     """Returns a fold number for each row. Folds differ by at most one subject, per class and in all."""
     dealt = [subject for stratum in _strata(table, seed) for subject in stratum]
-    fold_of = {subject: place % folds for place, subject in enumerate(dealt)}
+    fold_of = {subject: position % folds for position, subject in enumerate(dealt)}
     return np.array([fold_of[subject] for subject in table["subject"].tolist()], dtype=int)
 
 
@@ -30,7 +30,7 @@ def inner_folds(rows: pd.DataFrame, classes: list[str], most: int, seed: Seed) -
     return subject_folds(rows, min(most, int(subjects.min())), seed)
 
 
-def held_out(table: pd.DataFrame, share: float, seed: Seed, leave: int = 1) -> np.ndarray:
+def holdout_mask(table: pd.DataFrame, share: float, seed: Seed, leave: int = 1) -> np.ndarray:
     """Masks the rows of `share` of each class's subjects: at least one, provided `leave` then remain."""
     chosen = set()
     for stratum in _strata(table, seed):
@@ -39,13 +39,13 @@ def held_out(table: pd.DataFrame, share: float, seed: Seed, leave: int = 1) -> n
     return np.array([subject in chosen for subject in table["subject"].tolist()], dtype=bool)
 
 
-def main_labels(table: pd.DataFrame) -> dict[str, str]:
+def majority_labels(table: pd.DataFrame) -> dict[str, str]:
     """Returns each subject's commonest label. A person can change class between visits."""
     counts = Counter(zip(table["subject"].tolist(), table["label"].tolist(), strict=True))
-    return dict(sorted(counts, key=lambda pair: (counts[pair], meaning(pair[1]))))
+    return dict(sorted(counts, key=lambda pair: (counts[pair], canonical_name(pair[1]))))
 
 
-def shuffled(subjects: list[str], seed: Seed) -> list[str]:
+def hash_shuffle(subjects: list[str], seed: Seed) -> list[str]:
     """Shuffles subjects by a hash, since random generators may change between versions of a library."""
     return sorted(subjects, key=lambda subject: hashlib.sha256(f"{seed} {subject}".encode()).digest())
 
@@ -57,8 +57,9 @@ def _strata(table: pd.DataFrame, seed: Seed) -> list[list[str]]:
         # Where nobody has drawn both kinds, each kind needs its own share of every part.
         kinds = dict(pairs) if len(dict(pairs)) == len(pairs) else {}
     strata = defaultdict(list)
-    for subject, label in main_labels(table).items():
-        strata[meaning(label), kinds.get(subject, "")].append(subject)
+    for subject, label in majority_labels(table).items():
+        strata[canonical_name(label), kinds.get(subject, "")].append(subject)
     # In the classes' order, so that those that a task merges are dealt one after the other.
-    order = in_order(label for label, _ in strata)
-    return [shuffled(strata[key], seed) for key in sorted(strata, key=lambda key: (order.index(key[0]), key))]
+    order = sort_classes(label for label, _ in strata)
+    keys = sorted(strata, key=lambda key: (order.index(key[0]), key))
+    return [hash_shuffle(strata[key], seed) for key in keys]

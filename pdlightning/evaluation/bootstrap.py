@@ -14,7 +14,7 @@ _SEED = 0
 _WEIGHTS_AT_ONCE = 500_000  # few enough to stay in the processor's cache
 
 
-class Scorer:
+class BootstrapScorer:
     """Scores a table under weights per subject. A metric is the mean of its values in the repeats.
 
     Subjects are taken in sorted order and the draws are seeded, so two tables of the same samples
@@ -23,7 +23,7 @@ class Scorer:
 
     def __init__(self, table: pd.DataFrame, classes: Sequence[str]) -> None:
         self.subject, subjects = pd.factorize(table["subject"], sort=True)
-        self.labels, self.answers = labels_of(table, classes), output_of(table, classes)
+        self.labels, self.output = labels_of(table, classes), output_of(table, classes)
         self.classes = len(classes)
         self.repeats = list(table.groupby("repeat").indices.values())
         # A diagnosis can change between visits, and a shuffled label between repeats: the last one counts.
@@ -46,21 +46,20 @@ class Scorer:
 
     def _weights(self, draws: int) -> Iterator[np.ndarray]:
         """Yields subject weights that draw n - 1 of a class's n: n understates variance (Rao and Wu)."""
-        random = np.random.default_rng(_SEED)
+        rng = np.random.default_rng(_SEED)
         at_once = max(1, _WEIGHTS_AT_ONCE // max(map(len, self.repeats)))
         for start in range(0, draws, at_once):
             weights = np.empty((min(at_once, draws - start), len(self.stratum)))
             for stratum in np.unique(self.stratum):
                 members = np.flatnonzero(self.stratum == stratum)
                 n, rows = len(members), len(weights)
-                picks = random.integers(n, size=(rows, n - 1)) + n * np.arange(rows)[:, None]
-                weights[:, members] = np.bincount(picks.ravel(), minlength=rows * n).reshape(rows, n) * (
-                    n / (n - 1)
-                )
+                picks = rng.integers(n, size=(rows, n - 1)) + n * np.arange(rows)[:, None]
+                counts = np.bincount(picks.ravel(), minlength=rows * n).reshape(rows, n)
+                weights[:, members] = counts * (n / (n - 1))
             yield weights
 
     def _score(self, weights: np.ndarray) -> dict[str, np.ndarray]:
-        predicted, probabilities = self.answers.predicted, self.answers.probabilities
+        predicted, probabilities = self.output.predicted, self.output.probabilities
         repeats = [
             weighted_metrics(
                 self.labels[rows],

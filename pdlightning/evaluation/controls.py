@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from pdlightning.evaluation.bootstrap import Scorer
-from pdlightning.evaluation.intervals import kish
+from pdlightning.evaluation.bootstrap import BootstrapScorer
+from pdlightning.evaluation.intervals import kish_size
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,9 @@ def against_chance(permutations: Sequence[pd.DataFrame], classes: Sequence[str])
     """
     from scipy.special import ndtr, stdtr
 
-    values = np.array([Scorer(table, classes).estimate()["balanced_accuracy"] for table in permutations])
+    values = np.array(
+        [BootstrapScorer(table, classes).estimate()["balanced_accuracy"] for table in permutations]
+    )
     chance = float(np.mean([1 / table["label"].nunique() for table in permutations]))
     count, excess = len(values), values.mean() - chance
     guessing = np.mean([_guessing_variance(table) for table in permutations])
@@ -42,7 +44,7 @@ def _guessing_variance(table: pd.DataFrame) -> float:
     """Returns the variance of the balanced accuracy if each subject were guessed at the model's rates."""
     rates = table["prediction"].value_counts(normalize=True)
     by_class = [
-        rates.get(name, 0) * (1 - rates.get(name, 0)) / kish(rows["subject"])
+        rates.get(name, 0) * (1 - rates.get(name, 0)) / kish_size(rows["subject"])
         for name, rows in table.groupby("label")
     ]
     return sum(by_class) / len(by_class) ** 2

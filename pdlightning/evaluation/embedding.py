@@ -12,7 +12,7 @@ from pdlightning.evaluation.figures.style import legend, new_figure, plain, poin
 from pdlightning.process import environment_defaults
 
 _NEIGHBOURS = 15
-_FEWEST_SAMPLES = 4
+_MIN_SAMPLES = 4
 
 
 def umap_figure(features: np.ndarray, labels: Sequence[str], classes: Sequence[str]) -> Figure:
@@ -31,8 +31,8 @@ def umap_figure(features: np.ndarray, labels: Sequence[str], classes: Sequence[s
 
 def embed(features: np.ndarray) -> np.ndarray:
     """Reduces features to two dimensions with a seeded UMAP."""
-    if len(features) < _FEWEST_SAMPLES:
-        raise ValueError(f"UMAP needs at least {_FEWEST_SAMPLES} samples, and there are {len(features)}")
+    if len(features) < _MIN_SAMPLES:
+        raise ValueError(f"UMAP needs at least {_MIN_SAMPLES} samples, and there are {len(features)}")
     from numba import config
 
     # Importing umap compiles for a minute, unless numba finds its earlier work.

@@ -10,22 +10,22 @@ from pdlightning.inference.fusion import vote
 from pdlightning.inference.predictor import ModelOutput
 
 
-def per_sample(
+def vote_per_sample(
     tables: Sequence[pd.DataFrame], classes: Sequence[str], rule: str, top_k: int | None
 ) -> pd.DataFrame:
     """Returns the predictions of a vote on each row that all the tables have."""
     keyed = [table.set_index(row_keys(table)) for table in tables]
     shared = keyed[0].index[np.all([keyed[0].index.isin(table.index) for table in keyed], axis=0)]
     aligned = [table.loc[shared] for table in keyed]
-    return _with_answers(
+    return _with_output(
         aligned[0], classes, vote(rule, [output_of(table, classes) for table in aligned], top_k)
     )
 
 
-def pooled(tables: Sequence[pd.DataFrame], classes: Sequence[str]) -> pd.DataFrame:
+def pool_predictions(tables: Sequence[pd.DataFrame], classes: Sequence[str]) -> pd.DataFrame:
     """Concatenates the tables, which adds up their confusion matrices."""
     rows = pd.concat(tables, ignore_index=True)
-    return _with_answers(rows, classes, output_of(rows, classes))
+    return _with_output(rows, classes, output_of(rows, classes))
 
 
 def row_keys(table: pd.DataFrame) -> pd.MultiIndex:
@@ -36,5 +36,5 @@ def row_keys(table: pd.DataFrame) -> pd.MultiIndex:
     )
 
 
-def _with_answers(rows: pd.DataFrame, classes: Sequence[str], answers: ModelOutput) -> pd.DataFrame:
-    return make_predictions(rows, classes, answers, rows["repeat"].to_numpy(), rows["fold"].to_numpy())
+def _with_output(rows: pd.DataFrame, classes: Sequence[str], output: ModelOutput) -> pd.DataFrame:
+    return make_predictions(rows, classes, output, rows["repeat"].to_numpy(), rows["fold"].to_numpy())

@@ -23,21 +23,23 @@ def effective_size(rows: pd.DataFrame, hits: np.ndarray) -> float:
     """
     subject = pd.factorize(rows["subject"])[0]
     sizes = np.bincount(subject)
-    fewest, most = kish(rows["subject"]), kish(rows["sample"])
+    fewest, most = kish_size(rows["subject"]), kish_size(rows["sample"])
     proportion = hits.mean()
     if len(sizes) < 2 or proportion in (0, 1):
         return fewest
     scatter = ((np.bincount(subject, hits) - proportion * sizes) ** 2).sum() * len(sizes) / (len(sizes) - 1)
     measured = np.clip(scatter / (len(rows) ** 2 * proportion * (1 - proportion)), 1 / most, 1 / fewest)
     # A few errors say little about how errors cluster, so the worst case counts as two of them.
-    inner_cv = min(proportion, 1 - proportion) * most
-    return float((inner_cv + 2) / (inner_cv * measured + 2 / fewest))
+    rare_outcomes = min(proportion, 1 - proportion) * most
+    return float((rare_outcomes + 2) / (rare_outcomes * measured + 2 / fewest))
 
 
-def bootstrap_interval(estimate: float, resampled: np.ndarray, share: bool = False) -> Interval | None:
+def bootstrap_interval(
+    estimate: float, resampled: np.ndarray, is_proportion: bool = False
+) -> Interval | None:
     """Returns the percentile interval, or None where the draws don't vary or many are undefined.
 
-    The percentiles of a `share`, such as the AUROC, cover too seldom as it nears 1, so its interval
+    The percentiles of a proportion, such as the AUROC, cover too seldom as it nears 1, so its interval
     is laid out on the logit scale, from the draws' standard error.
     """
     defined = resampled[np.isfinite(resampled)]
@@ -46,14 +48,14 @@ def bootstrap_interval(estimate: float, resampled: np.ndarray, share: bool = Fal
     low, high = np.quantile(defined, [0.025, 0.975])
     if high - low < 1e-9:
         return None
-    if share and 0 < estimate < 1:
+    if is_proportion and 0 < estimate < 1:
         factor = np.exp(min(Z * defined.std() / (estimate * (1 - estimate)), 50))
         low, high = (estimate / (estimate + (1 - estimate) * each) for each in (factor, 1 / factor))
     # Resampling inflates the ECE, at times until the estimate itself would lie outside.
     return float(min(low, estimate)), float(max(high, estimate))
 
 
-def kish(groups: pd.Series) -> float:
+def kish_size(groups: pd.Series) -> float:
     """Returns Kish's effective number of groups: their count, or less if their sizes differ."""
     sizes = groups.value_counts().to_numpy()
     return float(sizes.sum() ** 2 / (sizes**2).sum())

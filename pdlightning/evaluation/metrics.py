@@ -66,13 +66,13 @@ def mean_where_defined(values: np.ndarray) -> np.ndarray:
 
 
 def _from_confusion(counts: np.ndarray) -> dict[str, np.ndarray]:
-    hits, support, called = np.einsum("dcc->dc", counts), counts.sum(axis=2), counts.sum(axis=1)
+    hits, support, predicted = np.einsum("dcc->dc", counts), counts.sum(axis=2), counts.sum(axis=1)
     total = support.sum(axis=1, keepdims=True)
     by_class = {
-        "precision": ratio(hits, called),
+        "precision": ratio(hits, predicted),
         "recall": ratio(hits, support),
-        "specificity": 1 - ratio(called - hits, total - support),
-        "f1": ratio(2 * hits, support + called),
+        "specificity": 1 - ratio(predicted - hits, total - support),
+        "f1": ratio(2 * hits, support + predicted),
     }
     # In an average over classes, one that is never answered has precision 0, as in the paper's tables.
     averaged = by_class | {"precision": np.nan_to_num(by_class["precision"])}
@@ -81,7 +81,7 @@ def _from_confusion(counts: np.ndarray) -> dict[str, np.ndarray]:
     }
     shares = ratio(support, total)
     accuracy = ratio(hits.sum(axis=1), total[:, 0])
-    by_chance = (shares * ratio(called, total)).sum(axis=1)
+    by_chance = (shares * ratio(predicted, total)).sum(axis=1)
     return {
         "accuracy": accuracy,
         "balanced_accuracy": macro["recall"],

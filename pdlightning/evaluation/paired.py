@@ -8,9 +8,9 @@ from functools import cache
 import numpy as np
 import pandas as pd
 
-from pdlightning.evaluation.bootstrap import Scorer
+from pdlightning.evaluation.bootstrap import BootstrapScorer
 from pdlightning.evaluation.intervals import Interval, bootstrap_interval
-from pdlightning.evaluation.predictions import labels_of, probabilities_of
+from pdlightning.evaluation.predictions import is_correct, labels_of, probabilities_of
 
 COMPARED = ("accuracy", "balanced_accuracy", "auroc")
 
@@ -31,7 +31,7 @@ class Difference:
     p_holm: float = math.nan
 
 
-def scored_on(table: pd.DataFrame) -> frozenset[tuple[str, ...]]:
+def _scored_samples(table: pd.DataFrame) -> frozenset[tuple[str, ...]]:
     """Returns a table's samples with their subjects and labels. Tables can be paired if these are equal."""
     return frozenset(zip(table["sample"], table["subject"], table["label"], strict=True))
 
@@ -40,11 +40,11 @@ def paired_differences(
     tables: Sequence[pd.DataFrame], classes: Sequence[Sequence[str]], pairs: Iterable[tuple[int, int]]
 ) -> list[Difference]:
     """Tests those of the pairs that share samples and labels. Holm's correction is per metric and test."""
-    samples = [(scored_on(table), tuple(own)) for table, own in zip(tables, classes, strict=True)]
+    samples = [(_scored_samples(table), tuple(own)) for table, own in zip(tables, classes, strict=True)]
 
     @cache
     def resampled(index: int) -> tuple[dict[str, float], dict[str, np.ndarray] | None]:
-        scorer = Scorer(tables[index], classes[index])
+        scorer = BootstrapScorer(tables[index], classes[index])
         return scorer.estimate(), scorer.resample(_DRAWS) if scorer.can_resample() else None
 
     found = []
@@ -57,9 +57,8 @@ def paired_differences(
             if math.isnan(difference := after[metric] - before[metric]):
                 continue
             draws = draws_after[metric] - draws_before[metric] if draws_before and draws_after else None
-            found.append(
-                Difference(first, second, metric, "bootstrap", difference, *_judge(difference, draws))
-            )
+            interval, p = _interval_and_p(difference, draws)
+            found.append(Difference(first, second, metric, "bootstrap", difference, interval, p))
             if metric in exact:
                 test, p = exact[metric]
                 found.append(Difference(first, second, metric, test, difference, None, p))
@@ -102,12 +101,11 @@ def delong(positive: np.ndarray, first: np.ndarray, second: np.ndarray) -> float
 def _placements(scores: np.ndarray, others: np.ndarray) -> np.ndarray:
     """Returns, for each score, the share of the other class's scores below it. A tie counts half."""
     others = np.sort(others)
-    return (np.searchsorted(others, scores, "left") + np.searchsorted(others, scores, "right")) / (
-        2 * len(others)
-    )
+    first, last = (np.searchsorted(others, scores, side) for side in ("left", "right"))
+    return (first + last) / (2 * len(others))
 
 
-def _judge(difference: float, draws: np.ndarray | None) -> tuple[Interval | None, float]:
+def _interval_and_p(difference: float, draws: np.ndarray | None) -> tuple[Interval | None, float]:
     """Returns a difference's interval, and as its p twice the share of draws on the rarer side of zero."""
     if draws is None:
         return None, math.nan
@@ -126,8 +124,7 @@ def _exact_tests(
     if not (first["subject"].is_unique and second["subject"].is_unique):
         return {}
     tables = [table.sort_values("subject") for table in (first, second)]
-    right = [table["label"].to_numpy() == table["prediction"].to_numpy() for table in tables]
-    tests = {"accuracy": ("McNemar", mcnemar(*right))}
+    tests = {"accuracy": ("McNemar", mcnemar(*map(is_correct, tables)))}
     before, after = (probabilities_of(table, classes) for table in tables)
     if len(classes) == 2 and before is not None and after is not None:
         tests["auroc"] = ("DeLong", delong(labels_of(tables[0], classes) == 1, before[:, 1], after[:, 1]))

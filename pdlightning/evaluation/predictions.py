@@ -14,18 +14,18 @@ from pdlightning.inference.predictor import ModelOutput
 def make_predictions(
     rows: pd.DataFrame,
     classes: Sequence[str],
-    answers: ModelOutput,
+    output: ModelOutput,
     repeat: int | np.ndarray = 0,
     fold: int | np.ndarray = 0,
 ) -> pd.DataFrame:
     """Returns the predictions table of a model's output for these rows of a cohort."""
     table = rows[["sample", "subject", "label"]].reset_index(drop=True)
-    table["prediction"] = np.asarray(classes, dtype=object)[answers.predicted]
+    table["prediction"] = np.asarray(classes, dtype=object)[output.predicted]
     table["repeat"], table["fold"] = repeat, fold
     if "kind" in rows and rows["kind"].fillna("").ne("").any():
         table["kind"] = rows["kind"].to_numpy()
-    if answers.probabilities is not None:
-        table[_probability_columns(classes)] = answers.probabilities.astype(np.float64)
+    if output.probabilities is not None:
+        table[_probability_columns(classes)] = output.probabilities.astype(np.float64)
     return table
 
 
@@ -45,6 +45,11 @@ def output_of(table: pd.DataFrame, classes: Sequence[str]) -> ModelOutput:
     return ModelOutput(_indices(table["prediction"], classes), probabilities_of(table, classes))
 
 
+def is_correct(table: pd.DataFrame) -> np.ndarray:
+    """Returns whether each row's prediction is its label."""
+    return table["label"].to_numpy() == table["prediction"].to_numpy()
+
+
 def by_subject(table: pd.DataFrame, classes: Sequence[str], rule: str | None = None) -> pd.DataFrame:
     """Returns a row for each subject and fold, from a `soft` or `hard` vote of the subject's samples.
 
@@ -52,11 +57,11 @@ def by_subject(table: pd.DataFrame, classes: Sequence[str], rule: str | None = N
     whose diagnosis changed between visits has a row for each diagnosis.
     """
     grouped = table.groupby(["repeat", "fold", "subject", "label"], as_index=False)
-    groups, rows, ballots = grouped.ngroup().to_numpy(), grouped.size(), output_of(table, classes)
-    voted = vote_by_group(rule or ("hard" if ballots.probabilities is None else "soft"), ballots, groups)
+    groups, rows, votes = grouped.ngroup().to_numpy(), grouped.size(), output_of(table, classes)
+    voted = vote_by_group(rule or ("hard" if votes.probabilities is None else "soft"), votes, groups)
     if rule is None:  # a method may decide otherwise than by the largest probability
-        answers = pd.Series(ballots.predicted).groupby(groups)
-        voted = replace(voted, predicted=np.where(answers.nunique() == 1, answers.first(), voted.predicted))
+        output = pd.Series(votes.predicted).groupby(groups)
+        voted = replace(voted, predicted=np.where(output.nunique() == 1, output.first(), voted.predicted))
     rows["sample"] = rows["subject"]
     return make_predictions(rows, classes, voted, rows["repeat"].to_numpy(), rows["fold"].to_numpy())
 

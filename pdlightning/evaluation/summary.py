@@ -8,10 +8,10 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from pdlightning.evaluation.bootstrap import Scorer
+from pdlightning.evaluation.bootstrap import BootstrapScorer
 from pdlightning.evaluation.intervals import Interval, bootstrap_interval, effective_size, wilson
 from pdlightning.evaluation.metrics import mean_where_defined
-from pdlightning.evaluation.predictions import by_subject
+from pdlightning.evaluation.predictions import by_subject, is_correct
 from pdlightning.inference.errors import UserError
 
 FORMAT = 1
@@ -33,7 +33,7 @@ TITLES = {
     "brier": "Brier score",
     "loss": "Cross-entropy",
 }
-_NO_SHARES = {"kappa", "ece", "brier", "loss"}
+_NOT_PROPORTIONS = {"kappa", "ece", "brier", "loss"}
 
 
 @dataclass(frozen=True)
@@ -100,11 +100,8 @@ def with_interval(value: float, interval: Interval | None) -> str:
     """Formats a value and its interval to three decimals, saying so if either is missing."""
     if math.isnan(value):
         return "undefined"
-    return (
-        f"{value:z.3f} [{interval[0]:z.3f}, {interval[1]:z.3f}]"
-        if interval
-        else f"{value:z.3f} [unavailable]"
-    )
+    bounds = f"{interval[0]:z.3f}, {interval[1]:z.3f}" if interval else "unavailable"
+    return f"{value:z.3f} [{bounds}]"
 
 
 def p_text(p: float) -> str:
@@ -114,21 +111,22 @@ def p_text(p: float) -> str:
 
 def point_metrics(table: pd.DataFrame, classes: Sequence[str]) -> dict[str, float]:
     """Returns the metrics of a predictions table, without intervals."""
-    return Scorer(table, classes).estimate() | {"subject_accuracy": _accuracy(by_subject(table, classes))}
+    metrics = BootstrapScorer(table, classes).estimate()
+    return metrics | {"subject_accuracy": _accuracy(by_subject(table, classes))}
 
 
 def summarize(table: pd.DataFrame, classes: Sequence[str]) -> Summary:
     """Scores a predictions table, with Wilson's intervals for proportions and bootstrap ones otherwise."""
     if table.empty:
         raise UserError("There are no predictions to score: the test set is empty.")
-    scorer, people = Scorer(table, classes), by_subject(table, classes)
+    scorer, people = BootstrapScorer(table, classes), by_subject(table, classes)
     metrics = scorer.estimate() | {"subject_accuracy": _accuracy(people)}
     intervals: dict[str, Interval | None] = dict.fromkeys(metrics)
     if scorer.can_resample():
         for name, draws in scorer.resample().items():
-            intervals[name] = bootstrap_interval(metrics[name], draws, share=name not in _NO_SHARES)
+            intervals[name] = bootstrap_interval(metrics[name], draws, name not in _NOT_PROPORTIONS)
     for name, rows in _denominators(table, people, classes).items():
-        intervals[name] = wilson(metrics[name], effective_size(rows, _hits(rows))) if len(rows) else None
+        intervals[name] = wilson(metrics[name], effective_size(rows, is_correct(rows))) if len(rows) else None
     shares = np.array(
         [np.bincount(scorer.labels[rows], minlength=len(classes)) / len(rows) for rows in scorer.repeats]
     )
@@ -155,9 +153,5 @@ def _denominators(
     return rows
 
 
-def _hits(table: pd.DataFrame) -> np.ndarray:
-    return table["label"].to_numpy() == table["prediction"].to_numpy()
-
-
 def _accuracy(table: pd.DataFrame) -> float:
-    return float(pd.Series(_hits(table)).groupby(table["repeat"].to_numpy()).mean().mean())
+    return float(pd.Series(is_correct(table)).groupby(table["repeat"].to_numpy()).mean().mean())

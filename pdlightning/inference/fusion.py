@@ -21,15 +21,15 @@ def vote(rule: str, members: Sequence[ModelOutput], top_k: int | None = None) ->
     """Joins several models' outputs for the same rows. Only the soft vote gives probabilities."""
     if rule not in RULES:
         raise UserError(f"There is no rule {rule!r}. Choose from: {', '.join(RULES)}.")
-    ballots, rows = ModelOutput.concatenate(members), len(members[0].predicted)
+    votes, rows = ModelOutput.concatenate(members), len(members[0].predicted)
     if rule != "fuzzy":
-        return vote_by_group(rule, ballots, np.tile(np.arange(rows), len(members)))
-    probabilities = _required(ballots.probabilities, rule)
+        return vote_by_group(rule, votes, np.tile(np.arange(rows), len(members)))
+    probabilities = _required(votes.probabilities, rule)
     stacked = probabilities.reshape(len(members), rows, probabilities.shape[1])
     return ModelOutput(fuzzy_scores(stacked, top_k).argmin(axis=1))
 
 
-def vote_by_group(rule: str, ballots: ModelOutput, groups: np.ndarray) -> ModelOutput:
+def vote_by_group(rule: str, votes: ModelOutput, groups: np.ndarray) -> ModelOutput:
     """Returns a `soft` or `hard` vote for each group of rows, such as a person's samples.
 
     `groups` numbers each row's group from 0. A tied hard vote goes to the higher mean probability, or
@@ -42,12 +42,12 @@ def vote_by_group(rule: str, ballots: ModelOutput, groups: np.ndarray) -> ModelO
         np.add.at(totals, groups, values)
         return totals
 
-    means = None if ballots.probabilities is None else sums(ballots.probabilities) / sizes
+    means = None if votes.probabilities is None else sums(votes.probabilities) / sizes
     if rule == "soft":
         return ModelOutput.from_probabilities(_required(means, rule))
-    classes = ballots.predicted.max(initial=0) + 1 if means is None else means.shape[1]
+    classes = votes.predicted.max(initial=0) + 1 if means is None else means.shape[1]
     tie_break = np.arange(classes) / classes if means is None else means
-    return ModelOutput((sums(np.eye(classes)[ballots.predicted]) + tie_break / 2).argmax(axis=1))
+    return ModelOutput((sums(np.eye(classes)[votes.predicted]) + tie_break / 2).argmax(axis=1))
 
 
 def _required(probabilities: np.ndarray | None, rule: str) -> np.ndarray:
@@ -80,8 +80,8 @@ class FusionPredictor(Predictor):
 
     def predict(self, inputs: Sequence[Any]) -> ModelOutput:
         """Combines the members' predictions by the rule."""
-        answers = [member.predict([each[i] for each in inputs]) for i, member in enumerate(self.members)]
-        return vote(self.rule, answers, self.top_k)
+        outputs = [member.predict([each[i] for each in inputs]) for i, member in enumerate(self.members)]
+        return vote(self.rule, outputs, self.top_k)
 
     def describe_input(self) -> str:
         """Returns the first member's description."""
@@ -107,9 +107,9 @@ class FusionPredictor(Predictor):
         """Finds a folder's inputs as the first member does."""
         return self.members[0].inputs_in(folder)
 
-    def explain(self, prepared: Any) -> np.ndarray | None:
+    def explain(self, preprocessed: Any) -> np.ndarray | None:
         """Joins the members' pictures side by side: they may crop differently, so can't be averaged."""
-        explained = (member.explain(own) for member, own in zip(self.members, prepared, strict=True))
+        explained = (member.explain(own) for member, own in zip(self.members, preprocessed, strict=True))
         pictures = [picture for picture in explained if picture is not None]
         if not pictures:
             return None

@@ -28,9 +28,9 @@ class Calibration:
     temperature: float | None = None
     threshold: float | None = None  # on the positive class's raw probability
 
-    def columns(self, answers: ModelOutput, classes: Sequence[str]) -> dict[str, np.ndarray]:
+    def columns(self, output: ModelOutput, classes: Sequence[str]) -> dict[str, np.ndarray]:
         """Returns `prediction` and, if there are probabilities, `p_<class>` and `calibrated_<class>`."""
-        raw, predicted = answers.probabilities, answers.predicted
+        raw, predicted = output.probabilities, output.predicted
         if raw is not None and self.threshold is not None:
             predicted = (raw[:, 1] >= self.threshold).astype(int)
         columns = {"prediction": np.array(classes, dtype=object)[predicted]}
@@ -62,20 +62,20 @@ class Model:
     def columns(self) -> list[str]:
         """The columns of the table that `predict` returns."""
         nothing = np.empty((0, len(self.classes))) if self.has_probabilities else None
-        answer_columns = self.calibration.columns(ModelOutput(np.empty(0, int), nothing), self.classes)
-        return ["path", *answer_columns, "model", "error"]
+        output_columns = self.calibration.columns(ModelOutput(np.empty(0, int), nothing), self.classes)
+        return ["path", *output_columns, "model", "error"]
 
     def predict(self, files: Any, on_input: OnInput | None = None) -> pd.DataFrame:
         """Returns one row per input, in order. A bad input gets its cause in `error`, and no prediction.
 
         `files` is a DataFrame with a column `file`, a list of paths or of files' bytes, or one of those.
-        `on_input(index, prepared)` is called for each input, with None for a bad one.
+        `on_input(index, preprocessed)` is called for each input, with None for a bad one.
         """
         sources = _as_list(files)
         rows: list[dict[str, Any]] = [{"path": _path_text(source), "error": ""} for source in sources]
         with ThreadPoolExecutor(min(8, count_cores(whole_machine=True))) as pool:
             for start in range(0, len(sources), _BATCH):
-                batch = dict(enumerate(pool.map(self._prepare, sources[start : start + _BATCH]), start))
+                batch = dict(enumerate(pool.map(self._preprocess, sources[start : start + _BATCH]), start))
                 good = {index: item for index, item in batch.items() if not isinstance(item, InputError)}
                 if good:
                     columns = self.calibration.columns(
@@ -90,7 +90,7 @@ class Model:
                         on_input(index, good.get(index))
         return pd.DataFrame(rows, columns=self.columns).assign(model=self.name)
 
-    def _prepare(self, source: object) -> Any:
+    def _preprocess(self, source: object) -> Any:
         try:
             return self.predictor.preprocess(_as_source(source))
         except InputError as error:

@@ -1,6 +1,6 @@
 """From a decoded file to what a network sees. Training and prediction both call `preprocess`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -38,11 +38,8 @@ class Preprocessing:
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> Self:
         """Rebuilds the settings from JSON, in which tuples became lists."""
-        tuples: dict[str, Any] = {
-            "slices": tuple(fields["slices"]),
-            "grids": tuple(map(tuple, fields["grids"])),
-        }
-        return cls(**fields | tuples)
+        slices, grids = tuple(fields["slices"]), tuple(map(tuple, fields["grids"]))
+        return replace(cls(**fields), slices=slices, grids=grids)
 
 
 def preprocess(content: Scan | np.ndarray, spec: Preprocessing) -> np.ndarray:

@@ -108,9 +108,9 @@ class _Fusion(Members):
         if len(tables) < len(found):
             return None
         if self.kinds is None:
-            joined = ensembles.per_sample(tables, self.classes, self.rule, self.top_k)
+            joined = ensembles.vote_per_sample(tables, self.classes, self.rule, self.top_k)
         elif self.rule == POOL:
-            joined = ensembles.pooled(tables, self.classes)
+            joined = ensembles.pool_predictions(tables, self.classes)
         else:
             joined = by_subject(pd.concat(tables, ignore_index=True), self.classes, self.rule)
         return joined if len(joined) else None

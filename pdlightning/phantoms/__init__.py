@@ -6,10 +6,10 @@ from importlib import import_module
 from pathlib import Path
 
 from pdlightning.inference.errors import UserError
-from pdlightning.phantoms.folder import filling
+from pdlightning.phantoms.folder import staged_folder
 
 # Each phantom carries this text in its header, so that it is still known after being copied or renamed.
-MARK = "pdlightning phantom"
+WATERMARK = "pdlightning phantom"
 MAX_SUBJECTS = 50_000
 MAX_EFFECT = 10
 
@@ -24,24 +24,29 @@ _WRITERS = {
 
 
 def synth(
-    kind: str, out: Path, subjects: int | None = None, seed: int = 0, effect: float = 1.0, **options: object
+    dataset: str,
+    out: Path,
+    subjects: int | None = None,
+    seed: int = 0,
+    effect: float = 1.0,
+    **options: object,
 ) -> None:
     """Writes a dataset of phantoms. `effect` scales the signs of disease, and 0 plants none."""
-    if kind not in _WRITERS:
-        raise UserError(f"There are no phantoms of kind {kind!r}. Choose from {', '.join(_WRITERS)}.")
+    if dataset not in _WRITERS:
+        raise UserError(f"There are no phantoms of kind {dataset!r}. Choose from {', '.join(_WRITERS)}.")
     if subjects is not None and not 2 <= subjects <= MAX_SUBJECTS:
         raise UserError(f"--subjects is {subjects}; give a number from 2 to {MAX_SUBJECTS:,}.")
     if not (math.isfinite(effect) and 0 <= effect <= MAX_EFFECT):
         raise UserError(f"--effect is {effect}; give a number from 0 (no signal) to {MAX_EFFECT}.")
     if seed < 0:
         raise UserError(f"--seed is {seed}; give 0 or more.")
-    module, name = _WRITERS[kind]
+    module, name = _WRITERS[dataset]
     write: Callable[..., None] = getattr(import_module(f"{__name__}.{module}"), name)
-    with filling(Path(out)) as empty:
+    with staged_folder(Path(out)) as empty:
         write(empty, subjects, seed, effect, **options)
 
 
 def is_phantom(file: Path) -> bool:
     """Returns whether a file's header has the phantoms' watermark."""
     with file.open("rb") as opened:
-        return MARK.encode() in opened.read(_HEADER_BYTES)
+        return WATERMARK.encode() in opened.read(_HEADER_BYTES)

@@ -1,14 +1,13 @@
 """DaT-SPECT phantoms, laid out as the Small set, the Large set and a PPMI download."""
 
+from itertools import chain
 from pathlib import Path
-
-import numpy as np
 
 from pdlightning.inference.io import Scan
 from pdlightning.inference.preprocess import render
 from pdlightning.parallel import map_in_threads
 from pdlightning.phantoms.striatum import anatomy_of, projections_of, scan_of
-from pdlightning.phantoms.writing import Person, Series, people, save_image, write_collection_sheet
+from pdlightning.phantoms.writing import Person, Series, make_people, save_image, write_collection_sheet
 
 _SHARES = {"PD": 0.5, "Control": 0.3, "SWEDD": 0.2}
 _DEFAULT_SUBJECTS = 120
@@ -16,7 +15,7 @@ _DEFAULT_SUBJECTS = 120
 
 def write_small(out: Path, subjects: int | None, seed: int, effect: float) -> None:
     """Writes the Small set: one PNG a person, under train/ and test/. No name gives the subject away."""
-    everybody = people(subjects or _DEFAULT_SUBJECTS, _SHARES, seed)
+    everybody = make_people(subjects or _DEFAULT_SUBJECTS, _SHARES, seed)
     classes = {person: "PD" if person.group == "PD" else "Non-PD" for person in everybody}
     tested = {
         person for name in ("PD", "Non-PD") for person in [p for p in everybody if classes[p] == name][2::5]
@@ -40,12 +39,12 @@ def write_large(out: Path, subjects: int | None, seed: int, effect: float) -> No
                 render(scan, (42, 43, 44), large=True)[0], out / "Dataset" / person.group / name, "RGB"
             )
 
-    list(map_in_threads(write, people(subjects or _DEFAULT_SUBJECTS, _SHARES, seed), "Writing phantoms"))
+    list(map_in_threads(write, make_people(subjects or _DEFAULT_SUBJECTS, _SHARES, seed), "Writing phantoms"))
 
 
 def write_ppmi(out: Path, subjects: int | None, seed: int, effect: float) -> None:
     """Writes a PPMI download with its sheet. As in a real one, some files are Enhanced PET or projections."""
-    from pdlightning.phantoms.spect_dicom import as_enhanced_pet, as_nm, as_projections
+    from pdlightning.phantoms.dicom import as_enhanced_pet, as_nm, as_projections
 
     def write(person: Person) -> list[Series]:
         written = []
@@ -62,13 +61,10 @@ def write_ppmi(out: Path, subjects: int | None, seed: int, effect: float) -> Non
                 written.append(raw)
         return written
 
-    everybody = people(subjects or _DEFAULT_SUBJECTS, _SHARES, seed)
-    write_collection_sheet(
-        out, [one for some in map_in_threads(write, everybody, "Writing phantoms") for one in some]
-    )
+    everybody = make_people(subjects or _DEFAULT_SUBJECTS, _SHARES, seed)
+    write_collection_sheet(out, chain.from_iterable(map_in_threads(write, everybody, "Writing phantoms")))
 
 
 def _scans(person: Person, effect: float, visits: int) -> list[Scan]:
     anatomy = anatomy_of(person, effect)
-    volumes: list[np.ndarray] = [scan_of(anatomy, visit, person.random(1, visit)) for visit in range(visits)]
-    return [Scan(volume, (2, 2, 2), "NM") for volume in volumes]
+    return [Scan(scan_of(anatomy, n, person.random(1, n)), (2, 2, 2), "NM") for n in range(visits)]

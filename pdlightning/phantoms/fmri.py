@@ -4,13 +4,14 @@ Each slice has a fine grain, whose strength is the person's own and the same at 
 strengthens it in four known slices: in two from the prodromal stage on, and in two only in PD.
 """
 
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 
 from pdlightning.parallel import map_in_threads
-from pdlightning.phantoms.mosaic import as_mosaic
-from pdlightning.phantoms.writing import Person, Series, people, write_collection_sheet
+from pdlightning.phantoms.dicom import as_mosaic
+from pdlightning.phantoms.writing import Person, Series, make_people, write_collection_sheet
 
 Shape = tuple[int, int, int, int]  # t, z, y, x
 
@@ -18,7 +19,7 @@ SMALL: Shape = (6, 20, 22, 24)
 FULL_SIZE: Shape = (210, 40, 66, 68)
 
 _SHARES = {"Control": 0.1, "Prodromal": 0.22, "PD": 0.68}  # the stages in order, unequal as in PPMI
-_FEWEST_OF_A_STAGE = 4  # enough for a split; only the others go by the shares
+_MIN_PER_STAGE = 4  # enough for a split; only the others go by the shares
 _DEFAULT_SUBJECTS = 60
 _VISITS = (1, 2, 1, 1, 3, 1, 1)
 _PLANTED = {0.25: 1, 0.45: 2, 0.6: 1, 0.8: 2}  # height in the volume: the first stage that shows there
@@ -43,12 +44,10 @@ def write_fmri(out: Path, subjects: int | None, seed: int, effect: float, full_s
         return written
 
     count = subjects or _DEFAULT_SUBJECTS
-    fewest = min(_FEWEST_OF_A_STAGE, count / len(_SHARES))
+    fewest = min(_MIN_PER_STAGE, count / len(_SHARES))
     shares = {stage: fewest + share * (count - fewest * len(_SHARES)) for stage, share in _SHARES.items()}
-    everybody = people(count, shares, seed)
-    write_collection_sheet(
-        out, [one for some in map_in_threads(write, everybody, "Writing phantoms") for one in some]
-    )
+    everybody = make_people(count, shares, seed)
+    write_collection_sheet(out, chain.from_iterable(map_in_threads(write, everybody, "Writing phantoms")))
 
 
 def planted_slices(shape: Shape = SMALL) -> dict[int, int]:

@@ -15,7 +15,7 @@ _DISPOSABLE = {MANIFEST, ".DS_Store", "Thumbs.db"}
 
 
 @contextmanager
-def filling(out: Path) -> Iterator[Path]:
+def staged_folder(out: Path) -> Iterator[Path]:
     """Yields an empty folder. Its content becomes that of `out` once the block has succeeded."""
     if out.exists() and not out.is_dir():
         raise UserError(f"{out} is a file. Give a new or empty folder.")

@@ -46,26 +46,26 @@ class Anatomy:
 
 def anatomy_of(person: Person, effect: float) -> Anatomy:
     """Samples a person's anatomy. Only `disease` depends on the group."""
-    random = person.random(0)
+    rng = person.random(0)
     blobs = np.stack([_STRIATUM[:, :5] * (side, 1, 1, 1, 1) for side in (-1, 1)])
-    blobs[..., :3] = blobs[..., :3] * random.normal(1, 0.035, 3) + random.normal(0, 0.5, (2, 6, 3))
-    blobs[..., 4] *= random.lognormal(0, 0.1) * random.lognormal(0, 0.04, (2, 6))
+    blobs[..., :3] = blobs[..., :3] * rng.normal(1, 0.035, 3) + rng.normal(0, 0.5, (2, 6, 3))
+    blobs[..., 4] *= rng.lognormal(0, 0.1) * rng.lognormal(0, 0.04, (2, 6))
     mean, spread = _LOSS[person.group]
     return Anatomy(
-        head=np.array([70, 88, 72]) * random.normal(1, 0.025, 3),
+        head=np.array([70, 88, 72]) * rng.normal(1, 0.025, 3),
         blobs=blobs,
-        own_loss=random.normal(0, _OWN_LOSS_SPREAD),
-        disease=effect * max(0, mean + spread * random.normal()),
-        side_shares=random.permutation([1, random.uniform(0.5, 0.85)]),
-        gland=random.uniform(2, 9),
+        own_loss=rng.normal(0, _OWN_LOSS_SPREAD),
+        disease=effect * max(0, mean + spread * rng.normal()),
+        side_shares=rng.permutation([1, rng.uniform(0.5, 0.85)]),
+        gland=rng.uniform(2, 9),
     )
 
 
-def scan_of(anatomy: Anatomy, visit: int, random: np.random.Generator) -> np.ndarray:
+def scan_of(anatomy: Anatomy, visit: int, rng: np.random.Generator) -> np.ndarray:
     """Simulates one visit's scan, as int16 [91, 109, 91] indexed like `Scan.voxels`."""
     from scipy.ndimage import gaussian_filter
 
-    turn, shift = np.radians(random.normal(0, 2.5)), random.normal(0, 1.2, 3)
+    turn, shift = np.radians(rng.normal(0, 2.5)), rng.normal(0, 1.2, 3)
     rotation = np.array([[np.cos(turn), -np.sin(turn), 0], [np.sin(turn), np.cos(turn), 0], [0, 0, 1]])
 
     loss = anatomy.own_loss + anatomy.disease * (1 + _LOSS_PER_VISIT * visit)
@@ -76,10 +76,10 @@ def scan_of(anatomy: Anatomy, visit: int, random: np.random.Generator) -> np.nda
     blobs[:, :3] = blobs[:, :3] @ rotation.T + shift
 
     activity = _head(anatomy.head, rotation, shift) + 2 * _blobs(blobs)
-    dose = random.uniform(14, 26)
-    counts = random.poisson(activity * dose).astype(np.float32)
-    gain = 60 * random.lognormal(0, 0.3) / dose
-    return _doubled(gaussian_filter(counts, random.uniform(0.8, 1.05)) * np.float32(gain)).astype(np.int16)
+    dose = rng.uniform(14, 26)
+    counts = rng.poisson(activity * dose).astype(np.float32)
+    gain = 60 * rng.lognormal(0, 0.3) / dose
+    return _doubled(gaussian_filter(counts, rng.uniform(0.8, 1.05)) * np.float32(gain)).astype(np.int16)
 
 
 def projections_of(volume: np.ndarray, views: int = 60) -> np.ndarray:

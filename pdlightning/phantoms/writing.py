@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
-from pdlightning.phantoms import MARK
+from pdlightning.phantoms import WATERMARK
 
 if TYPE_CHECKING:
     from pydicom import Dataset
@@ -39,7 +39,7 @@ class Person:
         return np.random.default_rng([self.seed, self.number, len(purpose), *purpose])
 
 
-def people(count: int, shares: Mapping[str, float], seed: int) -> list[Person]:
+def make_people(count: int, shares: Mapping[str, float], seed: int) -> list[Person]:
     """Makes people with the groups in their shares, shuffled so that an ID says nothing about the group."""
     places = (np.arange(count) + 0.5) / count * sum(shares.values())
     groups = np.array(list(shares))[np.searchsorted(np.cumsum(list(shares.values())), places)]
@@ -52,10 +52,10 @@ def save_image(grey: np.ndarray, file: Path, mode: str = "L") -> None:
     file.parent.mkdir(parents=True, exist_ok=True)
     image = Image.fromarray(grey).convert(mode)
     if file.suffix == ".jpg":
-        image.save(file, quality=90, comment=MARK)
+        image.save(file, quality=90, comment=WATERMARK)
     else:
         text = PngInfo()
-        text.add_text("Software", MARK)
+        text.add_text("Software", WATERMARK)
         image.save(file, pnginfo=text, compress_level=1)
 
 
@@ -77,14 +77,8 @@ class Series:
     def path(self, out: Path, instance: int = 1, stage: str = "Br") -> Path:
         """Returns where the archive would put this file, and makes its folder."""
         description = self.description.replace(" ", "_")
-        folder = (
-            out
-            / "PPMI"
-            / self.person.id
-            / description
-            / f"{self.time:%Y-%m-%d_%H_%M_%S}.0"
-            / f"I{self.image_id}"
-        )
+        acquired = f"{self.time:%Y-%m-%d_%H_%M_%S}.0"
+        folder = out / "PPMI" / self.person.id / description / acquired / f"I{self.image_id}"
         folder.mkdir(parents=True, exist_ok=True)
         modality = "NM" if self.modality == "SPECT" else "MR"
         return folder / (
@@ -108,7 +102,7 @@ class Series:
         dataset.StudyInstanceUID = identifier()
         dataset.InstanceNumber = instance
         dataset.Modality = modality
-        dataset.InstitutionName = MARK
+        dataset.InstitutionName = WATERMARK
         dataset.SeriesDescription = self.description
         dataset.StudyDate = f"{self.time:%Y%m%d}"
         dataset.PatientName = f"Madeup^Person{self.person.id}"
@@ -125,8 +119,8 @@ def write_collection_sheet(out: Path, series: Iterable[Series]) -> None:
         for one in series:
             person, visit = one.person, f"V{2 * one.visit + 2:02}" if one.visit else "SC"
             who = (person.id, person.group, "MF"[person.number % 2], _age(person) + one.visit)
-            kind = "Processed" if one.description.startswith("Reconstructed") else "Original"
-            what = (one.modality, one.description, kind, f"{one.time:%m/%d/%Y}", "DCM", "")
+            image_type = "Processed" if one.description.startswith("Reconstructed") else "Original"
+            what = (one.modality, one.description, image_type, f"{one.time:%m/%d/%Y}", "DCM", "")
             sheet.writerow((f"I{one.image_id}", *who, visit, *what))
 
 

@@ -6,7 +6,7 @@ from torchvision.transforms import InterpolationMode
 from torchvision.transforms import functional as stock
 
 from pdlightning.config.protocol import ProtocolConfig
-from pdlightning.data.augment import as_draws, augment, draw, pool_draws
+from pdlightning.data.augment import augment, fixed_copy_params, pack_params, random_params
 
 IMAGES = torch.rand(3, 1, 40, 40, generator=torch.Generator().manual_seed(0))
 NONE = {"flip": False, "angle": 0.0, "shear": 0.0, "zoom": (1.0, 1.0), "shift": (0.0, 0.0), "brightness": 1.0}
@@ -16,7 +16,7 @@ def augmented(protocol, *samples):
     fields = {
         name: np.array([sample.get(name, default) for sample in samples]) for name, default in NONE.items()
     }
-    return augment(IMAGES[: len(samples)], torch.from_numpy(as_draws(**fields)), protocol)
+    return augment(IMAGES[: len(samples)], torch.from_numpy(pack_params(**fields)), protocol)
 
 
 @given(st.lists(st.tuples(st.booleans(), st.floats(-10, 10), st.floats(0.1, 1.5)), min_size=3, max_size=3))
@@ -41,7 +41,7 @@ def test_edge_fill_repeats_the_border():
 
 
 def test_draws_cover_the_protocols_ranges():
-    draws = draw(ProtocolConfig(), 4000, np.random.default_rng(0))
+    draws = random_params(ProtocolConfig(), 4000, np.random.default_rng(0))
     angles = np.degrees(np.arcsin(draws[:, 3]))
     assert 0.47 < (draws[:, 0] < 0).mean() < 0.53
     assert -10 <= angles.min() < -9.9 and 9.9 < angles.max() <= 10
@@ -50,9 +50,9 @@ def test_draws_cover_the_protocols_ranges():
 
 def test_a_pool_starts_with_the_original_and_depends_on_the_image_alone():
     protocol = ProtocolConfig(base="wave", copies=2)
-    pool = pool_draws(protocol, "a1")
+    pool = fixed_copy_params(protocol, "a1")
     torch.testing.assert_close(
         augment(IMAGES, torch.from_numpy(pool), protocol)[0], IMAGES[0], atol=1e-4, rtol=0
     )
-    assert np.array_equal(pool, pool_draws(protocol, "a1"))
-    assert not np.array_equal(pool, pool_draws(protocol, "a2"))
+    assert np.array_equal(pool, fixed_copy_params(protocol, "a1"))
+    assert not np.array_equal(pool, fixed_copy_params(protocol, "a2"))

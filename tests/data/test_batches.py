@@ -10,10 +10,10 @@ CPU = torch.device("cpu")
 
 
 def orders(count, batch_size, epoch=0, rank=0, ranks=1):
-    def draws(generator):
+    def params(generator):
         return generator.random((count, 7))
 
-    return list(TrainingBatches(np.arange(count), draws, batch_size, 0, lambda: epoch, CPU, rank, ranks))
+    return list(TrainingBatches(np.arange(count), params, batch_size, 0, lambda: epoch, CPU, rank, ranks))
 
 
 @given(st.integers(4, 60), st.integers(4, 16), st.integers(1, 4))
@@ -21,7 +21,7 @@ def test_ranks_share_the_batches_that_one_process_gets(count, batch_size, ranks)
     steps = list(zip(*(orders(count, batch_size, 0, rank, ranks) for rank in range(ranks)), strict=True))
     alone = orders(count, batch_size)
     own_draw = {
-        int(row): draws for order in alone for row, draws in zip(order.rows, order.draws, strict=True)
+        int(row): params for order in alone for row, params in zip(order.rows, order.params, strict=True)
     }
     assert sorted(int(row) for step in steps for order in step for row in order.rows) == list(range(count))
     for step, whole in zip(steps[:-1], alone, strict=False):
@@ -31,7 +31,7 @@ def test_ranks_share_the_batches_that_one_process_gets(count, batch_size, ranks)
         for order in step:
             # DDP averages the ranks' mean losses, so this gives each sample an equal share.
             assert order.weight / len(order.rows) / ranks == pytest.approx(1 / total)
-            assert torch.equal(order.draws[0], own_draw[int(order.rows[0])])
+            assert torch.equal(order.params[0], own_draw[int(order.rows[0])])
 
 
 def test_the_short_last_batch_is_trained_on():
@@ -41,7 +41,7 @@ def test_the_short_last_batch_is_trained_on():
 
 def test_the_order_follows_from_the_epoch():
     first, again, second = (orders(30, 30, epoch)[0] for epoch in (0, 0, 1))
-    assert torch.equal(first.rows, again.rows) and torch.equal(first.draws, again.draws)
+    assert torch.equal(first.rows, again.rows) and torch.equal(first.params, again.params)
     assert not torch.equal(first.rows, second.rows)
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from pdlightning.config.data import DataConfig
-from pdlightning.data.classes import meaning
+from pdlightning.data.classes import canonical_name
 from pdlightning.data.cohort import load_cohort, select
 from pdlightning.inference.errors import UserError
 from pdlightning.inference.forms import InputForm
@@ -40,7 +40,7 @@ def people(cohort):
     ],
 )
 def test_meanings(expected, names):
-    assert {meaning(name) for name in names} == {expected}
+    assert {canonical_name(name) for name in names} == {expected}
 
 
 def test_small_has_a_subject_per_file_and_says_so(capsys):

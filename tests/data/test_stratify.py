@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from pdlightning.config.data import SplitConfig
 from pdlightning.data.cohort import Cohort
 from pdlightning.data.splits import split_cohort
-from pdlightning.data.stratify import held_out, subject_folds
+from pdlightning.data.stratify import holdout_mask, subject_folds
 
 seeds = st.integers(0, 2**32 - 1)
 shares = st.floats(0.01, 0.99)
@@ -98,7 +98,7 @@ def test_folds_are_stratified(table, folds, seed):
 
 @given(tables(), shares, seeds)
 def test_a_hold_out_takes_its_share_of_each_class(table, share, seed):
-    people = table.assign(held=held_out(table, share, seed)).drop_duplicates("subject")
+    people = table.assign(held=holdout_mask(table, share, seed)).drop_duplicates("subject")
     for _, held in people.groupby("label")["held"]:
         assert 0 < held.sum() < len(held)
         assert abs(held.sum() - share * len(held)) < 1

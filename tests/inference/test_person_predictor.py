@@ -5,7 +5,7 @@ from scipy.special import logit
 
 from pdlightning.inference.errors import InputError
 from pdlightning.inference.ink.measures import MEASURES
-from pdlightning.inference.ink.person import MOST_DRAWINGS, PersonPredictor
+from pdlightning.inference.ink.person import MAX_DRAWINGS, PersonPredictor
 from pdlightning.inference.ink.predictor import InkPredictor
 from pdlightning.inference.predictor import load_predictor, save_predictor
 from tests.drawings import drawn, png, zipped
@@ -67,7 +67,7 @@ def test_a_folder_is_one_person_unless_it_holds_only_people(tmp_path):
     [
         (zipped({"a.png": SPIRAL, "b.png": png(Image.linear_gradient("L"))}), "b.png: no drawing was found"),
         (zipped({"notes.txt": b"x"}), "holds no drawings"),
-        (zipped({f"{n}.png": b"x" for n in range(MOST_DRAWINGS + 1)}), "limit for one person"),
+        (zipped({f"{n}.png": b"x" for n in range(MAX_DRAWINGS + 1)}), "limit for one person"),
         (zipped({"V01HE01.png": SPIRAL, "V02HO01.png": WAVE}), "2 people"),
         (zipped(FILES)[:200], "can't be opened"),
     ],

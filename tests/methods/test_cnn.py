@@ -8,15 +8,15 @@ from pdlightning.config.protocol import ProtocolConfig
 from pdlightning.data.datamodule import ImageDataModule
 from pdlightning.distributed import RankInfo
 from pdlightning.methods.cnn import features, trainer
-from pdlightning.methods.cnn.checkpoints import Checkpoints, read_checkpoint
+from pdlightning.methods.cnn.checkpoints import BackgroundCheckpointIO, read_checkpoint
 from pdlightning.methods.cnn.history import EpochHistory
-from pdlightning.methods.cnn.metrics import Scores
+from pdlightning.methods.cnn.metrics import EpochScores
 from pdlightning.methods.cnn.module import Classifier, learning_rate
 from tests import tiny
 
 
 def fit(experiment, file, checkpoint=None):
-    checkpoints = Checkpoints(checkpoint, file)
+    checkpoints = BackgroundCheckpointIO(checkpoint, file)
     trained = trainer.run_trainer(
         experiment, ImageDataModule(experiment), checkpoint, RankInfo(), checkpoints
     )
@@ -35,7 +35,7 @@ def test_the_schedule_is_torchs_cosine_with_warm_restarts():
 
 
 def test_scores_count_a_padded_sample_once_and_never_guess_at_logits():
-    scores = Scores()
+    scores = EpochScores()
     scores.update(torch.tensor([[0.2, 0.8], [0.6, 0.1]]), torch.tensor([1, 1]), torch.tensor([0, 1]))
     scores.update(
         torch.tensor([[9.0, -9.0], [0.6, 0.1]]).bfloat16(), torch.tensor([0, 1]), torch.tensor([2, 1])
@@ -81,13 +81,13 @@ def test_cached_features_train_as_the_frozen_backbone_does_and_are_shared(scans,
     torch.testing.assert_close(cached.network.backbone.state_dict(), untrained.backbone.state_dict())
     assert not torch.equal(cached.network.head.attend.weight, untrained.head.attend.weight)
 
-    monkeypatch.setattr(features, "_features_of", None)
+    monkeypatch.setattr(features, "_features_of", lambda *_: pytest.fail("not cached"))
     other_seed, _ = fit(
         tiny.experiment(scans, *frozen, "seed=1", "model.attention=false"), tmp_path / "last.ckpt"
     )
     assert np.array_equal(other_seed.data.features, cached.data.features)
 
-    monkeypatch.setattr(trainer, "pooled_features", lambda *_: None)
+    monkeypatch.setattr(trainer, "frozen_features", lambda *_: None)
     live, _ = fit(experiment, tmp_path / "last.ckpt")
     torch.testing.assert_close(live.state_dict(), cached.state_dict(), atol=2e-3, rtol=0)
 

@@ -11,7 +11,7 @@ from pdlightning.data.cohort import load_cohort
 from pdlightning.inference.errors import UserError
 from pdlightning.phantoms import datspect, drawings, synth
 from pdlightning.phantoms.striatum import anatomy_of, scan_of
-from pdlightning.phantoms.writing import Person, people
+from pdlightning.phantoms.writing import Person, make_people
 
 
 def contents(folder):
@@ -70,11 +70,13 @@ def test_without_an_effect_the_group_changes_nothing():
 
     assert np.array_equal(scan("PD", 0), scan("Control", 0))
     assert not np.array_equal(scan("PD", 1), scan("Control", 1))
-    assert drawings._hand_of(Person(0, "parkinson", 0), 0) == drawings._hand_of(Person(0, "healthy", 0), 0)
+    assert drawings._handwriting_of(Person(0, "parkinson", 0), 0) == drawings._handwriting_of(
+        Person(0, "healthy", 0), 0
+    )
 
 
 def test_pd_loses_the_posterior_putamen_and_the_classes_overlap():
-    everybody = people(150, {"PD": 1, "Control": 1, "SWEDD": 1}, seed=0)
+    everybody = make_people(150, {"PD": 1, "Control": 1, "SWEDD": 1}, seed=0)
     groups = np.array([person.group for person in everybody])
     ratios = []
     for person in everybody:

@@ -9,11 +9,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from pdlightning.evaluation.bootstrap import Scorer
+from pdlightning.evaluation.bootstrap import BootstrapScorer
 from pdlightning.evaluation.figures.style import COLOURS, GUIDE, legend, line_style, new_figure, plain
 from pdlightning.evaluation.intervals import effective_size, wilson
 from pdlightning.evaluation.metrics import BINS, confidence_bins, confusion_matrix, ratio
-from pdlightning.evaluation.predictions import labels_of, output_of, probabilities_of
+from pdlightning.evaluation.predictions import is_correct, labels_of, output_of, probabilities_of
 
 Panel = Callable[[Axes, pd.DataFrame, Sequence[str]], None]
 
@@ -26,10 +26,10 @@ def prediction_figures(table: pd.DataFrame, classes: Sequence[str]) -> dict[str,
             panels["roc"] = (draw_roc, "ROC curve")
         panels["reliability"] = (draw_reliability, "Reliability diagram")
         panels["confidence"] = (draw_confidence, "Confidence of right and wrong answers")
-    return {name: partial(_alone, draw, title, table, classes) for name, (draw, title) in panels.items()}
+    return {name: partial(_one_panel, draw, title, table, classes) for name, (draw, title) in panels.items()}
 
 
-def _alone(draw: Panel, title: str, table: pd.DataFrame, classes: Sequence[str]) -> Figure:
+def _one_panel(draw: Panel, title: str, table: pd.DataFrame, classes: Sequence[str]) -> Figure:
     figure, (ax,) = new_figure(panel=(4.4, 4.2))
     draw(ax, table, classes)
     repeats = table["repeat"].nunique()
@@ -57,12 +57,12 @@ def add_roc_curve(ax: Axes, table: pd.DataFrame, positive_class: str, name: str,
     ]
     if not curves:
         return
-    area = np.mean([np.trapezoid(found, alarms) for alarms, found in curves])
-    alarms, found = curves[0]
+    area = np.mean([np.trapezoid(tpr, fpr) for fpr, tpr in curves])
+    fpr, tpr = curves[0]
     if len(curves) > 1:
-        alarms = np.linspace(0, 1, 501)
-        found = np.mean([np.interp(alarms, *curve) for curve in curves], axis=0)
-    ax.plot(np.r_[0, alarms], np.r_[0, found], label=f"{plain(name)} (AUROC {area:.3f})", **line_style(index))
+        fpr = np.linspace(0, 1, 501)
+        tpr = np.mean([np.interp(fpr, *curve) for curve in curves], axis=0)
+    ax.plot(np.r_[0, fpr], np.r_[0, tpr], label=f"{plain(name)} (AUROC {area:.3f})", **line_style(index))
 
 
 def finish_roc(ax: Axes) -> None:
@@ -103,7 +103,7 @@ def draw_reliability(ax: Axes, table: pd.DataFrame, classes: Sequence[str]) -> N
     for index, count in zip(*np.unique(bins, return_counts=True), strict=True):
         ax.text((index + 0.5) / BINS, 1.05, str(count), ha="center", fontsize=7)
     ax.text(0.01, 1.05, "Answers:", fontsize=7)
-    ece = Scorer(table, classes).estimate()["ece"]
+    ece = BootstrapScorer(table, classes).estimate()["ece"]
     ax.text(0.01, 0.96, f"ECE {ece:.3f}\nBars: 95%\nintervals", va="top", fontsize=8.5)
     _unit_square(ax, "Confidence in the predicted class", "Accuracy")
     ax.set_ylim(top=1.11)
@@ -116,7 +116,7 @@ def draw_confidence(ax: Axes, table: pd.DataFrame, classes: Sequence[str]) -> No
     """
     probabilities = table[[f"p_{name}" for name in classes]].to_numpy()
     values = probabilities[:, 1] if len(classes) == 2 else probabilities.max(axis=1)
-    right = (table["label"] == table["prediction"]).to_numpy()
+    right = is_correct(table)
     edges = np.linspace(0, 1, 21).tolist()
     *_, bars = ax.hist(
         [values[~right], values[right]],
@@ -139,10 +139,8 @@ def draw_confidence(ax: Axes, table: pd.DataFrame, classes: Sequence[str]) -> No
 
 def _roc_points(positive: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     rank = np.unique(-scores, return_inverse=True)[1]
-    alarms, found = (
-        np.r_[0, np.bincount(rank, side).cumsum()] / side.sum() for side in (~positive, positive)
-    )
-    return alarms, found
+    fpr, tpr = (np.r_[0, np.bincount(rank, side).cumsum()] / side.sum() for side in (~positive, positive))
+    return fpr, tpr
 
 
 def _unit_square(ax: Axes, xlabel: str, ylabel: str) -> None:

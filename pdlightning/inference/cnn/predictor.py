@@ -59,9 +59,9 @@ class NetworkPredictor(Predictor):
         probabilities = torch.cat(logits).cpu().double().softmax(dim=1).numpy()
         return ModelOutput.from_probabilities(probabilities), torch.cat(pooled).cpu().numpy()
 
-    def explain(self, prepared: np.ndarray) -> np.ndarray:
+    def explain(self, preprocessed: np.ndarray) -> np.ndarray:
         """Returns the Grad-CAM overlay of the predicted class."""
-        images = self.as_images([prepared])
+        images = self.as_images([preprocessed])
         return overlay(images, grad_cam(self.network, images))[0]
 
     def as_images(self, inputs: Sequence[np.ndarray]) -> Tensor:

@@ -79,13 +79,13 @@ def find_drawing(grey: np.ndarray) -> Drawing:
     # The first look finds the drawing on the page; the second settles its box at the final scale.
     box = _locate(page, (0, 0, *page.size), _SEARCH_SIDE / max(page.size), 2 * _WIDEST_STROKE)
     box = _locate(page, *_frame(box, 3 * _MARGIN), _WIDEST_STROKE)
-    darkness = _darkness(_cut(page, *_frame(box, _MARGIN)), _WIDEST_STROKE)
-    marks, strength = _marks(darkness)
-    marks = _main_figure(marks)
-    # Fading out at the edge of the marks keeps the line's own soft outline, and no grain of the paper.
-    near = ndimage.gaussian_filter(ndimage.binary_dilation(marks, _NEIGHBOURS).astype(np.float32), 0.7)
+    darkness = _darkness(_crop(page, *_frame(box, _MARGIN)), _WIDEST_STROKE)
+    mask, strength = _ink_mask(darkness)
+    mask = _main_figure(mask)
+    # Fading out at the edge of the mask keeps the line's own soft outline, and no grain of the paper.
+    near = ndimage.gaussian_filter(ndimage.binary_dilation(mask, _NEIGHBOURS).astype(np.float32), 0.7)
     ink = np.clip(darkness / strength, 0, 2) * near
-    drawing = Drawing(ink.astype(np.float32), trace(marks, ink))
+    drawing = Drawing(ink.astype(np.float32), trace(mask, ink))
     _check_is_line_drawing(drawing)
     return drawing
 
@@ -107,7 +107,7 @@ def _frame(box: Box, margin: int) -> tuple[Box, float]:
     return (left - extra, top - extra, right + extra, bottom + extra), scale
 
 
-def _cut(page: Image.Image, box: Box, scale: float) -> np.ndarray:
+def _crop(page: Image.Image, box: Box, scale: float) -> np.ndarray:
     """Crops and resamples a part of the page. It is NaN beyond the page's edge."""
     corner = np.array(box[:2])
     size = np.maximum(np.round((box[2:] - corner) * scale), 1).astype(int)
@@ -122,7 +122,7 @@ def _cut(page: Image.Image, box: Box, scale: float) -> np.ndarray:
 
 
 def _locate(page: Image.Image, box: Box, scale: float, widest: int) -> Box:
-    rows, columns = np.nonzero(_main_figure(_marks(_darkness(_cut(page, box, scale), widest))[0]))
+    rows, columns = np.nonzero(_main_figure(_ink_mask(_darkness(_crop(page, box, scale), widest))[0]))
     return (
         box[0] + columns.min() / scale,
         box[1] + rows.min() / scale,
@@ -165,7 +165,7 @@ def _sheet(paper: np.ndarray, reach: int) -> np.ndarray:
     return areas == 1 + np.bincount(areas.ravel(), weights=paper.ravel() ** 2)[1:].argmax()
 
 
-def _marks(darkness: np.ndarray) -> tuple[np.ndarray, float]:
+def _ink_mask(darkness: np.ndarray) -> tuple[np.ndarray, float]:
     """Returns the mask of the ink, and how dark a typical stroke is."""
     smooth = ndimage.gaussian_filter(darkness, 0.6)
     # Ink only darkens, so the lighter half of the pixels shows the paper's grain alone.
@@ -183,9 +183,9 @@ def _marks(darkness: np.ndarray) -> tuple[np.ndarray, float]:
     return sure[parts], strength
 
 
-def _main_figure(marks: np.ndarray) -> np.ndarray:
+def _main_figure(mask: np.ndarray) -> np.ndarray:
     """Drops specks, and small marks that stand apart, such as a name or a date."""
-    parts, _ = ndimage.label(marks, _NEIGHBOURS)
+    parts, _ = ndimage.label(mask, _NEIGHBOURS)
     spans = np.array([0] + [max(y.stop - y.start, x.stop - x.start) for y, x in ndimage.find_objects(parts)])
     if spans.max() < 20:
         raise _no_drawing("it has specks but no pen line")

@@ -17,10 +17,10 @@ from ..io.limits import MAX_BYTES, check_limit
 from ..predictor import ModelOutput, Predictor, load_predictor, save_predictor
 from .drawing import KINDS, Drawing, find_drawing, read_picture
 
-MOST_DRAWINGS = 40  # more than this is a cohort, and one answer for it would mean nothing
+MAX_DRAWINGS = 40  # more than this is a cohort, and one answer for it would mean nothing
 
 T = TypeVar("T")
-Drawings = list[tuple[str, Any]]  # each drawing's kind, and what that kind's model prepared
+Drawings = list[tuple[str, Any]]  # each drawing's kind, and its input for that kind's model
 
 
 class PersonPredictor(Predictor):
@@ -38,12 +38,12 @@ class PersonPredictor(Predictor):
         return preprocess_each(source, self._preprocess_drawing)
 
     def _preprocess_drawing(self, file: Source) -> tuple[str, Any]:
-        kind = known_kind(find_drawing(read_picture(file)), self.members)
+        kind = check_kind(find_drawing(read_picture(file)), self.members)
         return kind, self.members[kind].preprocess(file)
 
     def predict(self, inputs: Sequence[Drawings]) -> ModelOutput:
         """Predicts each drawing, and returns each person's vote."""
-        each = [self.members[kind].predict([prepared]) for drawings in inputs for kind, prepared in drawings]
+        each = [self.members[kind].predict([one]) for drawings in inputs for kind, one in drawings]
         person = np.repeat(range(len(inputs)), list(map(len, inputs)))
         return vote_by_group(self.rule, ModelOutput.concatenate(each), person)
 
@@ -78,34 +78,34 @@ class PersonPredictor(Predictor):
         people = [person for entry in entries - {folder} for person in self.inputs_in(entry)]
         return sorted([*people, *folder.glob("[!.]*.[zZ][iI][pP]")])
 
-    def explain(self, prepared: Drawings) -> np.ndarray | None:
+    def explain(self, preprocessed: Drawings) -> np.ndarray | None:
         """Explains the person's first drawing."""
-        kind, first = prepared[0]
+        kind, first = preprocessed[0]
         return self.members[kind].explain(first)
 
 
-def known_kind(drawing: Drawing, kinds: Collection[str]) -> str:
+def check_kind(drawing: Drawing, kinds: Collection[str]) -> str:
     """Returns a drawing's kind, or raises InputError if it is not one of `kinds`."""
     if drawing.kind not in kinds:
         raise InputError(f"it looks like a {drawing.kind}, and this model was trained on none")
     return drawing.kind
 
 
-def preprocess_each(source: Source, prepare: Callable[[Source], T]) -> list[T]:
+def preprocess_each(source: Source, preprocess: Callable[[Source], T]) -> list[T]:
     """Preprocesses each drawing of a folder or a zip file, or a single drawing.
 
     One bad file refuses the whole person, so that no vote goes missing unseen.
     """
-    prepared, files = [], _files_of(source)
+    preprocessed, files = [], _files_of(source)
     codes = (DRAWING_NAME.match(Path(name).name) for name, _ in files)
     if (people := len({(int(code[1]), code[2].upper()) for code in codes if code})) > 1:
         raise InputError(f"its files' names are those of {people} people; give each a folder of their own")
     for name, file in files:
         try:
-            prepared.append(prepare(file))
+            preprocessed.append(preprocess(file))
         except InputError as error:
             raise InputError(f"{name}: {error}" if name else str(error)) from error
-    return prepared
+    return preprocessed
 
 
 def _files_of(source: Source) -> list[tuple[str, Source]]:
@@ -134,8 +134,8 @@ def _files_of(source: Source) -> list[tuple[str, Source]]:
 def _check_count(count: int) -> None:
     if not count:
         raise InputError("it holds no drawings")
-    if count > MOST_DRAWINGS:
+    if count > MAX_DRAWINGS:
         raise InputError(
-            f"it holds {count} files, and the limit for one person is {MOST_DRAWINGS}; "
+            f"it holds {count} files, and the limit for one person is {MAX_DRAWINGS}; "
             "give each person a folder of their own"
         )

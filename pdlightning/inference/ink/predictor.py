@@ -15,7 +15,7 @@ from ..io import Source
 from ..predictor import ModelOutput, Predictor
 from .drawing import KINDS, Drawing, find_drawing, read_picture
 from .measures import measure
-from .person import known_kind, preprocess_each
+from .person import check_kind, preprocess_each
 
 if TYPE_CHECKING:
     from .encoders import Encoder
@@ -26,7 +26,7 @@ Coefficients = dict[str, np.ndarray]  # by view: [kind of drawing, weights and t
 
 
 @dataclass(frozen=True)
-class Page:
+class DrawingImage:
     """A drawing, with a small copy of the picture that it was found in."""
 
     drawing: Drawing
@@ -72,23 +72,23 @@ class InkPredictor(Predictor):
     coefficients: Coefficients
     encoders: Mapping[str, "Encoder"]
 
-    def preprocess(self, source: Source) -> list[Page]:
+    def preprocess(self, source: Source) -> list[DrawingImage]:
         """Finds the ink of each drawing, and refuses a kind that the model was not trained on."""
-        return preprocess_each(source, self._read_page)
+        return preprocess_each(source, self._read_image)
 
-    def _read_page(self, file: Source) -> Page:
-        page = Page.of(read_picture(file))
-        known_kind(page.drawing, self.kinds)
-        return page
+    def _read_image(self, file: Source) -> DrawingImage:
+        image = DrawingImage.of(read_picture(file))
+        check_kind(image.drawing, self.kinds)
+        return image
 
-    def predict(self, inputs: Sequence[list[Page]]) -> ModelOutput:
+    def predict(self, inputs: Sequence[list[DrawingImage]]) -> ModelOutput:
         """Returns the mean probabilities of each input's drawings."""
-        pages = [page for person in inputs for page in person]
+        images = [image for person in inputs for image in person]
         features = {
-            view: np.stack([page.features(view, self.encoders) for page in pages])
+            view: np.stack([image.features(view, self.encoders) for image in images])
             for view in self.coefficients
         }
-        kinds = np.array([KINDS.index(page.drawing.kind) for page in pages])
+        kinds = np.array([KINDS.index(image.drawing.kind) for image in images])
         each = binary_output(positive_probabilities(self.coefficients, features, kinds))
         return vote_by_group("soft", each, np.repeat(range(len(inputs)), list(map(len, inputs))))
 
@@ -127,9 +127,9 @@ class InkPredictor(Predictor):
         """Names SciPy and safetensors, and torch and timm only if a view uses a network."""
         return {"scipy", "safetensors"} | ({"torch", "timm"} if self._networks else set())
 
-    def explain(self, prepared: list[Page]) -> np.ndarray:
+    def explain(self, preprocessed: list[DrawingImage]) -> np.ndarray:
         """Shows the first drawing's ink in grey, with its traced centre line in orange."""
-        drawing = prepared[0].drawing
+        drawing = preprocessed[0].drawing
         picture = np.repeat((255 - 120 * drawing.ink).astype(np.uint8)[..., None], 3, axis=2)
         picture[drawing.pixels] = (213, 94, 0)
         return picture

@@ -1,24 +1,25 @@
-"""The centre lines of a drawing's marks, in order along each stroke."""
+"""The centre lines of a drawing's ink, in order along each stroke."""
 
 import numpy as np
 from scipy import ndimage, sparse
 from scipy.sparse import csgraph
 
 _SHORTEST_STROKE = 16  # pixels; shorter branches come from the roughness of a line's edge
-_MOST_STROKES = 80
+_MAX_STROKES = 80
 _RING = [(-1, 0), (-1, 1), (0, 1), (1, 1), (1, 0), (1, -1), (0, -1), (-1, -1)]
 
 
-def trace(marks: np.ndarray, ink: np.ndarray) -> list[np.ndarray]:
+def trace(mask: np.ndarray, ink: np.ndarray) -> list[np.ndarray]:
     """Returns the strokes of an ink mask as [n, (y, x)] points a pixel apart, the longest first."""
-    pixels = np.argwhere(thin(_fill_pinholes(marks)))
-    strokes = [_centre(pixels[path].astype(float), ink) for path in _long_paths(_links(pixels, marks.shape))]
+    pixels = np.argwhere(thin(_fill_pinholes(mask)))
+    paths = _long_paths(_pixel_graph(pixels, mask.shape))
+    strokes = [_centre(pixels[path].astype(float), ink) for path in paths]
     return sorted((stroke for stroke in strokes if len(stroke) >= 8), key=len, reverse=True)
 
 
-def _fill_pinholes(marks: np.ndarray) -> np.ndarray:
-    holes, _ = ndimage.label(~marks)
-    return marks | (np.bincount(holes.ravel()) <= 12)[holes]
+def _fill_pinholes(mask: np.ndarray) -> np.ndarray:
+    holes, _ = ndimage.label(~mask)
+    return mask | (np.bincount(holes.ravel()) <= 12)[holes]
 
 
 def _removable(turn: int) -> np.ndarray:
@@ -32,9 +33,9 @@ def _removable(turn: int) -> np.ndarray:
     return (pieces == 1) & (neighbours >= 2) & (neighbours <= 3) & (held == 0)
 
 
-def thin(marks: np.ndarray) -> np.ndarray:
+def thin(mask: np.ndarray) -> np.ndarray:
     """Thins a mask to its skeleton, one pixel wide."""
-    line, rules = np.pad(marks, 1), [_removable(0), _removable(1)]
+    line, rules = np.pad(mask, 1), [_removable(0), _removable(1)]
     count = -1
     while count != (count := line.sum()):
         for rule in rules:
@@ -44,7 +45,7 @@ def thin(marks: np.ndarray) -> np.ndarray:
     return line[1:-1, 1:-1]
 
 
-def _links(pixels: np.ndarray, shape: tuple[int, ...]) -> sparse.csr_array:
+def _pixel_graph(pixels: np.ndarray, shape: tuple[int, ...]) -> sparse.csr_array:
     """Returns the graph of pixels that touch, weighted by their distances."""
     number = np.full(np.add(shape, 2), -1)
     number[*(pixels + 1).T] = np.arange(len(pixels))
@@ -54,12 +55,12 @@ def _links(pixels: np.ndarray, shape: tuple[int, ...]) -> sparse.csr_array:
     return sparse.csr_array((distances, (start, neighbours[start, direction])), shape=(len(pixels),) * 2)
 
 
-def _long_paths(links: sparse.csr_array) -> list[np.ndarray]:
+def _long_paths(graph: sparse.csr_array) -> list[np.ndarray]:
     """Takes the longest route out of the largest piece, again and again, so that spurs are left over."""
-    left = np.arange(links.shape[0])
+    left = np.arange(graph.shape[0])
     paths: list[np.ndarray] = []
-    while len(left) and len(paths) < _MOST_STROKES:
-        rest = links[left][:, left]
+    while len(left) and len(paths) < _MAX_STROKES:
+        rest = graph[left][:, left]
         pieces = csgraph.connected_components(rest, directed=False)[1]
         sizes = np.bincount(pieces)
         if sizes.max() < _SHORTEST_STROKE:
@@ -71,9 +72,9 @@ def _long_paths(links: sparse.csr_array) -> list[np.ndarray]:
     return paths
 
 
-def _route_from(links: sparse.csr_array, start: int) -> list[int]:
+def _route_from(graph: sparse.csr_array, start: int) -> list[int]:
     """Returns the path from the farthest pixel that can be reached back to `start`."""
-    distances, previous = csgraph.dijkstra(links, indices=start, return_predecessors=True)
+    distances, previous = csgraph.dijkstra(graph, indices=start, return_predecessors=True)
     route = [int(np.argmax(np.where(np.isfinite(distances), distances, -1)))]
     while route[-1] != start:
         route.append(previous[route[-1]])
@@ -84,11 +85,11 @@ def _centre(path: np.ndarray, ink: np.ndarray) -> np.ndarray:
     """Moves each point onto the middle of the ink. Tremor is often less than a pixel."""
     across = np.linspace(-3, 3, 13)
     for _ in range(2):
-        path = _evenly(ndimage.gaussian_filter1d(path, 1, axis=0, mode="nearest"))
+        path = _resample_evenly(ndimage.gaussian_filter1d(path, 1, axis=0, mode="nearest"))
         normals = normals_of(path, 2)
         weights = profiles(ink, path, normals, across) ** 2 * np.hanning(15)[1:-1] + 1e-9
         path = path + normals * (weights @ across / weights.sum(axis=1))[:, None]
-    return _evenly(path)
+    return _resample_evenly(path)
 
 
 def normals_of(stroke: np.ndarray, smoothing: float) -> np.ndarray:
@@ -103,7 +104,7 @@ def profiles(ink: np.ndarray, points: np.ndarray, normals: np.ndarray, offsets: 
     return ndimage.map_coordinates(ink, places, order=1)
 
 
-def _evenly(path: np.ndarray) -> np.ndarray:
+def _resample_evenly(path: np.ndarray) -> np.ndarray:
     travelled = np.concatenate([[0], np.cumsum(np.linalg.norm(np.diff(path, axis=0), axis=1))])
     steps = np.arange(0, travelled[-1] + 1e-6)
     return np.stack([np.interp(steps, travelled, axis) for axis in path.T], axis=1)

@@ -13,7 +13,7 @@ from pydicom import Dataset, dcmread, uid
 from ..errors import InputError
 from .dicom_frames import Frames, frames_of, image_type
 from .limits import MAX_BYTES, MAX_VOXELS, check_limit
-from .scan import Scan, oriented
+from .scan import Scan, reorient
 
 _PLANAR = {"STATIC", "DYNAMIC", "GATED", "WHOLE BODY"}
 _CAPTURES = {"SCREEN SAVE", "SCREENSHOT"}
@@ -61,7 +61,7 @@ def read_series(datasets: Iterable[Dataset]) -> Scan:
     voxels, steps = _stack([frames_of(file) for file in files])
     _check_complete(files, voxels)
     first = files[0]
-    scan = oriented(
+    scan = reorient(
         voxels, steps, str(first.get("Modality") or ""), str(first.get("PatientID") or "").strip()
     )
     is_reversed = first.get("PhotometricInterpretation") == "MONOCHROME1"
@@ -82,15 +82,15 @@ def _identity(dataset: Dataset) -> tuple[object, ...]:
 
 
 def _why_no_volume(dataset: Dataset) -> str | None:
-    kinds = set(image_type(dataset))
+    types = set(image_type(dataset))
     is_capture = str(dataset.get("SOPClassUID")).startswith(uid.SecondaryCaptureImageStorage)
-    if kinds & {"TOMO", "GATED TOMO"}:
+    if types & {"TOMO", "GATED TOMO"}:
         return "it holds raw projections (TOMO), not a reconstructed volume"
-    if dataset.get("Modality") == "NM" and kinds & _PLANAR:
+    if dataset.get("Modality") == "NM" and types & _PLANAR:
         return "it is a planar image, not a volume"
     if not dataset.get("Rows") or not dataset.get("Columns"):
         return "it is a DICOM file without an image, or one that is cut short"
-    if is_capture or kinds & _CAPTURES or dataset.get("SamplesPerPixel", 1) != 1:
+    if is_capture or types & _CAPTURES or dataset.get("SamplesPerPixel", 1) != 1:
         return "it is a screen capture, not a volume"
     return None
 

@@ -28,7 +28,7 @@ def frames_of(dataset: Dataset) -> Frames:
     pixels = _stored_pixels(dataset).reshape(-1, dataset.Rows, dataset.Columns)
     if "MOSAIC" in image_type(dataset):
         return _mosaic_frames(dataset, pixels[0])
-    # Each kind of object keeps its geometry in another place. The most specific one wins.
+    # Each type of object keeps its geometry elsewhere. The most specific one wins.
     common = [
         *dataset.get("SharedFunctionalGroupsSequence", [])[:1],
         dataset,
@@ -88,20 +88,20 @@ def _mosaic_frames(dataset: Dataset, tiles: np.ndarray) -> Frames:
     return Frames(_rescaled(pixels, [_scale([dataset])]), positions, down, across, [0] * len(pixels))
 
 
-def _find(places: list[Dataset], sequence: str, keyword: str) -> Any:
+def _find(scopes: list[Dataset], sequence: str, keyword: str) -> Any:
     """Returns an attribute's first value, from a functional group's sequence or from the dataset itself."""
-    for place in places:
+    for place in scopes:
         value = (place.get(sequence) or [place])[0].get(keyword)
         if value is not None and value != "":
             return value
     return None
 
 
-def _stepped_positions(dataset: Dataset, places: list[Dataset], normal: np.ndarray, count: int) -> np.ndarray:
+def _stepped_positions(dataset: Dataset, scopes: list[Dataset], normal: np.ndarray, count: int) -> np.ndarray:
     """Places frames along row × column direction, by a spacing that may be negative (PS3.3 C.8.4.15)."""
-    origin = _find(places, "PlanePositionSequence", "ImagePositionPatient")
-    step = _find(places, "PixelMeasuresSequence", "SpacingBetweenSlices")
-    step = step or _find(places, "PixelMeasuresSequence", "SliceThickness")
+    origin = _find(scopes, "PlanePositionSequence", "ImagePositionPatient")
+    step = _find(scopes, "PixelMeasuresSequence", "SpacingBetweenSlices")
+    step = step or _find(scopes, "PixelMeasuresSequence", "SliceThickness")
     if (count == 1 and origin is None) or (count > 1 and not step):
         raise InputError("its header doesn't say where its slices lie")
     numbers = np.atleast_1d(dataset.get("SliceVector") or [])
@@ -109,13 +109,13 @@ def _stepped_positions(dataset: Dataset, places: list[Dataset], normal: np.ndarr
     return np.array(origin or (0, 0, 0), float) + np.outer(indices * float(step or 0), normal)
 
 
-def _scale(places: list[Dataset]) -> tuple[float, float]:
+def _scale(scopes: list[Dataset]) -> tuple[float, float]:
     """Returns slope and intercept. A real-world mapping starts from stored values, so replaces a rescale."""
     for sequence, name in (
         ("RealWorldValueMappingSequence", "RealWorldValue"),
         ("PixelValueTransformationSequence", "Rescale"),
     ):
-        slope, intercept = (_find(places, sequence, name + part) for part in ("Slope", "Intercept"))
+        slope, intercept = (_find(scopes, sequence, name + part) for part in ("Slope", "Intercept"))
         if (scale := (float(slope or 1), float(intercept or 0))) != (1, 0):
             return scale
     return 1, 0

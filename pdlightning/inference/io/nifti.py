@@ -8,7 +8,7 @@ import numpy as np
 
 from ..errors import InputError
 from .limits import MAX_BYTES, MAX_VOXELS, check_limit
-from .scan import Scan, oriented
+from .scan import Scan, reorient
 
 _MM_PER_UNIT = {"meter": 1000, "micron": 0.001}
 
@@ -34,4 +34,4 @@ def read_nifti(file: IO[bytes], version: int) -> Scan:
         voxels = np.nan_to_num(voxels.astype(np.float32), posinf=np.inf, neginf=-np.inf, copy=False)
     # NIfTI's axes lead right and to the front, where DICOM's lead left and to the back.
     steps = np.diag([-1, -1, 1]) @ image.affine[:3, 2::-1] * _MM_PER_UNIT.get(header.get_xyzt_units()[0], 1)
-    return oriented(voxels, steps)
+    return reorient(voxels, steps)

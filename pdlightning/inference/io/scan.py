@@ -25,7 +25,7 @@ class Scan:
         return InputForm.of(self.voxels.shape)
 
 
-def oriented(voxels: np.ndarray, steps: np.ndarray, modality: str = "", patient_id: str = "") -> Scan:
+def reorient(voxels: np.ndarray, steps: np.ndarray, modality: str = "", patient_id: str = "") -> Scan:
     """Flips and transposes voxels [t, i, j, k] into a Scan's orientation.
 
     The columns of `steps` say where i, j and k lead, in mm toward (left, back, head).

@@ -18,7 +18,7 @@ _PAUSE_FACTOR = 100  # after a write, this many times its length passes before t
 Checkpoint = dict[str, Any]
 
 
-class Checkpoints(CheckpointIO):
+class BackgroundCheckpointIO(CheckpointIO):
     """Saves the last checkpoint in a thread. Ranks other than 0 have no file, and only load."""
 
     def __init__(

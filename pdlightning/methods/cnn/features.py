@@ -17,13 +17,13 @@ from pdlightning.inference.cnn.networks import Network
 _BATCH = 16
 
 
-def pooled_features(network: Network, data: ImageDataModule, device: torch.device) -> np.ndarray:
+def frozen_features(network: Network, data: ImageDataModule, device: torch.device) -> np.ndarray:
     """Returns one row for each version of each image. Those outside training and validation stay zero."""
     augmentation = data.protocol.model_dump(include={*augment.FIELDS, "copies"})
     settings = _backbone_digest(network), asdict(data.preprocessing), augmentation
     cache = Cache("features", *settings, code=[preprocess, augment])
     needed = pd.concat([data.fold.train, data.fold.val]).drop_duplicates("sample")
-    positions = data.positions(needed)
+    positions = data.cohort.positions(needed)
     network.to(device)
     entries = {
         sample: partial(_features_of, network, data, position)
@@ -41,10 +41,10 @@ def pooled_features(network: Network, data: ImageDataModule, device: torch.devic
 def _features_of(network: Network, data: ImageDataModule, position: int) -> dict[str, np.ndarray]:
     device = network.mean.device
     image = torch.tensor(data.images[position], device=device) / 255
-    pool = torch.tensor(augment.pool_draws(data.protocol, data.table["sample"].iloc[position]), device=device)
+    pool = augment.fixed_copy_params(data.protocol, data.table["sample"].iloc[position])
     batches = (
-        augment.augment(image.expand(len(draws), -1, -1, -1), draws, data.protocol)
-        for draws in pool.split(_BATCH)
+        augment.augment(image.expand(len(params), -1, -1, -1), params, data.protocol)
+        for params in torch.tensor(pool, device=device).split(_BATCH)
     )
     return {"features": torch.cat([network.features(batch) for batch in batches]).cpu().numpy()}
 

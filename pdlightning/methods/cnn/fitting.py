@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -19,10 +20,10 @@ from pdlightning.inference.cnn.predictor import NetworkPredictor
 from pdlightning.inference.errors import UserError
 from pdlightning.inference.predictor import ModelOutput
 from pdlightning.methods.base import Context, Fit, TrainingData
-from pdlightning.methods.cnn.checkpoints import Checkpoint, Checkpoints, read_checkpoint
+from pdlightning.methods.cnn.checkpoints import BackgroundCheckpointIO, Checkpoint, read_checkpoint
 from pdlightning.methods.cnn.history import EpochHistory
 from pdlightning.methods.cnn.module import Classifier
-from pdlightning.methods.cnn.trainer import OnEpoch, RankJob, device_count, device_for, run_trainer
+from pdlightning.methods.cnn.trainer import RankJob, device_count, device_for, run_trainer
 from pdlightning.models.registry import load_run_predictor
 from pdlightning.tracking.logger import RunLogger
 from pdlightning.tracking.store import MODEL_ID
@@ -44,7 +45,7 @@ class NetworkFit(Fit):
 
     def images(self, rows: pd.DataFrame) -> list[np.ndarray]:
         """Returns the preprocessed images of rows of the cohort."""
-        return [self.data.images[position] for position in self.data.positions(rows)]
+        return [self.data.images[position] for position in self.data.cohort.positions(rows)]
 
     def predict(self, rows: pd.DataFrame) -> ModelOutput:
         """Predicts rows of the cohort, and keeps their pooled features."""
@@ -105,7 +106,7 @@ def _train(
     context: Context,
     logger: RunLogger,
 ) -> tuple[Classifier, EpochHistory]:
-    checkpoints = Checkpoints(checkpoint, logger.checkpoint, experiment.tracking.upload_seconds)
+    checkpoints = BackgroundCheckpointIO(checkpoint, logger.checkpoint, experiment.tracking.upload_seconds)
     keep_last = True
     try:
         with (
@@ -115,7 +116,7 @@ def _train(
         ):
             if rank_info.world_size > 1:
                 broadcast(RankJob.of(experiment, data, checkpoint))
-            report = _epoch_reporter(logger, advance)
+            report = partial(_report_epoch, logger, advance)
             trained = run_trainer(
                 experiment, data, checkpoint, rank_info, checkpoints, report, context.callbacks
             )
@@ -126,17 +127,16 @@ def _train(
             "The GPU ran out of memory. Free it, use more devices, or choose a smaller model."
         ) from None
     finally:
-        with signals.held():
+        with signals.deferred():
             checkpoints.finish(keep_last)
 
 
-def _epoch_reporter(logger: RunLogger, advance: Callable[[str], None]) -> OnEpoch:
-    def report(epoch: int, metrics: dict[str, float]) -> None:
-        logger.log_metrics(metrics, epoch)
-        shown = [name for name in ("train/loss", "val/loss", "val/accuracy") if name in metrics]
-        advance("  ".join(f"{name} {metrics[name]:.3f}" for name in shown))
-
-    return report
+def _report_epoch(
+    logger: RunLogger, advance: Callable[[str], None], epoch: int, metrics: dict[str, float]
+) -> None:
+    logger.log_metrics(metrics, epoch)
+    shown = [name for name in ("train/loss", "val/loss", "val/accuracy") if name in metrics]
+    advance("  ".join(f"{name} {metrics[name]:.3f}" for name in shown))
 
 
 def _from_logged_model(logger: RunLogger) -> tuple[NetworkPredictor, pd.DataFrame, int]:

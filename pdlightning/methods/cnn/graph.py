@@ -33,8 +33,8 @@ class GraphedClassifier(Classifier):
         self._rate = torch.tensor(self.protocol.lr, device=self.device)
         self._optimizer.param_groups[0].update(lr=self._rate, capturable=self.device.type == "cuda")
         # One graph for the full batches, and one for the short last batch.
-        for order in {len(order.rows): order for order in self.data.train_dataloader()}.values():
-            self._replays[len(order.rows)] = self._capture(order)
+        for indices in {len(indices.rows): indices for indices in self.data.train_dataloader()}.values():
+            self._replays[len(indices.rows)] = self._capture(indices)
         self.data.assembles_training_batches = False
 
     def set_learning_rate(self, rate: float) -> None:
@@ -50,9 +50,9 @@ class GraphedClassifier(Classifier):
         # So that the eager path can resume it.
         checkpoint["optimizer_states"][0]["param_groups"][0].update(lr=self.protocol.lr, capturable=False)
 
-    def _update(self, order: BatchIndices) -> StepOutput:
+    def _update(self, indices: BatchIndices) -> StepOutput:
         self._optimizer.zero_grad()
-        batch = self.data.assemble(order)
+        batch = self.data.assemble(indices)
         mixed = self.trainer.precision == "bf16-mixed"
         with torch.autocast(self.device.type, torch.bfloat16, enabled=mixed, cache_enabled=False):
             outputs = self.step(batch)
@@ -61,7 +61,9 @@ class GraphedClassifier(Classifier):
         return {name: value.detach() for name, value in outputs.items()}
 
     def _capture(self, example: BatchIndices) -> Callable[[BatchIndices], StepOutput]:
-        static = BatchIndices(example.rows.clone(), None if example.draws is None else example.draws.clone())
+        static = BatchIndices(
+            example.rows.clone(), None if example.params is None else example.params.clone()
+        )
         self._warm_up(static)
         if self.device.type != "cuda":
             return self._update
@@ -69,16 +71,16 @@ class GraphedClassifier(Classifier):
         with torch.cuda.graph(graph, capture_error_mode="thread_local"):
             outputs = self._update(static)
 
-        def replay(order: BatchIndices) -> StepOutput:
-            static.rows.copy_(order.rows)
-            if static.draws is not None and order.draws is not None:
-                static.draws.copy_(order.draws)
+        def replay(indices: BatchIndices) -> StepOutput:
+            static.rows.copy_(indices.rows)
+            if static.params is not None and indices.params is not None:
+                static.params.copy_(indices.params)
             graph.replay()
             return {name: value.clone() for name, value in outputs.items()}
 
         return replay
 
-    def _warm_up(self, order: BatchIndices) -> None:
+    def _warm_up(self, indices: BatchIndices) -> None:
         """Lets libraries allocate and tune, then undoes the steps: they must not count as training."""
         before = {value.data_ptr(): value.clone() for value in self._state()}
         device = torch.get_device_module(self.device)
@@ -86,7 +88,7 @@ class GraphedClassifier(Classifier):
         side_stream.wait_stream(device.current_stream())
         with device.stream(side_stream):
             for _ in range(_WARM_UP_STEPS):
-                self._update(order)
+                self._update(indices)
         device.current_stream().wait_stream(side_stream)
         for value in self._state():
             # In place, as the graph keeps these addresses. What Adam has only now created starts at zero.

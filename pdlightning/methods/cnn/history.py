@@ -27,7 +27,7 @@ class EpochHistory:
         saved = checkpoint["pdlightning"]
         return cls(protocol, list(saved["history"]), saved["best_epoch"], saved["best_weights"])
 
-    def saved(self) -> dict[str, Any]:
+    def state_dict(self) -> dict[str, Any]:
         """Returns what a checkpoint must hold for `restore`."""
         return {
             "history": list(self.metrics),
@@ -39,7 +39,7 @@ class EpochHistory:
         """Records an epoch's metrics, and copies the weights if it is the best so far."""
         self.metrics.append(latest)
         best = {} if self.best_epoch is None else self.metrics[self.best_epoch]
-        if self._merit(latest) > self._merit(best):
+        if self._selection_key(latest) > self._selection_key(best):
             self.best_epoch = len(self.metrics) - 1
             self.best_weights = {name: value.clone() for name, value in module.state_dict().items()}
 
@@ -60,7 +60,7 @@ class EpochHistory:
         """Whether training has reached its last epoch, stopped early or diverged."""
         return len(self.metrics) >= self.protocol.epochs or self.is_out_of_patience or self.has_diverged
 
-    def _merit(self, latest: Mapping[str, float]) -> tuple[float, ...]:
+    def _selection_key(self, latest: Mapping[str, float]) -> tuple[float, ...]:
         loss = latest.get("val/loss", math.inf)
         return (
             (-loss,) if self.protocol.select_by == "loss" else (latest.get("val/accuracy", -math.inf), -loss)

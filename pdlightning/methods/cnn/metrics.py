@@ -12,7 +12,7 @@ from torchmetrics.utilities import dim_zero_cat
 from pdlightning.evaluation.metrics import score
 
 
-class Scores(Metric):
+class EpochScores(Metric):
     """Collects an epoch's logits from all ranks, and scores each sample once.
 
     The stock metrics count DDP's padding, guess batch by batch whether they were given logits, and put
@@ -49,7 +49,7 @@ class EpochMetrics(Callback):
 
     def __init__(self) -> None:
         self.latest: dict[str, float] = {}
-        self._scores = {part: Scores() for part in ("train", "val", "test")}
+        self._scores = {part: EpochScores() for part in ("train", "val", "test")}
 
     def on_train_batch_end(self, trainer: Trainer, module: LightningModule, outputs: Any, *_: Any) -> None:
         """Collects the training step's logits."""

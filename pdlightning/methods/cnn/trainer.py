@@ -17,12 +17,12 @@ from pdlightning import signals
 from pdlightning.config.experiment import Experiment
 from pdlightning.config.loading import load_experiment
 from pdlightning.console import notice
-from pdlightning.data.datamodule import ImageDataModule, fits
+from pdlightning.data.datamodule import ImageDataModule, fits_on_gpu
 from pdlightning.data.splits import Fold, Splits, load_task_cohort
 from pdlightning.distributed import RankInfo
 from pdlightning.inference.errors import UserError
-from pdlightning.methods.cnn.checkpoints import Checkpoint, Checkpoints
-from pdlightning.methods.cnn.features import pooled_features
+from pdlightning.methods.cnn.checkpoints import BackgroundCheckpointIO, Checkpoint
+from pdlightning.methods.cnn.features import frozen_features
 from pdlightning.methods.cnn.history import EpochHistory
 from pdlightning.methods.cnn.metrics import EpochMetrics
 from pdlightning.methods.cnn.module import Classifier
@@ -66,7 +66,7 @@ def run_trainer(
     data: ImageDataModule,
     checkpoint: Checkpoint | None,
     rank_info: RankInfo,
-    checkpoints: Checkpoints | None = None,
+    checkpoints: BackgroundCheckpointIO | None = None,
     on_epoch: OnEpoch | None = None,
     callbacks: Sequence[Callback] = (),
 ) -> tuple[Classifier, EpochHistory]:
@@ -76,7 +76,7 @@ def run_trainer(
     module_class = _classifier_class(experiment, data, device, rank_info, precision)
     module = module_class(experiment, data, checkpoint["state_dict"] if checkpoint else None)
     if experiment.model.frozen and experiment.protocol.copies:
-        data.features = pooled_features(module.network, data, device)
+        data.features = frozen_features(module.network, data, device)
     if settings.compile:
         module.network.compile(dynamic=False)  # in place, which keeps the weights' names
     metrics, history = EpochMetrics(), EpochHistory.restore(experiment.protocol, checkpoint)
@@ -91,7 +91,7 @@ def run_trainer(
             benchmark=not settings.deterministic,
             sync_batchnorm=rank_info.world_size > 1 and device.type == "cuda",
             max_epochs=experiment.protocol.epochs,
-            plugins=[_ExternalRanks(rank_info), checkpoints or Checkpoints(checkpoint)],
+            plugins=[_ExternalRanks(rank_info), checkpoints or BackgroundCheckpointIO(checkpoint)],
             callbacks=[metrics, _EpochEnd(metrics, history, on_epoch), *callbacks],
             logger=False,
             enable_checkpointing=False,
@@ -142,7 +142,7 @@ class _EpochEnd(Callback):
 
     def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
         self._history.add(self._metrics.latest, module)
-        trainer.save_checkpoint("last", weights_only=False, storage_options=self._history.saved())
+        trainer.save_checkpoint("last", weights_only=False, storage_options=self._history.state_dict())
         if self._on_epoch:
             self._on_epoch(trainer.current_epoch, self._metrics.latest)
         trainer.should_stop = self._history.is_done
@@ -189,7 +189,7 @@ def _classifier_class(
 ) -> type[Classifier]:
     if not experiment.trainer.cuda_graph:
         return Classifier
-    on_device = device.type == "cpu" or (fits(data.images, device) and not experiment.model.frozen)
+    on_device = device.type == "cpu" or (fits_on_gpu(data.images, device) and not experiment.model.frozen)
     if rank_info.world_size > 1 or precision == "16-mixed" or not on_device:
         notice(
             "trainer.cuda_graph needs one device that holds the images, and no 16-mixed. Training without."

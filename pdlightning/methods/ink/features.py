@@ -16,13 +16,13 @@ from pdlightning.inference import ink
 from pdlightning.inference.errors import InputError, UserError
 from pdlightning.inference.ink.drawing import KINDS, read_picture
 from pdlightning.inference.ink.measures import MEASURES
-from pdlightning.inference.ink.predictor import Coefficients, Page, positive_probabilities
+from pdlightning.inference.ink.predictor import Coefficients, DrawingImage, positive_probabilities
 from pdlightning.methods.ink.config import InkConfig
 
 if TYPE_CHECKING:
     from pdlightning.inference.ink.encoders import Encoder
 
-_MOST_UNREADABLE = 0.2
+_MAX_UNREADABLE_SHARE = 0.2
 
 
 @dataclass(frozen=True)
@@ -99,8 +99,8 @@ def _features_of(path: Path, views: Sequence[str], encoders: Mapping[str, "Encod
     except InputError as error:  # not cached: the file may come back
         raise UserError(f"model.method=ink can't use {printable(str(path))}: {error}.") from error
     try:
-        page = Page.of(grey)
-        return {"kind": KINDS.index(page.drawing.kind), **{v: page.features(v, encoders) for v in views}}
+        image = DrawingImage.of(grey)
+        return {"kind": KINDS.index(image.drawing.kind), **{v: image.features(v, encoders) for v in views}}
     except InputError as error:
         return {"error": str(error)}
 
@@ -109,7 +109,7 @@ def _report_unreadable(causes: dict[str, str], total: int) -> None:
     if not causes:
         return
     listed = "".join(f"\n  {printable(path)}: {cause}" for path, cause in list(causes.items())[:5])
-    if len(causes) > _MOST_UNREADABLE * total:
+    if len(causes) > _MAX_UNREADABLE_SHARE * total:
         raise UserError(
             f"model.method=ink finds no spiral or wave in {len(causes)} of the {total} files. "
             f"Check data.root, or choose another method.{listed}"

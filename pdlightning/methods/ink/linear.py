@@ -12,7 +12,7 @@ from pdlightning.methods.ink.features import DrawingFeatures
 _C = 3.0  # inverse strength of the L2 penalty, on features scaled to a total variance of 1
 _OWN_SHARE = 0.7  # how freely a kind's weights may depart from those that both kinds share
 _CONSTANT = 3.0  # the intercept's input; larger than a feature, so that it is hardly penalised
-_FEWEST_OF_A_KIND = 6  # below this, a kind takes its scale (and for the baseline, its model) from all
+_MIN_PER_KIND = 6  # below this, a kind takes its scale (and for the baseline, its model) from all
 
 
 def fit_linear(view: str, drawings: DrawingFeatures, positive: np.ndarray) -> np.ndarray:
@@ -32,7 +32,7 @@ def fit_linear(view: str, drawings: DrawingFeatures, positive: np.ndarray) -> np
             kinds,
             positive,
             balanced_weights(drawings.rows),
-            rising=view == "measures",
+            monotonic=view == "measures",
         )
     weights = weights / spreads
     return np.column_stack([weights, intercepts - (weights * centres).sum(axis=1)])
@@ -47,15 +47,15 @@ def balanced_weights(rows: pd.DataFrame) -> np.ndarray:
 
 
 def _own_or_all(own: np.ndarray) -> np.ndarray:
-    return own if own.sum() >= _FEWEST_OF_A_KIND else np.ones_like(own)
+    return own if own.sum() >= _MIN_PER_KIND else np.ones_like(own)
 
 
 def _shared_logistic(
-    features: np.ndarray, kinds: np.ndarray, positive: np.ndarray, importance: np.ndarray, rising: bool
+    features: np.ndarray, kinds: np.ndarray, positive: np.ndarray, row_weights: np.ndarray, monotonic: bool
 ) -> tuple[np.ndarray, np.ndarray]:
     """Fits a logistic model per kind with partly shared weights: tremor shows in spirals and waves alike.
 
-    `rising` bars negative weights: more of a clinical sign can never speak for health.
+    `monotonic` bars negative weights: more of a clinical sign can never speak for health.
     """
     # Rows of the parameters: shared, then one per kind. The last column is the intercept.
     mixing = np.column_stack([np.ones(len(KINDS)), _OWN_SHARE * np.eye(len(KINDS))])
@@ -64,11 +64,11 @@ def _shared_logistic(
 
     def loss(flat: np.ndarray) -> tuple[float, np.ndarray]:
         scores = (inputs @ flat.reshape(shape).T * shares).sum(axis=1)
-        errors = importance * (expit(scores) - positive)
-        value = importance @ (np.logaddexp(0, scores) - positive * scores) + flat @ flat / (2 * _C)
+        errors = row_weights * (expit(scores) - positive)
+        value = row_weights @ (np.logaddexp(0, scores) - positive * scores) + flat @ flat / (2 * _C)
         return value, ((shares.T * errors) @ inputs).ravel() + flat / _C
 
-    bounds = ([(0, None)] * features.shape[1] + [(None, None)]) * shape[0] if rising else None
+    bounds = ([(0, None)] * features.shape[1] + [(None, None)]) * shape[0] if monotonic else None
     found = minimize(loss, np.zeros(shape).ravel(), jac=True, method="L-BFGS-B", bounds=bounds)
     coefficients = mixing @ found.x.reshape(shape)
     return coefficients[:, :-1], _CONSTANT * coefficients[:, -1]

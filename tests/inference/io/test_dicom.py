@@ -11,7 +11,7 @@ from pydicom import uid
 
 from pdlightning.inference.errors import InputError
 from pdlightning.inference.io import dicom, find_inputs, read, read_scan, sample_hash
-from pdlightning.phantoms.spect_dicom import as_enhanced_pet, as_projections, item
+from pdlightning.phantoms.dicom import as_enhanced_pet, as_projections, item
 from tests.scans import nm, save_dicom, save_nifti, series, transcoded, volume
 
 VOXELS = volume()

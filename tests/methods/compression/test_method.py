@@ -11,7 +11,7 @@ from pdlightning.inference.errors import UserError
 from pdlightning.inference.predictor import load_predictor, save_predictor
 from pdlightning.methods.compression import fitting, method
 from pdlightning.methods.compression.config import CompressionConfig
-from pdlightning.methods.compression.estimators import fit_encoder
+from pdlightning.methods.compression.fitting import fit_encoder
 from pdlightning.phantoms import synth
 from tests.methods.fitting import split_and_fit
 
