@@ -2,10 +2,13 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import permutations
 
 import pandas as pd
 import yaml
 
+from pdlightning.caveats import AS_PUBLISHED
 from pdlightning.evaluation import ensembles
 from pdlightning.evaluation.predictions import by_subject, probabilities_of
 from pdlightning.inference.errors import UserError
@@ -13,7 +16,6 @@ from pdlightning.inference.fusion import RULES, FusionPredictor
 from pdlightning.inference.predictor import Predictor
 from pdlightning.methods.base import Details
 from pdlightning.methods.cross_validation import Outcome
-from pdlightning.models.fusion_members import POOL, Members
 from pdlightning.models.registry import load_run_predictor
 from pdlightning.storage import digest
 from pdlightning.tracking.logger import RunLogger, flush_outbox, reopen_run, start_run
@@ -21,7 +23,9 @@ from pdlightning.tracking.store import open_store
 from pdlightning.tracking.stored_run import StoredRun, agreed, open_runs
 from pdlightning.training.finalize import MODEL_ANSWERS, RunResult, finalize_run
 
+POOL = "pool"
 _CHECKED_FILES = 4
+_SAME_SPLIT = "Train them on the same data, with the same split.* settings"
 _TAGS_OF_ANY = ("phantom", "as_published", "subjects_unverified")
 _TAGS_OF_ALL = ("classes", "task", "method", "layout", "data", "control", "dataset_digest", "split_digest")
 
@@ -45,7 +49,7 @@ def fuse(
         if not fusion.recipe().items() <= earlier.params.items():
             raise UserError(f"Run {earlier.id} has that resume key, and is another fusion. Use a new key.")
         return RunResult.stored(store, earlier)
-    fusion.check(rule)
+    fusion.check()
     outcome = fusion.outcome()  # before the run is made, so that a refusal leaves nothing behind
     if earlier:
         logger = reopen_run(store, flush_outbox(store, earlier.id), force=True)
@@ -62,9 +66,49 @@ def fuse(
 
 
 @dataclass(frozen=True)
-class _Fusion(Members):
+class _Fusion:
+    runs: list[StoredRun]
     rule: str
     top_k: int | None
+
+    @property
+    def classes(self) -> list[str]:
+        """The classes, which all members share."""
+        return self.runs[0].record.classes
+
+    @cached_property
+    def splits(self) -> list[pd.DataFrame]:
+        """Each member's split.csv."""
+        for run in self.runs:
+            if run.split is None:
+                raise UserError(
+                    f"Run {run.title} has no split.csv to check for leaks. Fuse runs that were trained."
+                )
+        return [run.split for run in self.runs]
+
+    @cached_property
+    def kinds(self) -> list[str] | None:
+        """Each member's kind of drawing, where each has its own. Else they must share their samples."""
+        each = [set(split.get("kind", [""])) for split in self.splits]
+        kinds = [min(own) for own in each]
+        distinct = all(len(own) == 1 for own in each) and len(set(kinds) - {""}) == len(kinds)
+        return kinds if distinct else None
+
+    def check(self) -> None:
+        """Raises a UserError unless the rule can join these runs without a leak."""
+        # Runs that all keep their test sets unseen can be fused on their validation sets.
+        if any(run.test is not None or run.val is None for run in self.runs):
+            for run in self.runs:
+                run.scored()
+        self._check_classes()
+        self._check_labels()
+        # As published, the members leak already, and the fusion is marked as they are.
+        if not all(AS_PUBLISHED in run.caveats for run in self.runs):
+            self._check_leaks()
+        if self.kinds is None:
+            self._check_same_samples()
+        else:
+            self._check_same_folds()
 
     def outcome(self) -> Outcome:
         how = "pooled answers" if self.rule == POOL else RULES[self.rule] + " per person" * bool(self.kinds)
@@ -102,6 +146,49 @@ class _Fusion(Members):
             logger.log_table(MODEL_ANSWERS, answers.drop(columns=["subject", "label"]).head(_CHECKED_FILES))
             logger.log_text("config.yaml", yaml.safe_dump({"format": 1, "data": data}, allow_unicode=True))
 
+    def _check_classes(self) -> None:
+        for other in self.runs[1:]:
+            if other.record.classes != self.classes:
+                raise UserError(
+                    f"Run {self.runs[0].title} has the classes {self.classes}, and {other.title} has "
+                    f"{other.record.classes}. Fuse runs of one task."
+                )
+
+    def _check_labels(self) -> None:
+        # A diagnosis may change between a subject's visits, but not between their drawings.
+        key = "sample" if self.kinds is None else "subject"
+        if differing := (pd.concat(self.splits).groupby(key)["label"].nunique() > 1).sum():
+            raise UserError(
+                f"These runs disagree on the labels of {differing} {key}s. "
+                "Fuse runs on the same labels; controls need the same seed."
+            )
+
+    def _check_leaks(self) -> None:
+        tested, seen = ([_subjects(split, test) for split in self.splits] for test in (True, False))
+        for scored, trained in permutations(range(len(self.runs)), 2):
+            if leaked := {subject for *_, subject in tested[scored] & seen[trained]}:
+                raise UserError(
+                    f"Run {self.runs[trained].title} was trained or tuned on {len(leaked)} test subjects "
+                    f"of {self.runs[scored].title}, so their fusion would leak. {_SAME_SPLIT}."
+                )
+
+    def _check_same_samples(self) -> None:
+        rows = [set(ensembles.row_keys(split[split["part"] == "test"])) for split in self.splits]
+        for other, own in zip(self.runs, rows, strict=True):
+            if own != rows[0]:
+                raise UserError(
+                    f"Runs {self.runs[0].title} and {other.title} have different test samples. "
+                    f"{_SAME_SPLIT}, or give one run for spirals and one for waves."
+                )
+        if self.rule == POOL:
+            raise UserError("pool would count each of these runs' samples twice. Use soft, hard or fuzzy.")
+
+    def _check_same_folds(self) -> None:
+        if len({frozenset(zip(split["repeat"], split["fold"], strict=True)) for split in self.splits}) > 1:
+            raise UserError(f"These runs have different folds or repeats. {_SAME_SPLIT}.")
+        if self.rule == "fuzzy":
+            raise UserError("These runs are on different kinds of drawing. Join them by soft, hard or pool.")
+
     def _joined(self, table_of: Callable[[StoredRun], pd.DataFrame | None]) -> pd.DataFrame | None:
         found = [(run, table_of(run)) for run in self.runs]
         tables = [_without_threshold(run, table) for run, table in found if table is not None and len(table)]
@@ -131,6 +218,12 @@ def _check_rule(rule: str, top_k: int | None) -> None:
         raise UserError(f"--rule is {rule!r}. Choose from: {', '.join([*RULES, POOL])}.")
     if top_k is not None and (rule != "fuzzy" or top_k < 1):
         raise UserError(f"--top-k is {top_k}. It must be at least 1, and goes only with --rule fuzzy.")
+
+
+def _subjects(split: pd.DataFrame, test: bool) -> set[tuple[int, int, str]]:
+    """Returns each fold's test subjects, or all its other subjects."""
+    rows = split[(split["part"] == "test") == test]
+    return set(zip(rows["repeat"], rows["fold"], rows["subject"], strict=True))
 
 
 def _answers_of_model(run: StoredRun) -> pd.DataFrame | None:

@@ -73,7 +73,12 @@ class RunLogger:
                 status = "FINISHED"
                 self.set_tags({"pruned": True})
                 self.discard_checkpoint()
-            self._end(status)
+            self.outbox.put("status", status=status, time=int(time.time() * 1000))
+            if self._uploader.drain():
+                self.outbox.remove()
+            elif not self._uploader.taken_over:
+                remedy = "Send it later with: pdlightning sync"
+                notice(f"The store doesn't have all of run {self.run_id} yet. {remedy}")
         except OSError:
             if error is None:
                 raise
@@ -155,7 +160,7 @@ class RunLogger:
         points = [(key, *self._points[key][at], at) for key, at in steps.items()]
         name = "".join(c if c.isalnum() or c in " _-" else "-" for c in self.run.name)
         self._put("model", name=name, digest=content, metrics=points)
-        self._uploader.wake()
+        self._uploader.wake.set()
 
     def fetch_checkpoint(self) -> Path | None:
         """Returns the run's last checkpoint. It is downloaded unless this folder still has it."""
@@ -184,15 +189,6 @@ class RunLogger:
         if self._uploader.taken_over:
             raise self._uploader.taken_over
         self.outbox.put(message_type, **content)
-
-    def _end(self, status: str) -> None:
-        self.outbox.put("status", status=status, time=int(time.time() * 1000))
-        if self._uploader.drain():
-            self.outbox.remove()
-        elif not self._uploader.taken_over:
-            notice(
-                f"The store doesn't have all of run {self.run_id} yet. Send it later with: pdlightning sync"
-            )
 
 
 def start_run(

@@ -121,7 +121,11 @@ class Store:
         prefix = id_or_prefix.strip().lower()
         if not re.fullmatch(r"[0-9a-f]{1,32}", prefix):
             raise UserError(f"{id_or_prefix!r} is not a run id. `pdlightning runs` lists them.")
-        found = self._by_id(prefix) if len(prefix) == 32 else self.search(f"run_id LIKE '{prefix}%'", 2)
+        found = self.search(f"run_id LIKE '{prefix}%'", 2) if len(prefix) < 32 else []
+        if len(prefix) == 32:  # unlike a search, this also finds a deleted run
+            with suppress_codes("RESOURCE_DOES_NOT_EXIST"):
+                run = self.client.get_run(prefix)
+                found = [RunRecord.of(run, self.client.get_experiment(run.info.experiment_id).name)]
         if not found:
             raise UserError(f"No run {prefix} in {self.label}. `pdlightning runs` lists them.")
         if len(found) > 1:
@@ -179,12 +183,6 @@ class Store:
     @cached_property
     def _downloads(self) -> tempfile.TemporaryDirectory[str]:
         return tempfile.TemporaryDirectory(prefix="pdlightning-")
-
-    def _by_id(self, run_id: str) -> list[RunRecord]:
-        with suppress_codes("RESOURCE_DOES_NOT_EXIST"):
-            run = self.client.get_run(run_id)
-            return [RunRecord.of(run, self.client.get_experiment(run.info.experiment_id).name)]
-        return []
 
 
 def open_store(create: bool = True) -> Store:

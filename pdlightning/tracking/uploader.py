@@ -39,22 +39,19 @@ class Uploader:
         self._last_heartbeat = time.monotonic()
         self._checkpoint_lock = threading.Lock()
         self._uploaded: tuple[int, int] | None = None
-        self._wake, self._stopped = threading.Event(), threading.Event()
+        self.wake = threading.Event()  # starts the next round of messages now
+        self._stopped = threading.Event()
 
     def start(self, upload_seconds: float) -> None:
         """Starts a thread for messages and the heartbeat, and one for checkpoints, which can take minutes."""
         threading.Thread(target=self._message_loop, daemon=True).start()
         threading.Thread(target=self._checkpoint_loop, args=[upload_seconds], daemon=True).start()
 
-    def wake(self) -> None:
-        """Starts the next round of messages now."""
-        self._wake.set()
-
     def drain(self, patient: bool = True) -> bool:
         """Waits for as long as the store answers. Returns whether it has every message."""
         healthy = probed = time.monotonic()
         reachable = True
-        self.wake()
+        self.wake.set()
         while self.outbox.messages() and not self.taken_over:
             time.sleep(0.02)
             if time.monotonic() - probed > _PROBE_SECONDS:
@@ -73,7 +70,7 @@ class Uploader:
     def stop(self) -> None:
         """Lets the threads end, without waiting for a call that hangs."""
         self._stopped.set()
-        self._wake.set()
+        self.wake.set()
 
     def send_all(self) -> None:
         """Sends what an ended process left in the outbox, in the caller's thread."""
@@ -90,9 +87,9 @@ class Uploader:
 
     def _message_loop(self) -> None:
         while not self._stopped.is_set():
-            self._wake.clear()
+            self.wake.clear()
             self._try(self._send_round)
-            self._wake.wait(_ROUND_SECONDS)
+            self.wake.wait(_ROUND_SECONDS)
 
     def _send_round(self) -> None:
         if time.monotonic() - self._last_heartbeat > heartbeat.HEARTBEAT_SECONDS:
