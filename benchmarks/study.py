@@ -17,6 +17,7 @@ GRID = {"protocol.lr": [0.001, 0.0003], "protocol.flip": ["true", "false"], "see
 
 
 def pdlightning(folder: Path, *arguments: object) -> tuple[float, str]:
+    """Runs a command in the folder, and returns its seconds and its output."""
     folder.mkdir(exist_ok=True)
     command = [sys.executable, "-m", "pdlightning", *map(str, arguments)]
     environment = {name: value for name, value in os.environ.items() if name != "MLFLOW_TRACKING_URI"}
@@ -28,6 +29,7 @@ def pdlightning(folder: Path, *arguments: object) -> tuple[float, str]:
 
 
 def main() -> None:
+    """Times both ways, and prints the ratio."""
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         pdlightning(folder, "synth", "small", "scans", "--subjects", 60)

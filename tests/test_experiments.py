@@ -4,13 +4,13 @@ from functools import cache
 
 import pytest
 
-from pdlightning.config.loading import load_experiment, read_yaml
+from pdlightning.config.loading import commands_for, load_experiment, read_yaml
 from pdlightning.config.study import load_study
 from pdlightning.config.sweep import load_sweep
 from pdlightning.inference.cnn.networks import backbone_config
 from pdlightning.phantoms import synth
 from pdlightning.studies.grid import expand_grid
-from pdlightning.studies.search import corners
+from pdlightning.studies.search import boundary_experiments
 from pdlightning.tracking.store import open_store
 from tests.conftest import REPOSITORY
 
@@ -26,8 +26,7 @@ SMALLER = {
 
 
 def command_for(file):
-    keys = read_yaml(file)
-    return "study" if "grid" in keys else "sweep" if "space" in keys else "train"
+    return commands_for(read_yaml(file))[0]
 
 
 def experiments_in(file):
@@ -35,7 +34,7 @@ def experiments_in(file):
     return {
         "train": lambda: [load_experiment(file, root)],
         "study": lambda: expand_grid(load_study(file, root)).experiments,
-        "sweep": lambda: corners(load_sweep(file, root)),
+        "sweep": lambda: boundary_experiments(load_sweep(file, root)),
     }[command_for(file)]()
 
 

@@ -3,7 +3,6 @@
 # Without a GPU, add: model.frozen=true protocol.copies=2
 base: paper.yaml
 split: {as_published: true}
-grid: {}
 cells:
   spiral: {data.kind: spiral, protocol.base: spiral, model.backbone: vgg16}
   wave: {data.kind: wave, protocol.base: wave, model.backbone: vgg19}

@@ -2,7 +2,6 @@
 # Without a GPU, add: model.frozen=true protocol.copies=2 split.repeats=1
 base: paper.yaml
 split: {folds: 5, repeats: 3}
-grid: {}
 cells:
   spiral: {data.kind: spiral, protocol.base: spiral, model.backbone: vgg16}
   wave: {data.kind: wave, protocol.base: wave, model.backbone: vgg19}

@@ -3,7 +3,6 @@
 model: {method: ink}
 split: {folds: 5, repeats: 3}
 tracking: {experiment: drawings}
-grid: {}
 cells:
   ink: {}
   resnet18 baseline: {ink.candidates: [baseline]}

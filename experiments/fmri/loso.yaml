@@ -2,7 +2,6 @@
 base: hierarchical.yaml
 split: {folds: loso, repeats: 1}
 census: {schemes: [multiclass]}
-grid: {}
 cells:
   subsets: {census.keep: 16, census.counts: [1, 2, 4, 8, 16]}
   non-empty: {census.keep: non-empty, census.counts: [kept]}

@@ -17,7 +17,7 @@ RunIds = Annotated[
     list[str], typer.Argument(metavar="RUN RUN...", help="Run ids, or unique prefixes of them.")
 ]
 
-_SIDE_BY_SIDE = ("accuracy", "balanced_accuracy", "auroc", "ece")
+_METRICS = ("accuracy", "balanced_accuracy", "auroc", "ece")
 
 
 @app.command()
@@ -73,41 +73,22 @@ def _print_comparison(comparison: "Comparison") -> None:
     from pdlightning.evaluation.summary import TITLES, p_text, with_interval
 
     ids = [row.first.record.id[:8] for row in comparison.rows]
-    print_table(
-        [
-            "Run",
-            "Name",
-            "Samples",
-            "Subjects",
-            "Majority",
-            *(TITLES[name] for name in _SIDE_BY_SIDE),
-            "Marks",
-        ],
-        [
-            [run_id, row.label, row.summary.samples, row.summary.subjects, row.summary.majority]
-            + [row.summary.text(name) for name in _SIDE_BY_SIDE]
-            + [", ".join(row.caveats)]
-            for run_id, row in zip(ids, comparison.rows, strict=True)
-        ],
-    )
-    if comparison.differences:
+    lines = []
+    for run_id, row in zip(ids, comparison.rows, strict=True):
+        counts = row.summary.samples, row.summary.subjects, row.summary.majority
+        lines.append([run_id, row.label, *counts, *map(row.summary.text, _METRICS), ", ".join(row.caveats)])
+    titles = [TITLES[name] for name in _METRICS]
+    print_table(["Run", "Name", "Samples", "Subjects", "Majority", *titles, "Marks"], lines)
+    tests = []
+    for each in comparison.differences:
+        pair = f"{ids[each.second]} - {ids[each.first]}"
+        difference = with_interval(each.difference, each.interval) if each.test == "bootstrap" else ""
+        tests.append([pair, TITLES[each.metric], difference, each.test, p_text(each.p), p_text(each.p_holm)])
+    if tests:
         print(
             "\nPaired tests, with 95% intervals. Holm's correction is over the pairs of each metric and test."
         )
-        print_table(
-            ["Runs", "Metric", "Difference", "Test", "p", "p (Holm)"],
-            [
-                [
-                    f"{ids[each.second]} - {ids[each.first]}",
-                    TITLES[each.metric],
-                    with_interval(each.difference, each.interval) if each.test == "bootstrap" else "",
-                    each.test,
-                    p_text(each.p),
-                    p_text(each.p_holm),
-                ]
-                for each in comparison.differences
-            ],
-        )
+        print_table(["Runs", "Metric", "Difference", "Test", "p", "p (Holm)"], tests)
     if comparison.untested:
         pairs = ", ".join(f"{ids[first]} and {ids[second]}" for first, second in comparison.untested)
         print(f"\nNot tested, since their test samples or labels differ: {pairs}.")

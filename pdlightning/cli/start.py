@@ -1,4 +1,4 @@
-"""Commands for a first look."""
+"""`demo` and `init`: the commands for a first look."""
 
 import shlex
 from pathlib import Path
@@ -50,6 +50,5 @@ def init(folder: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path(), as_j
     if as_json:
         return print_json(written)
     print(f"Wrote {len(written)} files to {folder / 'experiments'}.")
-    print(
-        f"Next: pdlightning train {shlex.quote(str(folder / 'experiments/quickstart.yaml'))} data.root=FOLDER"
-    )
+    quickstart = shlex.quote(str(folder / "experiments/quickstart.yaml"))
+    print(f"Next: pdlightning train {quickstart} data.root=FOLDER")

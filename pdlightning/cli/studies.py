@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 app = typer.Typer()
 
 Force = Annotated[bool, typer.Option("--force", help="Take it over although it seems to run elsewhere.")]
-_SHOWN = ("accuracy", "balanced_accuracy", "auroc")
+_SHOWN = ("test/accuracy", "test/balanced_accuracy", "test/auroc")
 
 
 @app.command()
@@ -31,14 +31,13 @@ def study(
     """Run a grid of experiments. Run it again to continue."""
     from pdlightning.config.study import load_study
     from pdlightning.studies.executors.local import start_importing
-    from pdlightning.studies.executors.tasks import modules_for
     from pdlightning.studies.grid import expand_grid
 
     definition = load_study(file, settings, needs_data=not dry_run)
     grid = expand_grid(definition)
     if dry_run:
         return _print_grid(grid, as_json)
-    start_importing(modules_for(grid.experiments))
+    start_importing("study", grid.experiments)
     from pdlightning.studies.study import run_study
 
     result = run_study(definition, grid, force)
@@ -62,12 +61,11 @@ def sweep(
     """Search for the best settings, and test only the winner. Run it again to continue."""
     from pdlightning.config.sweep import load_sweep
     from pdlightning.studies.executors.local import start_importing
-    from pdlightning.studies.executors.tasks import modules_for
-    from pdlightning.studies.search import corners
+    from pdlightning.studies.search import boundary_experiments
 
     definition = load_sweep(file, settings)
-    experiments = corners(definition)
-    start_importing([*modules_for(experiments), "pdlightning.studies.sweep"])
+    experiments = boundary_experiments(definition)
+    start_importing("sweep", experiments)
     from pdlightning.studies.sweep import run_sweep
 
     _print_sweep(run_sweep(definition, experiments, force), as_json)
@@ -85,9 +83,9 @@ def _print_grid(grid: "Grid", as_json: bool) -> None:
 
 
 def _print_study(result: "StudyResult", as_json: bool) -> None:
-    from pdlightning.studies.parent import final_metrics
+    from pdlightning.studies.parent import mean_metrics
 
-    means = {label: final_metrics(runs) for label, runs in result.rows.items()}
+    means = {label: mean_metrics(runs) for label, runs in result.rows.items()}
     if as_json:
         rows = [
             {"cell": label, "runs": [run.id for run in runs], "metrics": means[label]}
@@ -97,10 +95,8 @@ def _print_study(result: "StudyResult", as_json: bool) -> None:
     lines = []
     for label, runs in result.rows.items():
         caveats = dict.fromkeys(caveat for run in runs for caveat in caveats_of(run.tags))
-        lines.append(
-            [label, len(runs), *(means[label].get(f"test/{name}") for name in _SHOWN), ", ".join(caveats)]
-        )
-    print_table(["cell", "runs", *(f"test/{name}" for name in _SHOWN), "notes"], lines)
+        lines.append([label, len(runs), *map(means[label].get, _SHOWN), ", ".join(caveats)])
+    print_table(["cell", "runs", *_SHOWN, "notes"], lines)
     print(f"\nMeans over each row's runs. For intervals and tests: pdlightning report {result.run_id}")
 
 

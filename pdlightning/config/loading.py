@@ -41,18 +41,35 @@ _TextLoader.yaml_implicit_resolvers = {
 
 
 def load_experiment(source: ExperimentSource, overrides: Overrides | None = None) -> Experiment:
+    """Returns the checked experiment of a file, a mapping or an Experiment, with the overrides applied."""
     if isinstance(source, Experiment):
         source = source.settings()
     if isinstance(source, Mapping):
         return validate(experiment_schema(), apply_overrides(source, overrides))
-    settings = read_yaml(Path(source))
-    for key, command in (("grid", "study"), ("space", "sweep")):
-        if key in settings:
-            raise UserError(f"{source} is a {command}. Run it with `pdlightning {command}`.")
+    settings = read_file_for("train", Path(source))
     return validate(experiment_schema(), apply_overrides(settings, overrides), origin=str(source))
 
 
+def commands_for(settings: Mapping[str, Any]) -> list[str]:
+    """Returns the commands that can run a file with these settings, the most fitting first."""
+    keys = {str(key).partition(".")[0] for key in settings}
+    if "space" in keys:
+        return ["sweep"]
+    if keys & {"grid", "cells", "seeds", "fusions", "headline", "controls"}:
+        return ["study"]
+    return ["study", "sweep"] if "base" in keys else ["train", "study", "sweep"]
+
+
+def read_file_for(command: str, path: Path) -> dict[str, Any]:
+    """Reads a command's file. If it is another command's, the error says which."""
+    settings = read_yaml(path)
+    if command not in (commands := commands_for(settings)):
+        raise UserError(f"{path} is a {commands[0]}. Run it with `pdlightning {commands[0]}`.")
+    return settings
+
+
 def read_yaml(path: Path) -> dict[str, Any]:
+    """Reads a config file. Its scalars stay text."""
     if not path.is_file():
         raise UserError(f"{path}: no such file. `pdlightning init` writes the shipped experiments.")
     if path.stat().st_size > MAX_BYTES:
@@ -65,6 +82,7 @@ def read_yaml(path: Path) -> dict[str, Any]:
 
 
 def parse_yaml(text: str | bytes, origin: str) -> Any:
+    """Parses YAML of a bounded size. An error starts with `origin`."""
     try:
         value = yaml.load(text, _TextLoader)
     except yaml.MarkedYAMLError as error:
@@ -89,7 +107,7 @@ def parse_yaml(text: str | bytes, origin: str) -> Any:
 
 
 def parse_overrides(overrides: Overrides | None) -> dict[str, Any]:
-    """`["a.b=1"]` becomes `{"a.b": "1"}`."""
+    """Returns the overrides as a mapping: `["a.b=1"]` becomes `{"a.b": "1"}`."""
     if isinstance(overrides, Mapping):
         return dict(overrides)
     parsed = {}
@@ -103,7 +121,7 @@ def parse_overrides(overrides: Overrides | None) -> dict[str, Any]:
 
 
 def apply_overrides(settings: Mapping[str, Any], overrides: Overrides | None) -> dict[str, Any]:
-    """Nested settings. Keys may be dotted on both sides, and a later value wins."""
+    """Merges both into nested settings. Keys may be dotted on both sides, and a later value wins."""
     merged: dict[str, Any] = {}
     for key, value in [*flatten(settings).items(), *flatten(parse_overrides(overrides)).items()]:
         # A tag's own name may hold dots.
@@ -118,6 +136,7 @@ def apply_overrides(settings: Mapping[str, Any], overrides: Overrides | None) ->
 
 
 def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Returns nested settings as one mapping with dotted keys."""
     flat = {}
     for key, value in settings.items():
         if isinstance(value, Mapping):
@@ -127,7 +146,14 @@ def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
+def common_items(mappings: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    """Returns the keys and values that all the mappings share."""
+    first = mappings[0] if mappings else {}
+    return {key: value for key, value in first.items() if all(own.get(key) == value for own in mappings)}
+
+
 def validate(schema: type[S], settings: Mapping[str, Any], origin: str = "") -> S:
+    """Returns the settings as the schema's type, or raises a UserError that names each wrong key."""
     # A heading with nothing under it is an empty section.
     sections = {key.partition(".")[0] for key in known_keys(schema) if "." in key}
     settings = {key: value for key, value in settings.items() if value is not None or key not in sections}
@@ -141,11 +167,12 @@ def validate(schema: type[S], settings: Mapping[str, Any], origin: str = "") -> 
 
 
 def known_keys(schema: type[BaseModel], prefix: str = "") -> Iterator[str]:
+    """Yields the dotted keys of a schema and of its sections."""
     for name, field in schema.model_fields.items():
         yield prefix + name
-        for kind in (field.annotation, *get_args(field.annotation)):
-            if isinstance(kind, type) and issubclass(kind, BaseModel):
-                yield from known_keys(kind, f"{prefix}{name}.")
+        for option in (field.annotation, *get_args(field.annotation)):
+            if isinstance(option, type) and issubclass(option, BaseModel):
+                yield from known_keys(option, f"{prefix}{name}.")
 
 
 def _explain(schema: type[BaseModel], problem: Any) -> str:

@@ -7,15 +7,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, field_validator
 
+from pdlightning.config import loading
 from pdlightning.config.experiment import experiment_schema
-from pdlightning.config.loading import (
-    Overrides,
-    apply_overrides,
-    flatten,
-    parse_overrides,
-    read_yaml,
-    validate,
-)
+from pdlightning.config.loading import Overrides, apply_overrides, flatten
 from pdlightning.config.section import Section
 from pdlightning.inference.errors import UserError
 
@@ -25,8 +19,8 @@ CELLS = "cells"  # the axis of the named cells, beside those of the grid
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 
 
-class ManyRuns(Section):
-    """What studies and sweeps share."""
+class ParentConfig(Section):
+    """The keys that study and sweep files share."""
 
     name: str = Field(min_length=1, max_length=200)
     base: dict[str, Any]  # the experiment, not yet checked: it may be whole only in each run
@@ -44,6 +38,8 @@ class ManyRuns(Section):
 
 
 class Fusion(Section):
+    """An entry of `fusions`: a rule, applied over one axis of the grid."""
+
     rule: Literal["fuzzy", "soft", "hard", "pool"]
     over: str = CELLS
     members: Annotated[list[str], Field(min_length=2)] | None = None
@@ -51,11 +47,15 @@ class Fusion(Section):
 
 
 class Controls(Section):
+    """The number of shuffled-label runs, and the row that they repeat."""
+
     permutations: int = Field(default=0, ge=0, le=1000)
     of: str | None = None
 
 
-class Study(ManyRuns):
+class Study(ParentConfig):
+    """A study file, with the command line's overrides applied."""
+
     grid: dict[str, list[Any]] = Field({})
     cells: dict[str, dict[str, Any]] = Field({})
     seeds: Annotated[list[Seed], Field(min_length=1)] | None = None
@@ -65,21 +65,34 @@ class Study(ManyRuns):
     # A label in the file may name a value that the command line has replaced.
     axes_as_written: dict[str, list[Any]] = Field({}, exclude=True)
 
+    @property
+    def axes(self) -> dict[str, list[tuple[str, dict[str, Any]]]]:
+        """For each axis, the label and the settings of each of its values."""
+        axes = {CELLS: list(self.cells.items())} if self.cells else {}
+        for key, values in self.grid.items():
+            axes[key] = [(label_part(key, value), {key: value}) for value in values]
+        return axes or {CELLS: [(self.name, {})]}
+
+
+def label_part(key: str, value: Any) -> str:
+    """Returns a grid value's part of a label: a name alone, and a number or a switch with its key."""
+    text = " ".join(map(str, value)) if isinstance(value, list) else "null" if value is None else str(value)
+    is_name = text[:1].isalpha() and text.lower() not in ("true", "false", "yes", "no", "on", "off", "null")
+    return text if is_name else f"{key.rpartition('.')[2]}={text}"
+
 
 def load_study(path: Path, overrides: Overrides | None = None, needs_data: bool = True) -> Study:
-    written = read_yaml(path)
-    if "space" in written:
-        raise UserError(f"{path} is a sweep. Run it with `pdlightning sweep`.")
-    grid = flatten(mapping_of(written.pop("grid", None), "grid", "model.backbone: [resnet50, vgg16]"))
+    """Reads a study file. Without `needs_data`, `data.root` may be missing."""
+    written = loading.read_file_for("study", path)
+    grid = flatten(as_mapping(written.pop("grid", None), "grid", "model.backbone: [resnet50, vgg16]"))
     grid = {key: _as_list(values) for key, values in grid.items()}
+    named = as_mapping(written.pop(CELLS, None), CELLS, "no-flip: {protocol.flip: false}")
     cells = {
-        str(name): flatten(mapping_of(cell, f"cells.{name}", "protocol.flip: false"))
-        for name, cell in mapping_of(
-            written.pop(CELLS, None), CELLS, "no-flip: {protocol.flip: false}"
-        ).items()
+        str(name): flatten(as_mapping(cell, f"cells.{name}", "protocol.flip: false"))
+        for name, cell in named.items()
     }
     axes_as_written = grid | {CELLS: list(cells)}
-    given = parse_overrides(overrides)
+    given = loading.parse_overrides(overrides)
     if CELLS in given:
         cells = _chosen_cells(cells, _as_list(given.pop(CELLS)))
     given = flatten(given)
@@ -94,27 +107,27 @@ def load_study(path: Path, overrides: Overrides | None = None, needs_data: bool 
             grid[key] = _as_axis(given.pop(key), grid[key])
     cells = {name: {key: cell[key] for key in cell if key not in given} for name, cell in cells.items()}
 
-    settings = gather(Study, path, written, given)
+    settings = merge_settings(Study, path, written, given)
     if not needs_data:
         settings["base"] = apply_overrides({"data.root": "."}, settings["base"])
     if settings.get("seeds") is not None:
         settings["seeds"] = _as_list(settings["seeds"])
     _check_axes(path, grid, cells)
     settings |= {"grid": grid, CELLS: cells, "axes_as_written": axes_as_written}
-    return validate(Study, settings, str(path))
+    return loading.validate(Study, settings, str(path))
 
 
-def gather(
-    schema: type[ManyRuns], path: Path, written: Mapping[str, Any], given: Mapping[str, Any]
+def merge_settings(
+    schema: type[ParentConfig], path: Path, written: Mapping[str, Any], given: Mapping[str, Any]
 ) -> dict[str, Any]:
-    """The schema's own settings, with those of the experiment merged under `base`."""
+    """Returns the schema's own settings, with those of the experiment merged under `base`."""
     settings = apply_overrides(written, given)
     base = settings.pop("base", None)
     if isinstance(base, str):
-        base = read_yaml(path.parent / Path(base).expanduser())
-        if base.keys() & {"grid", "space", "base"}:
+        base = loading.read_yaml(path.parent / Path(base).expanduser())
+        if "train" not in loading.commands_for(base):
             raise UserError(f"{path}: base is itself a study or a sweep. Name a plain experiment file.")
-    base = apply_overrides({"tracking.keep_checkpoint": False}, mapping_of(base, "base", "seed: 0"))
+    base = apply_overrides({"tracking.keep_checkpoint": False}, as_mapping(base, "base", "seed: 0"))
 
     def is_own(key: str) -> bool:
         # A misspelt key goes to the schema that can suggest the right one.
@@ -125,7 +138,8 @@ def gather(
     return {"name": path.stem} | own | {"base": apply_overrides(base, settings)}
 
 
-def mapping_of(value: Any, key: str, example: str) -> dict[str, Any]:
+def as_mapping(value: Any, key: str, example: str) -> dict[str, Any]:
+    """Returns a section's keys and values, or raises an error that shows the example."""
     if not isinstance(value, dict | None):
         raise UserError(f"{key} is {str(value)[:80]!r}. Write it as keys and values, such as `{example}`.")
     return value or {}

@@ -6,9 +6,9 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, PositiveFloat, field_validator, model_validator
 
-from pdlightning.config.loading import Overrides, flatten, parse_overrides, read_yaml, validate
+from pdlightning.config.loading import Overrides, flatten, parse_overrides, read_file_for, validate
 from pdlightning.config.section import Section
-from pdlightning.config.study import MAX_RUNS, ManyRuns, gather, mapping_of
+from pdlightning.config.study import MAX_RUNS, ParentConfig, as_mapping, merge_settings
 from pdlightning.inference.errors import UserError
 
 _LOWER_IS_BETTER = ("loss", "brier", "ece")
@@ -43,7 +43,9 @@ class Dimension(Section):
         return self
 
 
-class Sweep(ManyRuns):
+class Sweep(ParentConfig):
+    """A sweep file, with the command line's overrides applied."""
+
     space: dict[str, Dimension]
     trials: int = Field(20, ge=1, le=MAX_RUNS)
     objective: str = "loss"
@@ -64,24 +66,25 @@ class Sweep(ManyRuns):
 
     @property
     def combinations(self) -> float:
+        """The number of points in the space; infinite if it has a range."""
         return math.prod(len(dimension.choices) or math.inf for dimension in self.space.values())
 
     @property
     def length(self) -> int:
-        """The number of trials: the same settings would only give the same result again."""
+        """The number of trials to run: at most one for each combination."""
         return int(min(self.trials, self.combinations))
 
     @property
     def direction(self) -> Literal["minimize", "maximize"]:
+        """Whether a lower or a higher objective is better."""
         return "minimize" if self.objective in _LOWER_IS_BETTER else "maximize"
 
 
 def load_sweep(path: Path, overrides: Overrides | None = None) -> Sweep:
-    written = read_yaml(path)
-    if "grid" in written:
-        raise UserError(f"{path} is a study. Run it with `pdlightning study`.")
+    """Reads a sweep file."""
+    written = read_file_for("sweep", path)
     example = "protocol.lr: {low: 1e-5, high: 1e-2, log: true}"
-    space = mapping_of(written.pop("space", None), "space", example)
+    space = as_mapping(written.pop("space", None), "space", example)
     given = parse_overrides(overrides)
     for key in [key for key in given if key.startswith("space.")]:
         space[key.removeprefix("space.")] = given.pop(key)
@@ -98,4 +101,4 @@ def load_sweep(path: Path, overrides: Overrides | None = None) -> Sweep:
         if "." not in key or not isinstance(dimension, dict):
             raise UserError(f"{path}: space.{key} needs a dotted key with a list or a range: `{example}`.")
         space[key] = validate(Dimension, dimension, f"{path}: space.{key}")
-    return validate(Sweep, gather(Sweep, path, written, given) | {"space": space}, str(path))
+    return validate(Sweep, merge_settings(Sweep, path, written, given) | {"space": space}, str(path))

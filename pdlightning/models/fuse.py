@@ -9,6 +9,7 @@ import pandas as pd
 import yaml
 
 from pdlightning.caveats import AS_PUBLISHED
+from pdlightning.config.loading import common_items
 from pdlightning.evaluation import ensembles
 from pdlightning.evaluation.predictions import by_subject, probabilities_of
 from pdlightning.inference.errors import UserError
@@ -20,7 +21,7 @@ from pdlightning.models.registry import load_run_predictor
 from pdlightning.storage import digest
 from pdlightning.tracking.logger import RunLogger, flush_outbox, reopen_run, start_run
 from pdlightning.tracking.store import open_store
-from pdlightning.tracking.stored_run import StoredRun, agreed, open_runs
+from pdlightning.tracking.stored_run import StoredRun, open_runs
 from pdlightning.training.finalize import MODEL_ANSWERS, RunResult, finalize_run
 
 POOL = "pool"
@@ -122,7 +123,7 @@ class _Fusion:
 
     def tags(self) -> dict[str, str]:
         each = [run.record.tags for run in self.runs]
-        tags = {key: value for key, value in agreed(each).items() if key in _TAGS_OF_ALL}
+        tags = {key: value for key, value in common_items(each).items() if key in _TAGS_OF_ALL}
         tags |= {key: str(any(own.get(key) == "true" for own in each)).lower() for key in _TAGS_OF_ANY}
         for key in ("dataset_digest", "split_digest"):
             tags.setdefault(key, digest(sorted(own.get(key, "") for own in each)))
@@ -134,13 +135,13 @@ class _Fusion:
 
     def describe(self, logger: RunLogger) -> None:
         # With the params that the members agree on, a filter on a task or a protocol finds the fusion too.
-        shared = agreed([run.record.params for run in self.runs])
+        shared = common_items([run.record.params for run in self.runs])
         logger.log_params(
             {key: shared[key] for key in shared if not key.startswith("fusion.")} | self.recipe()
         )
         logger.log_table("split.csv", pd.concat(self.splits).drop_duplicates())
         # `register` reads these files again, and expects what follows from the members' own answers.
-        data = agreed([run.store.config(run.record.id).get("data", {}) for run in self.runs])
+        data = common_items([run.store.config(run.record.id).get("data", {}) for run in self.runs])
         answers = self._joined(_answers_of_model)
         if answers is not None and "root" in data:
             logger.log_table(MODEL_ANSWERS, answers.drop(columns=["subject", "label"]).head(_CHECKED_FILES))

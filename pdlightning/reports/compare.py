@@ -6,17 +6,21 @@ from itertools import combinations
 from typing import Any
 
 from pdlightning.evaluation.paired import Difference, paired_differences
+from pdlightning.reports.rows import ResultRow
 from pdlightning.tracking.store import open_store
-from pdlightning.tracking.stored_run import ResultRow, open_runs
+from pdlightning.tracking.stored_run import open_runs
 
 
 @dataclass(frozen=True)
 class Comparison:
+    """The runs that were compared, and the tests between them."""
+
     rows: list[ResultRow]
     differences: list[Difference]
     untested: list[tuple[int, int]]  # pairs whose samples or labels differ
 
     def to_dict(self) -> dict[str, Any]:
+        """Returns what `compare --json` prints."""
         ids = [row.first.record.id for row in self.rows]
         return {
             "runs": [
@@ -32,9 +36,9 @@ class Comparison:
 
 
 def compare(names: Sequence[str]) -> Comparison:
-    rows = [
-        ResultRow(run.record.name, [run]) for run in open_runs(open_store(create=False), names, "compare")
-    ]
+    """Compares the runs with these ids or prefixes, pair by pair."""
+    runs = open_runs(open_store(create=False), names, "compare")
+    rows = [ResultRow(run.record.name, [run]) for run in runs]
     pairs = list(combinations(range(len(rows)), 2))
     differences = differences_of(rows, pairs)
     tested = {(each.first, each.second) for each in differences}
@@ -42,4 +46,5 @@ def compare(names: Sequence[str]) -> Comparison:
 
 
 def differences_of(rows: Sequence[ResultRow], pairs: Sequence[tuple[int, int]]) -> list[Difference]:
+    """Tests those pairs of rows, given by index, that have the same test samples."""
     return paired_differences([row.predictions for row in rows], [row.classes for row in rows], pairs)

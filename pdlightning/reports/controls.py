@@ -8,13 +8,15 @@ from pdlightning.evaluation.controls import against_chance
 from pdlightning.evaluation.paired import holm
 from pdlightning.reports.formats import CAVEATS
 from pdlightning.reports.parts import Section, Table
-from pdlightning.tracking.stored_run import ResultRow, StoredRun
+from pdlightning.reports.rows import ResultRow
+from pdlightning.tracking.stored_run import StoredRun
 
 _LEVEL = 0.05
 _ENOUGH_PERMUTATIONS = 5
 
 
 def sections(run: StoredRun, rows: list[ResultRow]) -> list[Section]:
+    """Returns the test of each control against chance, with a warning if one beats it."""
     controls = [row for row in rows if row.first.is_control]
     if not controls:
         return []

@@ -1,4 +1,4 @@
-"""Figures across a study's rows: an overview, and the DaT-SPECT paper's Figures 3 to 10."""
+"""Figures across a study's rows: an overview, curves, confusion matrices and stored pictures."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -14,9 +14,10 @@ from pdlightning.evaluation.figures.style import GUIDE, new_figure, plain, point
 from pdlightning.evaluation.predictions import probabilities_of
 from pdlightning.evaluation.summary import TITLES
 from pdlightning.reports.groups import Group
-from pdlightning.reports.parts import Picture
+from pdlightning.reports.parts import FigureImage
+from pdlightning.reports.rows import Position, ResultRow, label_of
 from pdlightning.reports.run import USUAL_FIGURES
-from pdlightning.tracking.stored_run import ResultRow, StoredRun
+from pdlightning.tracking.stored_run import StoredRun
 
 MOST_PANELS = 32
 
@@ -26,11 +27,11 @@ _CURVES_IN_A_PANEL = 6
 _STORED = {name: USUAL_FIGURES[name] for name in ("umap", "gradcam", "attention")}
 
 
-def overview(group: Group) -> Picture:
+def overview(group: Group) -> FigureImage:
+    """Draws every row's test metrics with their intervals."""
     metrics = [name for name in ("accuracy", "balanced_accuracy", "auroc") if _any_has(group.rows, name)]
-    figure, axes = new_figure(
-        1, len(metrics), panel=(10 / len(metrics), 0.9 + 0.26 * len(group.rows)), sharey=True
-    )
+    size = 10 / len(metrics), 0.9 + 0.26 * len(group.rows)
+    figure, axes = new_figure(1, len(metrics), panel=size, sharey=True)
     blocks = group.by_protocol()
     ordered = [(index, row) for index, rows in enumerate(blocks.values()) for row in rows]
     for ax, metric in zip(axes, metrics, strict=True):
@@ -42,18 +43,19 @@ def overview(group: Group) -> Picture:
     axes[0].set_yticks(range(len(ordered)), [plain(group.label(row)) for _, row in ordered])
     axes[0].set_ylim(len(ordered) - 0.5, -0.5)
     caption = f"{group.title}: test results with 95% intervals. Dotted: the majority class, or chance."
-    return Picture.of(figure, caption + " Open marks are controls." * (len(group.rows) > len(group.results)))
+    caption += " Open marks are controls." * (len(group.rows) > len(group.results))
+    return FigureImage.of(figure, caption)
 
 
-def across_rows(group: Group) -> Iterator[Picture]:
+def across_rows(group: Group) -> Iterator[FigureImage]:
+    """Yields the figures that put rows side by side: ROC and learning curves, confusion and calibration."""
     rows = group.results[:MOST_PANELS]
     history = cache(lambda row: _history(_one_fit(row)))
     trained = [row for row in rows if not history(row).empty]
     probable = [row for row in rows if probabilities_of(row.predictions, row.classes) is not None]
     pooled = " Seeds and repeats are pooled." * any(row.summary.repeats > 1 for row in rows)
-    first = " From each row's first seed and fold." * any(
-        row.summary.repeats > 1 or row.first.children for row in rows
-    )
+    several_fits = any(row.summary.repeats > 1 or row.first.children for row in rows)
+    first = " From each row's first seed and fold." * several_fits
 
     def of_predictions(draw: panels.Panel) -> Callable[[Axes, ResultRow], None]:
         return lambda ax, row: draw(ax, row.predictions, row.classes)
@@ -70,33 +72,41 @@ def across_rows(group: Group) -> Iterator[Picture]:
 
     if probable:
         caption = f"ROC curves for {rows[0].classes[-1]}." + " Means over seeds and repeats." * bool(pooled)
-        yield Picture.of(_overlaid(group, probable, add_roc, panels.finish_roc), caption)
+        yield FigureImage.of(_overlaid(group, probable, add_roc, panels.finish_roc), caption)
     if trained:
         figure = _overlaid(
             group, trained, add_validation, lambda ax: training.finish_epochs(ax, "Validation accuracy")
         )
-        yield Picture.of(figure, f"Validation accuracy by epoch.{first}")
-        yield Picture.of(_tiled(group, trained, draw_learning, sharey=True), f"Learning curves.{first}")
+        yield FigureImage.of(figure, f"Validation accuracy by epoch.{first}")
+        yield FigureImage.of(_tiled(group, trained, draw_learning, sharey=True), f"Learning curves.{first}")
     for caption, shown, draw in (
         ("Confusion matrices, with each true class's shares.", rows, panels.draw_confusion),
         ("Reliability diagrams, before any calibration.", probable, panels.draw_reliability),
         ("Confidence of right and wrong answers.", probable, panels.draw_confidence),
     ):
         if shown:
-            yield Picture.of(_tiled(group, shown, of_predictions(draw)), caption + pooled)
+            yield FigureImage.of(_tiled(group, shown, of_predictions(draw)), caption + pooled)
 
 
-def galleries(group: Group) -> dict[str, list[Picture]]:
-    """The figures that need a network's weights, as each row's first run stored them."""
-    found: dict[str, list[Picture]] = {title: [] for title in _STORED.values()}
-    in_a_line = min(_COLUMNS, len(group.crossing.backbones)) if group.crossing else 3
+def galleries(group: Group) -> dict[str, list[FigureImage]]:
+    """Returns, by title, the figures that need a network's weights, as each row's first run stored them."""
+    found: dict[str, list[FigureImage]] = {title: [] for title in _STORED.values()}
+    in_a_line = min(_COLUMNS, len(group.factorial.backbones)) if group.factorial else 3
     for rows in group.by_protocol().values():
         for row in (row for row in rows if row in group.results[:MOST_PANELS]):
             for file in _one_fit(row).files("figures", ".png"):
                 if file.stem in _STORED:
                     widest = _PAGE_PIXELS // (in_a_line if file.stem == "umap" else 2)
-                    found[_STORED[file.stem]].append(Picture.stored(file, group.label(row), widest))
+                    found[_STORED[file.stem]].append(FigureImage.stored(file, group.label(row), widest))
     return {title: pictures for title, pictures in found.items() if pictures}
+
+
+def panel_grid(count: int, panel: tuple[float, float], **sharing: bool) -> tuple[Figure, list[Axes]]:
+    """Returns a figure with that many panels, at most three in a line."""
+    figure, axes = new_figure(math.ceil(count / 3), min(3, count), panel=panel, **sharing)
+    for ax in axes[count:]:
+        ax.remove()
+    return figure, axes[:count]
 
 
 def _any_has(rows: list[ResultRow], metric: str) -> bool:
@@ -113,18 +123,18 @@ def _draw_estimate(ax: Axes, y: int, row: ResultRow, metric: str, index: int) ->
 
 
 def _one_fit(row: ResultRow) -> StoredRun:
-    """With folds, each of a network's fits is a child run."""
+    """Returns the row's first run, or that run's first fold."""
     folds = row.first.children if row.first.type == "folds" else []
     return folds[0] if folds else row.first
 
 
 def _history(run: StoredRun) -> pd.DataFrame:
-    """Empty for a method without epochs."""
+    """Returns the accuracies by epoch; none for a classical method."""
     keys = ("train/accuracy", "val/accuracy") if "train/accuracy" in run.record.metrics else ()
     return pd.DataFrame({key: run.store.history(run.record.id, key) for key in keys}, dtype=float)
 
 
-def _blocks(group: Group, rows: list[ResultRow], size: int) -> list[tuple[str, list[ResultRow]]]:
+def _blocks(group: Group, rows: list[ResultRow], size: int) -> list[tuple[Position, list[ResultRow]]]:
     """The rows by protocol, cut into equal pieces of at most `size`."""
     blocks = []
     for protocol, members in group.by_protocol().items():
@@ -142,17 +152,12 @@ def _overlaid(
 ) -> Figure:
     """A panel for each protocol, with a curve for each of its rows."""
     blocks = _blocks(group, rows, _CURVES_IN_A_PANEL)
-    columns = min(3, len(blocks))
-    figure, axes = new_figure(
-        math.ceil(len(blocks) / columns), columns, panel=(4 + (columns == 1), 3.8), sharey=True
-    )
-    for ax, (protocol, members) in zip(axes, blocks, strict=False):
+    figure, axes = panel_grid(len(blocks), (5 if len(blocks) == 1 else 4, 3.8), sharey=True)
+    for ax, (protocol, members) in zip(axes, blocks, strict=True):
         for index, row in enumerate(members):
             add(ax, row, group.label(row, protocol), index)
         finish(ax)
-        ax.set_title(plain(protocol), fontsize=10)
-    for ax in axes[len(blocks) :]:
-        ax.remove()
+        ax.set_title(plain(label_of(protocol)), fontsize=10)
     return figure
 
 
@@ -160,7 +165,7 @@ def _tiled(
     group: Group, rows: list[ResultRow], draw: Callable[[Axes, ResultRow], None], **sharing: bool
 ) -> Figure:
     """A panel for each row, with each protocol on a line of its own."""
-    blocks = _blocks(group, rows, _COLUMNS + bool(group.crossing))
+    blocks = _blocks(group, rows, _COLUMNS + bool(group.factorial))
     columns = max(len(members) for _, members in blocks)
     figure, axes = new_figure(len(blocks), columns, panel=(3.1, 2.9), **sharing)
     for line, (_, members) in zip(np.array(axes, dtype=object).reshape(-1, columns), blocks, strict=True):

@@ -38,7 +38,7 @@ _MARKDOWN = {character: f"\\{character}" for character in "\\`*_[]|~$#"} | {
 
 
 def for_readers(table: Table) -> Table:
-    """Narrow enough for a page: a `brief` column that says the same in each row moves to the note."""
+    """Narrows a table for a page: a `brief` column with the same value in each row moves to the note."""
     own = table.frame.drop(index=table.frame.index[list(table.quoted)])
     same = [name for name in table.brief if name in own and own[name].nunique() == 1]
     facts = [f"{name}: {_shown(name, own[name].iloc[0])[0]}." for name in same]
@@ -46,17 +46,18 @@ def for_readers(table: Table) -> Table:
 
 
 def shown_rows(table: Table) -> list[list[tuple[str, str]]]:
-    """Each cell as its text and that of its interval, if it has one."""
+    """Returns each cell as its text and that of its interval, if it has one."""
     names = [str(name) for name in table.frame.columns]
     return [list(map(_shown, names, row)) for row in table.frame.itertuples(index=False, name=None)]
 
 
 def numeric_columns(table: Table) -> list[bool]:
+    """Says of each column whether it holds no text."""
     return [not any(isinstance(cell, str) and cell for cell in column) for _, column in table.frame.items()]
 
 
 def as_csv(table: Table) -> str:
-    """Unrounded, with the ends of each interval in columns of their own."""
+    """Returns the table unrounded, with the ends of each interval in columns of their own."""
     columns: dict[str, object] = {}
     for name, cells in table.frame.items():
         if any(isinstance(cell, Estimate) for cell in cells):
@@ -75,6 +76,7 @@ def as_csv(table: Table) -> str:
 
 
 def as_markdown(table: Table) -> str:
+    """Returns the table as Markdown, with its title and note."""
     table = for_readers(table)
     header, *rows = _escaped_rows(table, _MARKDOWN)
     rule = ["---:" if numeric else "---" for numeric in numeric_columns(table)]
@@ -85,6 +87,7 @@ def as_markdown(table: Table) -> str:
 
 
 def as_latex(table: Table) -> str:
+    """Returns the table as a LaTeX float that fits the line width."""
     table = for_readers(table)
     header, *rows = (" & ".join(row) + r" \\" for row in _escaped_rows(table, _LATEX))
     alignment = "".join("r" if numeric else "l" for numeric in numeric_columns(table))
@@ -134,5 +137,5 @@ def _escaped_rows(table: Table, escapes: dict[str, str]) -> list[list[str]]:
 
 
 def _escaped(text: str, escapes: dict[str, str]) -> str:
-    """On one line: a break would end the table's row."""
+    """Escapes text and puts it on one line: a break would end the table's row."""
     return "".join(escapes.get(each, each) if each.isprintable() else " " for each in text).strip()

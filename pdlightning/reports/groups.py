@@ -6,18 +6,18 @@ from functools import cached_property
 from pathlib import PurePath
 
 from pdlightning.caveats import AS_PUBLISHED
-from pdlightning.tracking.stored_run import ResultRow
+from pdlightning.reports.rows import Position, ResultRow, label_of
 
 _TASKS = {"pd-vs-nonpd": "PD vs non-PD", "pd-vs-control": "PD vs control", "pd-vs-swedd": "PD vs SWEDD"}
 
 
 @dataclass(frozen=True)
-class Crossing:
+class Factorial:
     """Every backbone under every protocol. All else that sets rows apart counts as the protocol."""
 
-    protocols: list[str]
+    protocols: list[Position]
     backbones: list[str]
-    cells: dict[tuple[str, str], ResultRow]
+    cells: dict[tuple[Position, str], ResultRow]
 
 
 @dataclass(frozen=True)
@@ -29,59 +29,52 @@ class Group:
 
     @cached_property
     def results(self) -> list[ResultRow]:
+        """The rows that aren't controls."""
         return [row for row in self.rows if not row.first.is_control]
 
-    def label(self, row: ResultRow, without: str = "") -> str:
-        """The row's label, less the parts that every row has and those that a heading has given."""
-        shared = (
-            set.intersection(*(set(_parts(each.label)) for each in self.rows))
-            if len(self.results) > 1
-            else set()
-        )
-        own = [part for part in _parts(row.label) if part not in shared and part not in _parts(without)]
-        return ", ".join(own) or row.label
+    def label(self, row: ResultRow, without: Position = ()) -> str:
+        """Returns the row's label, less the parts that every row has and those that a heading has given."""
+        return label_of(tuple(part for part in self._own_parts(row) if part not in without)) or row.label
 
     @cached_property
-    def crossing(self) -> Crossing | None:
+    def factorial(self) -> Factorial | None:
+        """The networks as protocols by backbones, if there are several of each and none is missing."""
         networks = [row for row in self.results if row.first.type != "fusion" and row.param("model.backbone")]
         cells = {}
         for row in networks:
-            names = [row.param("model.backbone"), row.param("model.backbone").removeprefix("legacy_")]
-            cells[self.label(row, ", ".join(names)), names[1]] = row
-        protocols, backbones = (list(dict.fromkeys(key[axis] for key in cells)) for axis in (0, 1))
-        if min(len(protocols), len(backbones)) > 1 and len(networks) == len(cells) == len(protocols) * len(
-            backbones
-        ):
-            return Crossing(protocols, backbones, cells)
-        return None
+            # The backbone is an axis of the grid, or the name of a cell.
+            names = row.param("model.backbone"), row.param("model.backbone").removeprefix("legacy_")
+            parts = [(axis, part) for axis, part in self._own_parts(row) if axis != "model.backbone"]
+            cells[tuple((axis, part) for axis, part in parts if part not in names), names[1]] = row
+        protocols = list(dict.fromkeys(protocol for protocol, _ in cells))
+        backbones = list(dict.fromkeys(backbone for _, backbone in cells))
+        is_full = len(networks) == len(cells) == len(protocols) * len(backbones)
+        is_crossed = len(protocols) > 1 and len(backbones) > 1
+        return Factorial(protocols, backbones, cells) if is_full and is_crossed else None
 
-    def by_protocol(self) -> dict[str, list[ResultRow]]:
-        """The rows under each protocol, with their fusions and controls; the rest, or all, under ""."""
-        found: dict[str, list[ResultRow]] = {
-            name: [] for name in [*(self.crossing.protocols if self.crossing else []), ""]
-        }
+    def by_protocol(self) -> dict[Position, list[ResultRow]]:
+        """Returns the rows of each protocol, with their fusions and controls, and the others under `()`."""
+        protocols = [*(self.factorial.protocols if self.factorial else []), ()]
+        found: dict[Position, list[ResultRow]] = {protocol: [] for protocol in protocols}
         for row in self.rows:
-            fitting = [name for name in found if set(_parts(name)) <= set(_parts(row.label))]
-            found[max(fitting, key=len)].append(row)
-        return {name: rows for name, rows in found.items() if rows}
+            found[next(protocol for protocol in protocols if set(protocol) <= set(row.position))].append(row)
+        return {protocol: rows for protocol, rows in found.items() if rows}
+
+    def _own_parts(self, row: ResultRow) -> Position:
+        if len(self.results) < 2:
+            return row.position
+        return tuple(part for part in row.position if any(part not in other.position for other in self.rows))
 
 
 def groups_of(rows: list[ResultRow]) -> list[Group]:
+    """Groups the rows by task, data folder and whether they follow a paper's procedure."""
     grouped = defaultdict(list)
     for row in rows:
         task = _TASKS.get(row.first.record.tags.get("task", "")) or " vs ".join(reversed(row.classes))
         grouped[task, row.param("data.root"), AS_PUBLISHED in row.caveats].append(row)
     several_roots, both_procedures = (len({key[axis] for key in grouped}) > 1 for axis in (1, 2))
-    return [
-        Group(
-            ", ".join(
-                [task] + [PurePath(root).name] * several_roots + [AS_PUBLISHED] * (leaky and both_procedures)
-            ),
-            members,
-        )
-        for (task, root, leaky), members in grouped.items()
-    ]
-
-
-def _parts(label: str) -> list[str]:
-    return [part for part in label.split(", ") if part]
+    groups = []
+    for (task, root, leaky), members in grouped.items():
+        title = [task] + [PurePath(root).name] * several_roots + [AS_PUBLISHED] * (leaky and both_procedures)
+        groups.append(Group(", ".join(title), members))
+    return groups

@@ -17,26 +17,16 @@ from pdlightning.reports import controls, formats, study
 from pdlightning.reports import run as one_run
 from pdlightning.reports.papers import fmri
 from pdlightning.reports.parts import Section, Table
+from pdlightning.reports.rows import ResultRow, rows_of, shared_caveats
 from pdlightning.storage import atomic_write
 from pdlightning.tracking.store import open_store
-from pdlightning.tracking.stored_run import ResultRow, StoredRun, rows_of, shared_caveats
+from pdlightning.tracking.stored_run import StoredRun
 
-# In the page's order. Each is given the run and its scored rows, and returns nothing where it has no say.
-_SOURCES: list[Callable[[StoredRun, list[ResultRow]], list[Section]]] = [
-    one_run.result_sections,
-    study.result_sections,
-    controls.sections,
-    study.unfinished_sections,
-    fmri.sections,
-    study.figure_sections,
-    one_run.figure_sections,
-    one_run.record_sections,
-]
 _FORMATS = {".csv": formats.as_csv, ".md": formats.as_markdown, ".tex": formats.as_latex}
-_KINDS = {"folds": "Cross-validated run"}
 
 
 def write_report(run: str, output: Path | None = None) -> Path:
+    """Writes a run's page and tables, stores them with the run, and returns the page's path."""
     store = open_store(create=False)
     subject = StoredRun(store, store.run(run))
     page = _page_path(subject, output)
@@ -52,6 +42,7 @@ def write_report(run: str, output: Path | None = None) -> Path:
 
 
 def tables_folder(page: Path) -> Path:
+    """Returns the folder of a page's tables."""
     return page.with_name(f"{page.stem}-tables")
 
 
@@ -67,7 +58,14 @@ def _page_path(run: StoredRun, output: Path | None) -> Path:
 
 def _sections(run: StoredRun, rows: list[ResultRow]) -> list[Section]:
     shared = shared_caveats(rows) if rows else run.caveats
-    sections = [section for source in progress(_SOURCES, "Report") for section in source(run, rows)]
+    # In the page's order. Each returns no section where it has nothing to show.
+    sources: list[Callable[[StoredRun, list[ResultRow]], list[Section]]]
+    sources = [one_run.result_sections, controls.sections, fmri.sections]
+    if run.type == "study":
+        sources = [study.result_sections, controls.sections, study.unfinished_sections]
+        sources += [fmri.sections, study.figure_sections]
+    sources += [one_run.figure_sections, one_run.record_sections]
+    sections = [section for source in progress(sources, "Report") for section in source(run, rows)]
     return [
         replace(section, tables=[_with_caveats(table, shared) for table in section.tables])
         for section in sections
@@ -80,7 +78,7 @@ def _with_caveats(table: Table, shared: list[str]) -> Table:
 
 
 def _write_tables(tables: list[Table], folder: Path) -> list[Path]:
-    """Named by title, not by number, so that a manuscript still finds them after the study has grown."""
+    """Writes each table under its title, not its number, which would change as a study grows."""
     folder.mkdir(parents=True, exist_ok=True)
     files, seen = [], Counter[str]()
     for table in tables:
@@ -104,7 +102,7 @@ def _html(run: StoredRun, rows: list[ResultRow], sections: list[Section]) -> str
     present = {caveat for each in rows for caveat in each.caveats} | set(run.caveats)
     return environment.get_template("page.html").render(
         record=run.record,
-        kind=_KINDS.get(run.type, run.type.capitalize()),
+        run_type="Cross-validated run" if run.type == "folds" else run.type.capitalize(),
         caveats={caveat: meaning for caveat, meaning in MEANINGS.items() if caveat in present},
         sections=sections,
         formats=formats,

@@ -26,38 +26,40 @@ class Estimate:
 
     @classmethod
     def of(cls, summary: Summary, metric: str) -> Self:
+        """Returns one metric of a summary."""
         return cls(summary.metrics[metric], summary.intervals[metric])
 
 
 @dataclass(frozen=True)
 class Table:
-    """Cells are text, numbers, Estimates or None. Columns named `p` or `p (...)` are shown as p-values."""
+    """A table of text, numbers, Estimates or None. Columns named `p` or `p (...)` hold p-values."""
 
     title: str  # also gives the names of its files
     frame: pd.DataFrame
     note: str = ""
-    caveats: tuple[
-        str, ...
-    ] = ()  # what holds for every row; the report adds the marks that all its runs share
+    caveats: tuple[str, ...] = ()  # of every row; the report adds those that all its runs share
     quoted: tuple[int, ...] = ()  # the positions of rows that give a paper's figures
     brief: tuple[str, ...] = ()  # columns that readers get in the note, if all our rows agree on them
 
 
 @dataclass(frozen=True)
-class Picture:
+class FigureImage:
+    """A figure as the page embeds it."""
+
     caption: str
     image: bytes  # lossless WebP for charts, which is half the size of PNG
     inches: float  # its natural width
 
     @classmethod
     def of(cls, figure: Figure, caption: str) -> Self:
+        """Renders a matplotlib figure."""
         png = io.BytesIO()
         save_figure(figure, png, _DPI)
         return cls(caption, _webp(Image.open(png), lossless=True), figure.get_figwidth())
 
     @classmethod
     def stored(cls, file: Path, caption: str, widest: int = 1600) -> Self:
-        """From a run's artifact, which is decoded and encoded again: only pixels reach the page."""
+        """Decodes a run's PNG and encodes it again, so that only pixels reach the page."""
         with Image.open(file, formats=["PNG"]) as image:
             inches = min(image.width, widest) / _STORED_DPI
             image.thumbnail((widest, 4 * widest))
@@ -66,10 +68,12 @@ class Picture:
 
 @dataclass(frozen=True)
 class Section:
+    """A heading of the page, with its text, tables and figures."""
+
     heading: str
     note: str = ""
     tables: list[Table] = field(default_factory=list)
-    figures: list[Picture] = field(default_factory=list)
+    figures: list[FigureImage] = field(default_factory=list)
     warning: str = ""  # also repeated at the top of the page
     folded: bool = False  # for reference: closed until the reader opens it
 

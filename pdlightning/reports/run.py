@@ -5,13 +5,15 @@ from collections.abc import Container
 import pandas as pd
 
 from pdlightning.caveats import AS_PUBLISHED
+from pdlightning.config.loading import common_items
 from pdlightning.evaluation.summary import TITLES, summarize
 from pdlightning.inference.errors import UserError
 from pdlightning.inference.spreadsheet import from_csv
 from pdlightning.reports.groups import Group
-from pdlightning.reports.parts import Estimate, Picture, Section, Table
+from pdlightning.reports.parts import Estimate, FigureImage, Section, Table
+from pdlightning.reports.rows import ResultRow
 from pdlightning.reports.tables import differences_table, results_table
-from pdlightning.tracking.stored_run import ResultRow, StoredRun, agreed
+from pdlightning.tracking.stored_run import StoredRun
 
 _OF_PREDICTIONS = {
     "roc": "ROC curve",
@@ -30,8 +32,7 @@ _PROVENANCE = ("dataset_digest", "version.", "mlflow.source.git.", "git_")
 
 
 def result_sections(run: StoredRun, rows: list[ResultRow]) -> list[Section]:
-    if run.type == "study":
-        return []
+    """Returns the test result of a run or of a sweep's winner, and a fusion's members."""
     if run.type == "sweep":
         winner = [_result(row.first, [row], f"Result of the winner, {row.label}") for row in rows]
         return winner or [Section("Result", warning="No trial has been scored on the test set.")]
@@ -39,6 +40,7 @@ def result_sections(run: StoredRun, rows: list[ResultRow]) -> list[Section]:
 
 
 def figure_sections(run: StoredRun, rows: list[ResultRow]) -> list[Section]:
+    """Returns what the run stored, and what its winner or first fold did."""
     sections = stored_sections(run)
     if run.type == "sweep" and rows:
         sections += stored_sections(rows[0].first, " of the winner")
@@ -48,10 +50,10 @@ def figure_sections(run: StoredRun, rows: list[ResultRow]) -> list[Section]:
 
 
 def stored_sections(run: StoredRun, of: str = "", without: Container[str] = ()) -> list[Section]:
-    """A run's own figures/ and tables/, whatever method made them."""
+    """Returns a run's own figures/ and tables/, whatever method made them."""
     files = {file.stem: file for file in run.files("figures", ".png") if file.stem not in without}
     names = [name for name in USUAL_FIGURES | files if name in files]
-    pictures = [Picture.stored(files[name], USUAL_FIGURES.get(name, _words(name))) for name in names]
+    pictures = [FigureImage.stored(files[name], USUAL_FIGURES.get(name, _words(name))) for name in names]
     of_validation = files.keys() & _OF_PREDICTIONS and not run.is_scored
     note = "These show the validation set." if of_validation else ""
     tables = [
@@ -62,26 +64,24 @@ def stored_sections(run: StoredRun, of: str = "", without: Container[str] = ()) 
 
 
 def record_sections(run: StoredRun, rows: list[ResultRow]) -> list[Section]:
-    """What a reader needs to find the runs again, and to repeat them."""
+    """Returns the settings and ids that a reader needs to find the runs again, and to repeat them."""
     records = [each.record for row in rows for each in row.runs] or [run.record]
-    tags = agreed([record.tags for record in records])
-    settings = agreed([record.params for record in records])
+    tags = common_items([record.tags for record in records])
+    settings = common_items([record.params for record in records])
     settings |= {key: value for key, value in tags.items() if key.startswith(_PROVENANCE)}
     tables = [Table("Settings", pd.DataFrame(sorted(settings.items()), columns=["Key", "Value"]))]
     if len(records) == 1:
         return [Section("Record", tables=tables + (_folds(rows[0].first) if rows else []), folded=True)]
     lines = [(record.id, record.name, record.tags.get("split_digest", "")) for record in records]
     tables.append(Table("Runs", pd.DataFrame(lines, columns=["Run", "Name", "Split"])))
-    return [
-        Section("Record", "The settings that all rows share, and the runs behind them.", tables, folded=True)
-    ]
+    note = "The settings that all rows share, and the runs behind them."
+    return [Section("Record", note, tables, folded=True)]
 
 
 def _result(run: StoredRun, rows: list[ResultRow], heading: str) -> Section:
     if not rows:
-        state = (
-            "has not scored its test set" if run.record.status == "FINISHED" else f"is {run.record.status}"
-        )
+        status = run.record.status
+        state = "has not scored its test set" if status == "FINISHED" else f"is {status}"
         warning = f"This run {state}, so there is no test result."
         return Section(heading, tables=_all_metrics(run, rows), warning=warning)
     classes = run.record.classes

@@ -1,6 +1,7 @@
 """Tables of results, of paired differences and of variance shares."""
 
 from collections.abc import Callable, Sequence
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -10,22 +11,19 @@ from pdlightning.evaluation.summary import TITLES, point_metrics
 from pdlightning.evaluation.variance import variance_shares
 from pdlightning.reports.compare import differences_of
 from pdlightning.reports.formats import CAVEATS
-from pdlightning.reports.groups import Crossing, Group
-from pdlightning.reports.papers.published import published_for
+from pdlightning.reports.groups import Factorial, Group
+from pdlightning.reports.papers.published import published_for, published_metrics
 from pdlightning.reports.parts import Estimate, Table
-from pdlightning.tracking.stored_run import ResultRow, StoredRun, shared_caveats
+from pdlightning.reports.rows import ResultRow, shared_caveats
 
-_AS_IN_THE_PAPER = ("accuracy", "auroc", "recall_weighted", "precision_weighted", "f1_weighted", "ece")
-_AS_IN_ITS_TABLE_6 = ("accuracy", "precision", "recall", "f1", "specificity", "auroc")
 _BRIEF = ("Samples", "Subjects", "Seeds", "Majority")
 
 
 def results_table(
     title: str, rows: Sequence[ResultRow], label: Callable[[ResultRow], str] = lambda row: row.label
 ) -> Table:
-    """The papers' columns with our intervals. A paper's row follows the first of ours that it matches."""
-    classical = all(row.param("compression.encoder") for row in rows)
-    metrics = [*(_AS_IN_ITS_TABLE_6 if classical else _AS_IN_THE_PAPER), "balanced_accuracy"]
+    """Returns the rows' metrics with intervals. A paper's row follows the first of ours that it matches."""
+    metrics = [*published_metrics(rows), "balanced_accuracy"]
     if any(row.summary.subjects < row.summary.samples for row in rows):
         metrics.append("subject_accuracy")
     caveats = shared_caveats(rows)
@@ -33,26 +31,23 @@ def results_table(
     quoted: dict[str, int] = {}
     for row in rows:
         line = {"Model": label(row), **{TITLES[name]: Estimate.of(row.summary, name) for name in metrics}}
-        lines.append(
-            line
-            | _counts(row)
-            | {CAVEATS: ", ".join(caveat for caveat in row.caveats if caveat not in caveats)}
-        )
-        if (paper := published_for(row)) and paper[0] not in quoted:
-            quoted[paper[0]] = len(lines)
+        own_caveats = ", ".join(caveat for caveat in row.caveats if caveat not in caveats)
+        lines.append(line | _counts(row) | {CAVEATS: own_caveats})
+        source, figures = published_for(row) or ("", {})
+        if source and source not in quoted:
+            quoted[source] = len(lines)
             lines.append(
-                {"Model": paper[0], CAVEATS: ""} | {TITLES[name]: paper[1].get(name) for name in metrics}
+                {"Model": source, CAVEATS: ""} | {TITLES[name]: figures.get(name) for name in metrics}
             )
     frame = pd.DataFrame(lines, dtype=object)
     frame = frame.drop(columns=[CAVEATS] if frame[CAVEATS].eq("").all() else [])
     frame = frame.drop(columns=["Seeds", "SD"] if all(len(row.runs) == 1 for row in rows) else [])
-    return Table(
-        title, frame, _results_note(rows, bool(quoted)), tuple(caveats), tuple(quoted.values()), _BRIEF
-    )
+    note = _results_note(rows, bool(quoted))
+    return Table(title, frame, note, tuple(caveats), tuple(quoted.values()), _BRIEF)
 
 
 def differences_table(title: str, group: Group, pairs: Sequence[tuple[ResultRow, ResultRow]]) -> list[Table]:
-    """For each pair, the second row minus the first. No table where no pair shares its samples."""
+    """Returns each pair's second row minus its first; no table where no pair shares its samples."""
     rows = group.results
     found = differences_of(rows, [(rows.index(first), rows.index(second)) for first, second in pairs])
     lines: dict[tuple[int, int], dict[str, object]] = {}
@@ -74,16 +69,12 @@ def differences_table(title: str, group: Group, pairs: Sequence[tuple[ResultRow,
     return [Table(title, pd.DataFrame(lines.values(), dtype=object), note, tuple(shared_caveats(rows)))]
 
 
-def variance_table(title: str, crossing: Crossing) -> Table:
-    """From as many seeds as every cell has finished: unequal cells would blur the shares."""
-    rows = [
-        crossing.cells[protocol, backbone]
-        for protocol in crossing.protocols
-        for backbone in crossing.backbones
-    ]
+def variance_table(title: str, factorial: Factorial) -> Table:
+    """Returns the shares of variance, from as many seeds as every cell has finished."""
+    rows = [factorial.cells[key] for key in product(factorial.protocols, factorial.backbones)]
     seeds = min(len(row.runs) for row in rows)
-    scores = [_test_metrics(run) for row in rows for run in row.runs[:seeds]]
-    shape = (len(crossing.protocols), len(crossing.backbones), seeds)
+    scores = [point_metrics(run.scored(), row.classes) for row in rows for run in row.runs[:seeds]]
+    shape = (len(factorial.protocols), len(factorial.backbones), seeds)
     lines = []
     for name in (*COMPARED, "ece"):
         values = np.reshape([each[name] for each in scores], shape)
@@ -95,14 +86,8 @@ def variance_table(title: str, crossing: Crossing) -> Table:
     )
     if seeds == 1:
         note += " With one seed, luck can't be told from the other shares: add seeds to the study."
-    frame = pd.DataFrame(
-        lines, columns=["Metric", "Protocol", "Architecture", "Interaction", "Seed", "SD of all runs"]
-    )
-    return Table(title, frame, note, tuple(shared_caveats(rows)))
-
-
-def _test_metrics(run: StoredRun) -> dict[str, float]:
-    return point_metrics(run.scored(), run.record.classes)
+    columns = ["Metric", "Protocol", "Architecture", "Interaction", "Seed", "SD of all runs"]
+    return Table(title, pd.DataFrame(lines, columns=columns), note, tuple(shared_caveats(rows)))
 
 
 def _counts(row: ResultRow) -> dict[str, object]:

@@ -1,1 +1,1 @@
-"""Many runs: grids, sweeps, comparisons, ensembles and reports."""
+"""Studies and sweeps: many runs under one parent run."""

@@ -25,6 +25,8 @@ MODEL, ALIAS = "demo", "champion"
 
 @dataclass(frozen=True)
 class Demo:
+    """What the demo made, for the command to print."""
+
     study: StudyResult
     winner: RunResult
     answer: pd.Series
@@ -33,6 +35,7 @@ class Demo:
 
 
 def run_demo(folder: Path, subjects: int, overrides: Overrides | None = None) -> Demo:
+    """Writes phantoms to `folder`, trains on them, registers the better run, predicts and reports."""
     scans = folder / f"phantoms-{subjects}"
     settings = {"data.root": str(scans), "tracking.experiment": "demo"} | parse_overrides(overrides)
     definition = load_study(SHIPPED / "demo.yaml", settings)
@@ -46,7 +49,7 @@ def run_demo(folder: Path, subjects: int, overrides: Overrides | None = None) ->
     if study.failed:
         raise UserError("The demo's training failed: " + "; ".join(study.failed.values()))
 
-    winner = max((runs[0] for runs in study.rows.values()), key=_validation_merit)
+    winner = max((runs[0] for runs in study.rows.values()), key=_validation_score)
     notice(f"3/5 Registering {winner.name}, the better one on the validation subjects, as {MODEL}@{ALIAS}")
     register(winner.id, MODEL, ALIAS)
     notice("4/5 Predicting on a DICOM file of a test subject")
@@ -57,5 +60,5 @@ def run_demo(folder: Path, subjects: int, overrides: Overrides | None = None) ->
     return Demo(study, RunResult.stored(open_store(), winner), answer, scan["label"], report)
 
 
-def _validation_merit(run: RunRecord) -> tuple[float, float]:
+def _validation_score(run: RunRecord) -> tuple[float, float]:
     return run.metrics["best_val/accuracy"], -run.metrics["best_val/loss"]

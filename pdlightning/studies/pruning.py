@@ -3,16 +3,17 @@
 from lightning import Callback, LightningModule, Trainer
 
 from pdlightning.signals import Pruned
-from pdlightning.studies.search import Search
+from pdlightning.studies.search import OptunaStudy
 
 
 class PruningCallback(Callback):
     """Reports each epoch's objective to Optuna, and raises Pruned when Optuna says so."""
 
-    def __init__(self, search: Search, trial: int) -> None:
+    def __init__(self, search: OptunaStudy, trial: int) -> None:
         self._search, self._trial = search, trial
 
     def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
+        """Reports the epoch, and prunes."""
         value = trainer.callback_metrics.get(f"val/{self._search.sweep.objective}")
         if value is not None:
             trial = self._search.report(self._trial, trainer.current_epoch, float(value))

@@ -3,7 +3,8 @@
 import json
 import math
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -16,22 +17,20 @@ from pdlightning.config.experiment import Experiment, experiment_schema
 from pdlightning.config.loading import apply_overrides, flatten, validate
 from pdlightning.config.sweep import Dimension, Sweep
 from pdlightning.inference.errors import UserError
+from pdlightning.process import quiet_loggers
 from pdlightning.storage import digest
-
-optuna.logging.set_verbosity(optuna.logging.ERROR)
 
 _DEFAULT_STORAGE = "sqlite:///mlruns/sweeps.db"
 
 
 def experiment_at(sweep: Sweep, values: Mapping[str, Any]) -> Experiment:
+    """Returns the experiment at one point of the sweep's space."""
     return validate(experiment_schema(), apply_overrides(sweep.base, values), sweep.name)
 
 
-def corners(sweep: Sweep) -> list[Experiment]:
-    """The experiment at each choice and at each end of a range, one key at a time; all checked."""
-    ends = {
-        key: dimension.choices or [dimension.low, dimension.high] for key, dimension in sweep.space.items()
-    }
+def boundary_experiments(sweep: Sweep) -> list[Experiment]:
+    """Returns the checked experiment at each choice and each end of a range, one key at a time."""
+    ends = {key: one.choices or [one.low, one.high] for key, one in sweep.space.items()}
     first = {key: values[0] for key, values in ends.items()}
     experiments = [experiment_at(sweep, first | {key: value}) for key in ends for value in ends[key]]
     _check_split(experiments[0])
@@ -51,8 +50,19 @@ def _check_split(experiment: Experiment) -> None:
         )
 
 
-def open_storage(sweep: Sweep) -> optuna.storages.RDBStorage:
-    url = storage_url(sweep)
+@contextmanager
+def open_storage(sweep: Sweep) -> Iterator[optuna.storages.RDBStorage]:
+    """Connects to Optuna's database. Inside the block, Optuna logs only its errors."""
+    with quiet_loggers("optuna"):
+        storage = _connect(sweep)
+        try:
+            yield storage
+        finally:
+            storage.engine.dispose()
+
+
+def _connect(sweep: Sweep) -> optuna.storages.RDBStorage:
+    url = _storage_url(sweep)
     is_sqlite = url.get_backend_name() == "sqlite"
     if is_sqlite:
         Path(str(url.database)).parent.mkdir(parents=True, exist_ok=True)
@@ -65,12 +75,11 @@ def open_storage(sweep: Sweep) -> optuna.storages.RDBStorage:
         raise UserError("storage is PostgreSQL, whose driver is missing. Install psycopg2-binary.") from None
     except DBAPIError as error:
         where = url.database if is_sqlite else f"PostgreSQL at {url.host}"
-        raise UserError(
-            f"storage: {where} can't be used: {str(error.orig).strip().splitlines()[0]}."
-        ) from None
+        cause = str(error.orig).strip().splitlines()[0]
+        raise UserError(f"storage: {where} can't be used: {cause}.") from None
 
 
-def storage_url(sweep: Sweep) -> URL:
+def _storage_url(sweep: Sweep) -> URL:
     forms = (
         "storage must be sqlite:///FILE or postgresql://USER@HOST/DATABASE, with the password in PGPASSWORD."
     )
@@ -89,8 +98,8 @@ def storage_url(sweep: Sweep) -> URL:
     return url.set(database=str(Path(url.database).expanduser().absolute()))
 
 
-class Search:
-    """Named after the parent run, so that one storage serves many sweeps and many stores."""
+class OptunaStudy:
+    """A sweep's trials in Optuna, under its parent run's id, so that one database serves many sweeps."""
 
     def __init__(self, sweep: Sweep, storage: optuna.storages.RDBStorage, parent_id: str) -> None:
         self.sweep, self._storage = sweep, storage
@@ -104,14 +113,13 @@ class Search:
         )
 
     def trial(self, number: int) -> optuna.Trial:
-        """A trial that was asked for earlier, perhaps by another process."""
+        """Returns a trial that was asked for earlier, perhaps by another process."""
         study_id = self._storage.get_study_id_from_name(self.study.study_name)
-        return optuna.Trial(
-            self.study, self._storage.get_trial_id_from_study_id_trial_number(study_id, number)
-        )
+        trial_id = self._storage.get_trial_id_from_study_id_trial_number(study_id, number)
+        return optuna.Trial(self.study, trial_id)
 
     def draw(self, number: int, example: Experiment, known: Mapping[str, Any] | None) -> dict[str, Any]:
-        """The values of a trial: those drawn before if there are any, else `known`, else new ones."""
+        """Returns a trial's values: those drawn before if there are any, else `known`, else new ones."""
         # Seeded by trial: a sampler seeded once would repeat its first draws after each restart.
         self.study.sampler = optuna.samplers.TPESampler(
             seed=int(digest(example.seed, number)[:8], 16),
@@ -120,40 +128,39 @@ class Search:
         )
         if number == len(self.study.get_trials(deepcopy=False)):
             if known := known or self._next_untried():
-                self.study.enqueue_trial(self._names(known))
+                self.study.enqueue_trial(self._as_params(known))
             self.study.ask()
         trial, typed = self.trial(number), flatten(example.settings())
         return {key: _suggest(trial, key, one, typed.get(key)) for key, one in self.sweep.space.items()}
 
     def report(self, number: int, epoch: int, value: float) -> optuna.Trial:
+        """Records one epoch's objective for the pruner, and returns the trial."""
         trial = self.trial(number)
         with warnings.catch_warnings(action="ignore"):  # a resumed trial reports some epochs again
             trial.report(value, epoch)
         return trial
 
     def _next_untried(self) -> dict[str, Any] | None:
-        """Where the trials suffice for every combination, none is left to chance."""
+        """Returns the next combination of choices, if the sweep has enough trials to try them all."""
         if self.sweep.combinations > self.sweep.trials:
             return None
         space, tried = self.sweep.space, [trial.params for trial in self.study.get_trials(deepcopy=False)]
-        every = (
-            dict(zip(space, picks, strict=True))
-            for picks in product(*(one.choices for one in space.values()))
-        )
-        return next((values for values in every if self._names(values) not in tried), None)
+        choices = [dimension.choices for dimension in space.values()]
+        every = (dict(zip(space, picks, strict=True)) for picks in product(*choices))
+        return next((values for values in every if self._as_params(values) not in tried), None)
 
-    def _names(self, values: Mapping[str, Any]) -> dict[str, Any]:
-        return {key: _name(self.sweep.space[key], value) for key, value in values.items()}
+    def _as_params(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        return {key: _as_param(self.sweep.space[key], value) for key, value in values.items()}
 
 
-def _name(dimension: Dimension, value: Any) -> Any:
-    """Optuna stores only plain choices."""
+def _as_param(dimension: Dimension, value: Any) -> Any:
+    """Returns a value as Optuna stores it: a choice that isn't text becomes JSON."""
     return json.dumps(value) if dimension.choices and not isinstance(value, str) else value
 
 
 def _suggest(trial: optuna.Trial, key: str, dimension: Dimension, example: Any) -> Any:
     if dimension.choices:
-        choices = {_name(dimension, choice): choice for choice in dimension.choices}
+        choices = {_as_param(dimension, choice): choice for choice in dimension.choices}
         return choices[trial.suggest_categorical(key, list(choices))]
     assert dimension.low is not None and dimension.high is not None
     if isinstance(example, int):

@@ -6,24 +6,28 @@ from collections.abc import Iterable, Iterator
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 
 from pdlightning.config.loading import load_experiment
 from pdlightning.config.study import Study
 from pdlightning.console import notice, progress
+from pdlightning.models.fuse import fuse
 from pdlightning.signals import stoppable
 from pdlightning.storage import digest
-from pdlightning.studies import parent
-from pdlightning.studies.executors.jobs import Job, Workers
-from pdlightning.studies.executors.tasks import fuse_children, train_child
-from pdlightning.studies.grid import Child, Grid
+from pdlightning.studies.executors.jobs import Job
+from pdlightning.studies.grid import ChildRun, Grid
+from pdlightning.studies.parent import UNDELIVERED, ParentRunner, experiment_digest, mean_metrics
 from pdlightning.tracking.logger import RunLogger
-from pdlightning.tracking.store import RunRecord, open_store
+from pdlightning.tracking.store import RunRecord
+from pdlightning.training.train import train
 
 _SPLITTING_KEYS = ("split.", "data.root", "data.labels", "data.subject_pattern")
 
 
 @dataclass(frozen=True)
 class StudyResult:
+    """The parent run's id, its children, and their results."""
+
     run_id: str
     runs: list[str]
     metrics: dict[str, float]  # of the headline row
@@ -36,81 +40,66 @@ class _Incomplete(Exception):
 
 
 def run_study(study: Study, grid: Grid, force: bool = False) -> StudyResult:
+    """Runs what is unfinished of a study. `force` takes it over from another machine."""
     for key in grid.varied_keys:
         if key.startswith(_SPLITTING_KEYS):
             notice(f"The cells differ in {key}, so they don't share their splits and can't be paired.")
     with stoppable():
-        return _Runner(study, grid, force).run()
+        return _StudyRunner(study, grid, force).run()
 
 
-class _Runner:
+class _StudyRunner(ParentRunner):
     def __init__(self, study: Study, grid: Grid, force: bool) -> None:
-        self.study, self.grid, self.force = study, grid, force
-        self.data = parent.check_data(grid.experiments)
-        self.store = open_store()
-        self.key = f"study-{self._identity()}"
+        super().__init__(study, grid.experiments, force)
+        self.grid = grid
         self.failed: dict[str, str] = {}
 
-    def _identity(self) -> str:
-        """More seeds or permutations extend a study. Other cells or other data make a new one."""
-        rows = {
-            row.label: parent.identity(row.experiment) if row.experiment else row.fusion
-            for row in self.grid.rows
-        }
-        return digest(self.study.name, rows, self.grid.seeds[0], self.data.key)
-
     def run(self) -> StudyResult:
-        children, experiments = self.grid.children, self.grid.experiments
-        earlier = self.store.with_key(self.key)
-        finished = self._finished(earlier.id) if earlier else {}
-        waiting = [child for child in children if child not in finished]
-        trained = sum(child.row.experiment is not None for child in children)
-        pool = (
-            parent.start_workers(self.study, experiments, trained, self.store) if waiting else nullcontext()
-        )
-        run = parent.parent_run(self.store, "study", self.key, self.study, experiments, self.force)
+        grid, key = self.grid, self._key()
+        earlier = self.store.with_key(key)
+        finished = _finished(self._children(earlier.id)) if earlier else {}
+        waiting = [child for child in grid.children if child not in finished]
+        trained = sum(child.row.experiment is not None for child in grid.children)
+        pool = self.start_workers(trained) if waiting else nullcontext()
         # The workers start first, so that a refusal leaves no run behind.
-        with suppress(_Incomplete), pool as workers, run as logger:
-            self._describe(logger)
-            notice(f"{len(children) - len(waiting)} of its {len(children)} runs are finished.")
+        with suppress(_Incomplete), pool as workers, self.open_run("study", key) as logger:
+            labels = [row.label for row in grid.rows]
+            logger.set_tags({"grid_keys": json.dumps(grid.varied_keys), "rows": json.dumps(labels)})
+            if grid.headline:
+                logger.set_tags({"headline": grid.headline.label})
+            notice(f"{len(finished)} of its {len(grid.children)} runs are finished.")
             if workers:
-                self._work(workers, waiting, logger.run_id)
-            result = self._conclude(logger)
+                jobs = chain(workers.run(self._cell_jobs(waiting)), workers.run(self._fusion_jobs(waiting)))
+                for job in progress(jobs, self.config.name, len(waiting)):
+                    notice(f"[{job.name}] {f'Failed: {job.error}' if job.error else 'Finished.'}")
+                    if job.error:
+                        self.failed[job.name] = job.error
+            result = self._log_result(logger)
             if self.failed:
                 raise _Incomplete
         return result
 
-    def _describe(self, logger: RunLogger) -> None:
-        grid = self.grid
-        labels = [row.label for row in grid.rows]
-        tags = {"grid_keys": json.dumps(grid.varied_keys), "rows": json.dumps(labels)}
-        if grid.headline:
-            tags["headline"] = grid.headline.label
-        logger.set_tags(self.data.tags | tags)
+    def _key(self) -> str:
+        """Returns the resume key. More seeds or permutations keep it; other cells or data change it."""
+        rows = {
+            row.label: experiment_digest(row.experiment) if row.experiment else row.fusion
+            for row in self.grid.rows
+        }
+        return f"study-{digest(self.config.name, rows, self.grid.seeds[0], self.data_digest)}"
 
-    def _work(self, workers: Workers, waiting: list[Child], parent_id: str) -> None:
-        def all_done() -> Iterator[tuple[str, str | None]]:
-            cells = (self._training(child, parent_id) for child in waiting if child.row.experiment)
-            for jobs in (cells, self._fusions(waiting, parent_id)):
-                yield from ((done.name, done.error) for done in workers.run(jobs))
+    def _cell_jobs(self, waiting: Iterable[ChildRun]) -> Iterator[Job]:
+        for child in waiting:
+            if not child.row.experiment:
+                continue
+            self.wait_for_store()
+            changes = {"seed": child.seed, "tracking.name": child.name, "tracking.tags": self._tags(child)}
+            if child.shuffled:
+                changes |= {"control": "shuffled-labels", "outputs.figures": False, "outputs.umap": False}
+            experiment = load_experiment(child.row.experiment, changes)
+            yield Job(child.name, partial(train, experiment, **self.train_options(child.name)))
 
-        for name, error in progress(all_done(), self.study.name, len(waiting)):
-            notice(f"[{name}] {f'Failed: {error}' if error else 'Finished.'}")
-            if error:
-                self.failed[name] = error
-
-    def _training(self, child: Child, parent_id: str) -> Job:
-        assert child.row.experiment
-        parent.wait_for_store(self.store)
-        changes = {"seed": child.seed} | parent.filed_as(child.name, self._tags(child))
-        if child.shuffled:
-            changes |= {"control": "shuffled-labels", "outputs.figures": False, "outputs.umap": False}
-        experiment = load_experiment(child.row.experiment, changes)
-        claim = parent.claim(self.study, parent_id, child.name, self.force)
-        return Job(child.name, partial(train_child, experiment, **claim))
-
-    def _fusions(self, waiting: Iterable[Child], parent_id: str) -> Iterator[Job]:
-        finished = self._finished(parent_id)
+    def _fusion_jobs(self, waiting: Iterable[ChildRun]) -> Iterator[Job]:
+        finished = _finished(self._children(self.run_id))
         for child in waiting:
             if not (fusion := child.row.fusion):
                 continue
@@ -118,45 +107,46 @@ class _Runner:
             if len(runs) < len(child.members):
                 self.failed[child.name] = "one of its members didn't finish."
                 continue
-            filing = {"parent": parent_id, "name": child.name, "tags": self._tags(child)}
-            call = partial(fuse_children, runs, fusion.rule, top_k=fusion.top_k, **filing)
-            yield Job(child.name, partial(call, resume_key=parent.child_key(parent_id, child.name)))
+            name, tags = child.name, self._tags(child)
+            call = partial(fuse, runs, fusion.rule, top_k=fusion.top_k, name=name, tags=tags)
+            yield Job(name, partial(call, parent=self.run_id, resume_key=self.child_key(name)))
 
-    def _conclude(self, logger: RunLogger) -> StudyResult:
-        records, rows = self._records(logger.run_id), defaultdict(list)
+    def _log_result(self, logger: RunLogger) -> StudyResult:
+        records, rows = self._children(self.run_id), defaultdict(list)
+        finished = _finished(records)
         for child in self.grid.children:
-            if (run := records.get(child)) and _is_done(child, run):
-                rows[child.label].append(run)
+            if child in finished:
+                rows[child.label].append(finished[child])
             else:
-                self.failed.setdefault(child.name, parent.UNDELIVERED)
+                self.failed.setdefault(child.name, UNDELIVERED)
 
-        metrics = {}
-        headline = [Child(row, seed) for seed in self.grid.seeds] if (row := self.grid.headline) else []
-        if headline and not any(child.name in self.failed for child in headline):
-            runs = rows[headline[0].label]
-            metrics = parent.final_metrics(runs)
-            logger.set_tags({"model_run": runs[0].id})
+        metrics, row = {}, self.grid.headline
+        if row and not any(ChildRun(row, seed).name in self.failed for seed in self.grid.seeds):
+            metrics = mean_metrics(rows[row.label])
+            logger.set_tags({"model_run": rows[row.label][0].id})
         logger.log_results(metrics)
-        ids = [run.id for run in records.values()]
-        return StudyResult(logger.run_id, ids, metrics, dict(rows), self.failed)
+        return StudyResult(
+            self.run_id, [run.id for run in records.values()], metrics, dict(rows), self.failed
+        )
 
-    def _tags(self, child: Child) -> dict[str, str]:
+    def _tags(self, child: ChildRun) -> dict[str, str]:
         values = {key: value for key, value in child.row.values.items() if key in self.grid.varied_keys}
         tags = {"cell": child.label, "role": child.role, "seed": str(child.seed)}
         tags["cell_values"] = json.dumps(values)
         return tags | ({"control_of": child.row.label} if child.shuffled else {})
 
-    def _records(self, parent_id: str) -> dict[Child, RunRecord]:
-        parent.wait_for_store(self.store)
+    def _children(self, parent_id: str) -> dict[ChildRun, RunRecord]:
+        self.wait_for_store()
         wanted = {(child.label, str(child.seed)): child for child in self.grid.children}
         runs = {(run.tags.get("cell"), run.tags.get("seed")): run for run in self.store.children(parent_id)}
-        return {child: parent.settled(self.store, runs[key]) for key, child in wanted.items() if key in runs}
-
-    def _finished(self, parent_id: str) -> dict[Child, RunRecord]:
-        return {child: run for child, run in self._records(parent_id).items() if _is_done(child, run)}
+        return {child: self.flush_if_unfinished(runs[key]) for key, child in wanted.items() if key in runs}
 
 
-def _is_done(child: Child, run: RunRecord) -> bool:
-    """A run that kept its test set unseen is scored once the study asks for that."""
-    wants_test = child.row.experiment is None or child.row.experiment.outputs.test
-    return run.status == "FINISHED" and ("test/accuracy" in run.metrics or not wants_test)
+def _finished(runs: dict[ChildRun, RunRecord]) -> dict[ChildRun, RunRecord]:
+    """Keeps the runs with nothing left to do. One without a test score isn't, if the study wants one."""
+
+    def is_finished(child: ChildRun, run: RunRecord) -> bool:
+        wants_test = child.row.experiment is None or child.row.experiment.outputs.test
+        return run.status == "FINISHED" and ("test/accuracy" in run.metrics or not wants_test)
+
+    return {child: run for child, run in runs.items() if is_finished(child, run)}

@@ -3,11 +3,13 @@
 import json
 import math
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import pandas as pd
+from optuna.storages import RDBStorage
 from optuna.trial import TrialState
 
 from pdlightning.config.experiment import Experiment
@@ -18,16 +20,19 @@ from pdlightning.evaluation.summary import Summary
 from pdlightning.inference.errors import UserError
 from pdlightning.signals import Pruned, stoppable
 from pdlightning.storage import digest
-from pdlightning.studies import parent, sweep_figures
+from pdlightning.studies import sweep_figures
 from pdlightning.studies.executors.jobs import Job, Workers
-from pdlightning.studies.executors.tasks import train_child
-from pdlightning.studies.search import Search, experiment_at, open_storage
+from pdlightning.studies.parent import UNDELIVERED, ParentRunner, experiment_digest, mean_metrics
+from pdlightning.studies.search import OptunaStudy, experiment_at, open_storage
 from pdlightning.tracking.logger import RunLogger
-from pdlightning.tracking.store import RunRecord, open_store
+from pdlightning.tracking.store import RunRecord
+from pdlightning.training.train import train
 
 
 @dataclass(frozen=True)
 class SweepResult:
+    """The parent run's id, its trials, and the winner's settings and test result."""
+
     run_id: str
     runs: list[str]
     metrics: dict[str, float]
@@ -37,77 +42,67 @@ class SweepResult:
     summary: list[str]  # the winner's headline, for a terminal
 
 
-def run_sweep(sweep: Sweep, corners: list[Experiment], force: bool = False) -> SweepResult:
-    with stoppable():
-        return _Runner(sweep, corners, force).run()
+def run_sweep(sweep: Sweep, boundaries: list[Experiment], force: bool = False) -> SweepResult:
+    """Runs the unfinished trials and tests the winner. `boundaries` are its `boundary_experiments`."""
+    with stoppable(), open_storage(sweep) as storage:
+        return _SweepRunner(sweep, boundaries, force).run(storage)
 
 
-class _Runner:
-    search: Search
+class _SweepRunner(ParentRunner):
+    config: Sweep
 
-    def __init__(self, sweep: Sweep, corners: list[Experiment], force: bool) -> None:
-        self.sweep, self.corners, self.force = sweep, corners, force
-        self.storage = open_storage(sweep)
-        self.data = parent.check_data(corners)
-        self.store = open_store()
-        # Not the number of trials: more of them extend the sweep.
-        search = sweep.model_dump(exclude={"base", "trials"})
-        self.key = f"sweep-{digest(search, parent.identity(corners[0]), self.data.key)}"
-
-    def run(self) -> SweepResult:
-        pool = parent.start_workers(self.sweep, self.corners, self.sweep.length, self.store)
-        run = parent.parent_run(self.store, "sweep", self.key, self.sweep, self.corners, self.force)
-        with pool as workers, run as logger:
-            logger.set_tags(self.data.tags | {"objective": f"best_val/{self.sweep.objective}"})
-            self.search = Search(self.sweep, self.storage, logger.run_id)
-            for done in progress(workers.run(self._jobs()), self.sweep.name, self.sweep.length):
+    def run(self, storage: RDBStorage) -> SweepResult:
+        sweep = self.config
+        settings = sweep.model_dump(exclude={"base", "trials"})  # more trials extend the sweep
+        key = f"sweep-{digest(settings, experiment_digest(self.experiments[0]), self.data_digest)}"
+        with self.start_workers(sweep.length) as workers, self.open_run("sweep", key) as logger:
+            logger.set_tags({"objective": f"best_val/{sweep.objective}"})
+            self.search = OptunaStudy(sweep, storage, self.run_id)
+            for job in progress(workers.run(self._jobs()), sweep.name, sweep.length):
                 # Optuna isn't told of a failure, so the same command tries that trial again.
-                outcome = f"Failed: {done.error}" if done.error else self._tell(done.value)
-                notice(f"[{done.name}] {outcome}")
-            return self._conclude(logger, workers)
+                notice(f"[{job.name}] {f'Failed: {job.error}' if job.error else self._tell(job.value)}")
+            return self._log_result(logger, workers)
 
     def _jobs(self) -> Iterator[Job]:
         told = {trial.number for trial in self.search.study.trials if trial.state.is_finished()}
-        for number in sorted(set(range(self.sweep.length)) - told):
+        for number in sorted(set(range(self.config.length)) - told):
             # The store is the record. What Optuna's storage lacks, it learns from there.
             run = self._run_of(number)
-            values = self.search.draw(number, self.corners[0], _values_of(run) if run else None)
+            values = self.search.draw(number, self.experiments[0], _values_of(run) if run else None)
             if run and run.status == "FINISHED":
-                for epoch, value in self.store.history(run.id, f"val/{self.sweep.objective}").items():
+                for epoch, value in self.store.history(run.id, f"val/{self.config.objective}").items():
                     self.search.report(number, epoch, value)
                 self._tell(number)
             else:
-                options = self._options(number)
-                yield Job(f"trial {number}", partial(_run_trial, self.sweep, number, values, options))
+                options = self.train_options(f"trial {number}")
+                yield Job(f"trial {number}", partial(_run_trial, self.config, number, values, options))
 
     def _tell(self, number: int) -> str:
+        """Gives Optuna a trial's result from the store, and returns a sentence on it."""
         run = self._run_of(number)
         if not run or run.status != "FINISHED":
-            return parent.UNDELIVERED
-        value = run.metrics.get(f"best_val/{self.sweep.objective}", math.nan)
+            return UNDELIVERED
+        value = run.metrics.get(f"best_val/{self.config.objective}", math.nan)
         if run.tags.get("pruned") == "true":
             self.search.study.tell(number, state=TrialState.PRUNED)
             return "Pruned."
         if math.isnan(value):
             self.search.study.tell(number, state=TrialState.FAIL)
-            return f"Its validation {self.sweep.objective} is undefined."
+            return f"Its validation {self.config.objective} is undefined."
         self.search.study.tell(number, value)
-        return f"Validation {self.sweep.objective} {value:.4f}."
+        return f"Validation {self.config.objective} {value:.4f}."
 
-    def _conclude(self, logger: RunLogger, workers: Workers) -> SweepResult:
-        runs = {
-            trial.number: run for trial in self.search.study.trials if (run := self._run_of(trial.number))
-        }
+    def _log_result(self, logger: RunLogger, workers: Workers) -> SweepResult:
+        numbers = range(len(self.search.study.trials))
+        runs = {number: run for number in numbers if (run := self._run_of(number))}
         trials = self._table(runs)
         logger.log_table("tables/trials.csv", trials)
         complete = trials[trials.state == "complete"]
         if complete.empty:
-            raise UserError(f"No trial gave a validation {self.sweep.objective}. The causes are above.")
-        ranked = complete.sort_values(
-            "objective", ascending=self.sweep.direction == "minimize", kind="stable"
-        )
-        number = int(ranked.trial.iloc[0])
-        logger.log_figure("figures/history.png", partial(sweep_figures.history, self.sweep, trials, number))
+            raise UserError(f"No trial gave a validation {self.config.objective}. The causes are above.")
+        scores = complete.set_index("trial").objective
+        number = int(scores.idxmin() if self.config.direction == "minimize" else scores.idxmax())
+        logger.log_figure("figures/history.png", partial(sweep_figures.history, self.config, trials, number))
         logger.log_figure("figures/importance.png", partial(sweep_figures.importance, self.search))
 
         winner = self._score(number, runs[number], workers)
@@ -115,23 +110,24 @@ class _Runner:
             notice(
                 "An earlier winner was scored on this test set too. Don't choose between them by that score."
             )
-        metrics = parent.final_metrics([winner])
+        metrics = mean_metrics([winner])
         logger.log_results(metrics)
         logger.set_tags({"model_run": winner.id})
-        best = experiment_at(self.sweep, _values_of(winner))
+        best = experiment_at(self.config, _values_of(winner))
         logger.log_text("winner.yaml", best.to_yaml())
-        values = {key: flatten(best.settings()).get(key) for key in self.sweep.space}
+        values = {key: flatten(best.settings()).get(key) for key in self.config.space}
         ids = [run.id for run in runs.values()]
         stored = self.store.download(winner.id, "summary.json") if best.outputs.test else None
         summary = Summary.from_dict(json.loads(stored.read_bytes())).lines() if stored else []
         return SweepResult(logger.run_id, ids, metrics, winner.id, values, trials, summary)
 
     def _score(self, number: int, run: RunRecord, workers: Workers) -> RunRecord:
-        experiment = _trial_experiment(self.sweep, number, _values_of(run))
+        experiment = _trial_experiment(self.config, number, _values_of(run))
         if experiment.outputs.test and "test/accuracy" not in run.metrics:
-            (done,) = workers.run([Job("winner", partial(train_child, experiment, **self._options(number)))])
-            if done.error:
-                raise UserError(f"The winner, trial {number}, could not be scored: {done.error}")
+            options = self.train_options(f"trial {number}")
+            (job,) = workers.run([Job("winner", partial(train, experiment, **options))])
+            if job.error:
+                raise UserError(f"The winner, trial {number}, could not be scored: {job.error}")
         return self.store.run(run.id)
 
     def _table(self, runs: Mapping[int, RunRecord]) -> pd.DataFrame:
@@ -147,13 +143,10 @@ class _Runner:
             for trial in self.search.study.trials
         )
 
-    def _options(self, number: int) -> dict[str, Any]:
-        return parent.claim(self.sweep, self.search.study.study_name, f"trial {number}", self.force)
-
     def _run_of(self, number: int) -> RunRecord | None:
-        parent.wait_for_store(self.store)
-        run = self.store.with_key(self._options(number)["resume_key"])
-        return parent.settled(self.store, run) if run else None
+        self.wait_for_store()
+        run = self.store.with_key(self.child_key(f"trial {number}"))
+        return self.flush_if_unfinished(run) if run else None
 
 
 def _values_of(run: RunRecord) -> dict[str, Any]:
@@ -163,25 +156,19 @@ def _values_of(run: RunRecord) -> dict[str, Any]:
 def _trial_experiment(sweep: Sweep, number: int, values: Mapping[str, Any]) -> Experiment:
     name = f"trial {number}"
     tags = {"cell": name, "role": "trial", "cell_values": json.dumps(values)}
-    return load_experiment(experiment_at(sweep, values), parent.filed_as(name, tags))
+    return load_experiment(experiment_at(sweep, values), {"tracking.name": name, "tracking.tags": tags})
 
 
 def _run_trial(sweep: Sweep, number: int, values: Mapping[str, Any], options: dict[str, Any]) -> int:
-    """Runs in a worker."""
-    unseen = {"outputs.test": False, "outputs.umap": False}
-    experiment = load_experiment(_trial_experiment(sweep, number, values), unseen)
-    if not (sweep.pruning and experiment.method.trains_by_epochs):
-        train_child(experiment, **options)
-        return number
+    """Trains one trial in a worker, without its test set, and returns its number."""
+    without_test = {"outputs.test": False, "outputs.umap": False}
+    experiment = load_experiment(_trial_experiment(sweep, number, values), without_test)
+    if sweep.pruning and experiment.method.trains_by_epochs:
+        from pdlightning.studies.pruning import PruningCallback
 
-    from pdlightning.studies.pruning import PruningCallback
-
-    storage = open_storage(sweep)
-    search = Search(sweep, storage, options["parent"])
-    try:
-        train_child(experiment, callbacks=[PruningCallback(search, number)], **options)
-    except Pruned:
-        pass
-    finally:
-        storage.engine.dispose()
+        with open_storage(sweep) as storage, suppress(Pruned):
+            callback = PruningCallback(OptunaStudy(sweep, storage, options["parent"]), number)
+            train(experiment, callbacks=[callback], **options)
+    else:
+        train(experiment, **options)
     return number

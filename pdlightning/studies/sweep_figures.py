@@ -10,10 +10,11 @@ from optuna.trial import TrialState
 
 from pdlightning.config.sweep import Sweep
 from pdlightning.evaluation.figures.style import COLOURS, legend, new_figure, plain
-from pdlightning.studies.search import Search
+from pdlightning.studies.search import OptunaStudy
 
 
 def history(sweep: Sweep, trials: pd.DataFrame, winner: int) -> Figure:
+    """Draws each trial's objective, the best so far, and the winner."""
     figure, (ax,) = new_figure(panel=(6.4, 3.8))
     values = trials.set_index("trial").objective
     best = (values.cummin() if sweep.direction == "minimize" else values.cummax()).ffill()
@@ -34,7 +35,8 @@ def history(sweep: Sweep, trials: pd.DataFrame, winner: int) -> Figure:
     return figure
 
 
-def importance(search: Search) -> Figure:
+def importance(search: OptunaStudy) -> Figure:
+    """Draws Optuna's estimate of how much each key mattered."""
     complete = search.study.get_trials(deepcopy=False, states=[TrialState.COMPLETE])
     figure, (ax,) = new_figure(panel=(6.4, 1.4 + 0.35 * len(search.sweep.space)))
     ax.set(title=f"Importance, estimated from {len(complete)} complete trials", xlabel="Share", xlim=(0, 1.1))

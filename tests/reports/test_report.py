@@ -13,11 +13,13 @@ from pdlightning.evaluation.figures import picture_grid
 from pdlightning.evaluation.metrics import score
 from pdlightning.inference.spreadsheet import from_csv
 from pdlightning.reports import formats
+from pdlightning.reports.groups import groups_of
 from pdlightning.reports.parts import Estimate, Table
+from pdlightning.reports.rows import label_of, rows_of
 from pdlightning.reports.tables import results_table
 from pdlightning.tracking.logger import start_run
 from pdlightning.tracking.store import open_store
-from pdlightning.tracking.stored_run import StoredRun, rows_of
+from pdlightning.tracking.stored_run import StoredRun
 from tests.predictions import binormal, from_counts, table_of
 from tests.stored_runs import stored_parent, stored_run
 
@@ -54,6 +56,12 @@ def table_file(name):
 def cell(study, label, table, seed=0, tags=None, **options):
     tags = {"cell": label, "seed": str(seed), "task": "pd-vs-control"} | (tags or {})
     return stored_run(table, f"{label}, seed {seed}", parent=study, tags=tags, **options)
+
+
+def stored_study(labels, **file):
+    with start_run(open_store(), "tests", "study", tags={"kind": "study", "rows": json.dumps(labels)}) as run:
+        run.log_text("study.yaml", json.dumps({"name": "study", "base": {}} | file))
+        return run.run_id
 
 
 def test_a_table_in_each_format():
@@ -136,7 +144,8 @@ def test_the_report_of_a_crossed_study(cli):
         for protocol in ("baseline", "optimized")
         for backbone in ("vgg16", "xception")
     ]
-    study, random = stored_parent(rows=json.dumps(labels)), np.random.default_rng(0)
+    grid = {"protocol.base": ["baseline", "optimized"], "model.backbone": ["vgg16", "xception"]}
+    study, random = stored_study(labels, grid=grid), np.random.default_rng(0)
     accuracies = {label: [] for label in labels}
     for seed in (0, 1):
         for label in labels[::-1]:
@@ -177,6 +186,44 @@ def test_the_report_of_a_crossed_study(cli):
     assert drawn == ["PD", "ROC", "Validation", "Learning", "Confusion", "Reliability", "Confidence"]
     assert "for lack of a test result: 1 of this study's 9 runs" in page.text
     assert "Paper:" not in page.text
+
+
+@pytest.mark.parametrize(
+    ("file", "labels", "expected"),
+    [
+        (
+            {
+                "cells": {"flip, rotate": {}, "flip": {}},
+                "grid": {"model.backbone": ["vgg16", "resnet50"]},
+                "fusions": {"vote, soft": {"rule": "soft", "over": "model.backbone"}},
+            },
+            [f"{cell}, {name}" for cell in ("flip, rotate", "flip") for name in ("vgg16", "resnet50")]
+            + ["flip, rotate, vote, soft", "flip, vgg16, shuffled labels"],
+            {
+                "flip, rotate": ["vgg16", "resnet50", "vote, soft"],
+                "flip": ["vgg16", "resnet50", "vgg16, shuffled labels"],
+            },
+        ),
+        (
+            {"cells": {"vgg16": {}, "resnet50": {}}, "grid": {"model.weights": ["a, b", "a, c"]}},
+            [f"{name}, {value}" for name in ("vgg16", "resnet50") for value in ("a, b", "a, c")],
+            {"a, b": ["vgg16", "resnet50"], "a, c": ["vgg16", "resnet50"]},
+        ),
+    ],
+    ids=["names", "values"],
+)
+def test_rows_are_arranged_by_the_stored_grid_whatever_commas_their_labels_have(file, labels, expected):
+    study, store = stored_study(labels, **file), open_store()
+    for label in labels:
+        tags = {"cell": label, "classes": '["Control", "PD"]', "kind": "fusion" if "vote" in label else "run"}
+        tags |= {"control": "shuffled-labels"} if "shuffled" in label else {}
+        params = {"model.backbone": "vgg16" if "vgg16" in label else "resnet50"}
+        with start_run(store, "tests", label, params=params, tags=tags, parent=study) as logger:
+            logger.log_results({"test/accuracy": 1.0})
+
+    (group,) = groups_of(rows_of(StoredRun(store, store.run(study))))
+    arranged = group.by_protocol().items()
+    assert {label_of(key): [group.label(row, key) for row in rows] for key, rows in arranged} == expected
 
 
 def test_a_control_that_beats_chance_suggests_a_leak(cli):

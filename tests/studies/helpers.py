@@ -10,6 +10,8 @@ model: {backbone: test_resnet, size: 32}
 protocol: {base: baseline, epochs: 1}
 outputs: {figures: false, umap: false}
 """
+# Settings for a run whose worker needs no torch.
+CLASSICAL = "model.method: compression, compression: {encoder: pca, size: 8, latent: 2, inner_folds: 2}"
 
 
 def checkpointed(store, cell):

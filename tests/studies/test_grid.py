@@ -25,13 +25,13 @@ controls: {permutations: 2}
 """
 
 
-def layout(text, *overrides):
+def grid_of(text, *overrides):
     Path("study.yaml").write_text(text)
     return expand_grid(load_study(Path("study.yaml"), overrides))
 
 
 def labels(text, *overrides):
-    return [row.label for row in layout(text, *overrides).rows]
+    return [row.label for row in grid_of(text, *overrides).rows]
 
 
 def test_dry_run_lists_every_cell_and_seed_without_data_or_a_store(cli):
@@ -62,19 +62,19 @@ def test_the_base_is_found_beside_the_file_and_each_layer_overrides_the_one_befo
 
 
 def test_a_protocol_on_the_grid_brings_its_own_fields():
-    found = layout("base: {data.root: a}\ngrid: {protocol: {base: [baseline, optimized]}}")
+    found = grid_of("base: {data.root: a}\ngrid: {protocol: {base: [baseline, optimized]}}")
     assert [experiment.protocol.flip for experiment in found.experiments] == [False, True]
 
 
 def test_checkpoints_are_dropped_unless_asked_for():
-    assert not layout(GRID).experiments[0].tracking.keep_checkpoint
-    assert layout(GRID, "tracking.keep_checkpoint=true").experiments[0].tracking.keep_checkpoint
+    assert not grid_of(GRID).experiments[0].tracking.keep_checkpoint
+    assert grid_of(GRID, "tracking.keep_checkpoint=true").experiments[0].tracking.keep_checkpoint
 
 
 def test_the_command_line_replaces_an_axis_or_adds_one():
     assert labels(GRID, "model.backbone=resnet50") == ["resnet50, lr=1e-3", "resnet50, lr=1e-4"]
     assert len(labels(GRID, "protocol.lr=[1,2,3]", "grid.protocol.flip=[true,false]")) == 12
-    assert layout(GRID, "model.backbone=resnet50").varied_keys == ["protocol.lr"]
+    assert grid_of(GRID, "model.backbone=resnet50").varied_keys == ["protocol.lr"]
     slices = "data.root: a\ngrid: {data.slices: [[41], [42, 43]]}"
     assert labels(slices, "data.slices=[40,41]") == ["slices=40 41"]
 
@@ -91,11 +91,11 @@ def test_the_command_line_replaces_an_axis_or_adds_one():
     ],
 )
 def test_seeds_however_they_are_written(line, override, seeds):
-    assert sorted({child.seed for child in layout(GRID + line, override).children}) == seeds
+    assert sorted({child.seed for child in grid_of(GRID + line, override).children}) == seeds
 
 
 def test_a_fusion_takes_the_place_of_its_axis_and_its_control_shuffles_its_members():
-    found = layout(DRAWINGS)
+    found = grid_of(DRAWINGS)
     assert [member.label for member in found.headline.members] == ["spiral, vgg16", "wave v1.0, vgg16"]
     assert found.headline.values == {"model.backbone": "vgg16"}
     controls = [(child.row.label, child.seed) for child in found.children if child.role == "control"]
@@ -103,12 +103,35 @@ def test_a_fusion_takes_the_place_of_its_axis_and_its_control_shuffles_its_membe
 
 
 def test_a_headline_survives_a_replaced_axis():
-    assert layout(DRAWINGS, "model.backbone=[resnet50,resnet18]").headline.label == "vote, resnet50"
+    assert grid_of(DRAWINGS, "model.backbone=[resnet50,resnet18]").headline.label == "vote, resnet50"
+
+
+def test_a_headline_may_name_a_cell_with_a_comma():
+    text = GRID + 'cells: {"a, b": {}, a: {protocol.flip: true}}\nheadline: "vgg16, lr=1e-3, a, b"'
+    assert grid_of(text).headline.label == "a, b, vgg16, lr=1e-3"
+    assert grid_of(text, "headline=vgg16, lr=1e-3, a").headline.label == "a, vgg16, lr=1e-3"
+
+
+@pytest.mark.parametrize(
+    ("text", "right", "wrong"),
+    [
+        ("cells: {a: {}}", "study", ["train", "sweep"]),
+        ("seeds: [0, 1]", "study", ["train", "sweep"]),
+        ("controls.permutations: 2", "study", ["train", "sweep"]),
+        ("grid: {}", "study", ["train", "sweep"]),
+        ("base: other.yaml", "study", ["train"]),
+        ("base: other.yaml\nspace: {protocol.lr: [1, 2]}", "sweep", ["train", "study"]),
+    ],
+)
+def test_another_commands_file_is_recognised(cli, text, right, wrong):
+    Path("file.yaml").write_text(text)
+    for command in wrong:
+        assert f"Run it with `pdlightning {right}`" in cli(command, "file.yaml", code=2).err
 
 
 def test_only_a_single_cell_is_the_headline_without_being_named():
-    assert layout(GRID).headline is None
-    assert layout("data.root: a\ngrid: {}").headline.label == "study"
+    assert grid_of(GRID).headline is None
+    assert grid_of("data.root: a").headline.label == "study"
 
 
 def test_cells_can_be_chosen_and_a_fusion_of_one_is_left_out(capsys):
@@ -148,7 +171,6 @@ def test_cells_can_be_chosen_and_a_fusion_of_one_is_left_out(capsys):
             "",
             "limit is 2,000",
         ),
-        ("space: {}", "", "Run it with `pdlightning sweep`"),
     ],
     ids=lambda value: value[-30:],
 )

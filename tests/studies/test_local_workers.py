@@ -8,13 +8,13 @@ import pytest
 from pdlightning.config.loading import load_experiment
 from pdlightning.studies.executors.jobs import WORKER_DIED, Job
 from pdlightning.studies.executors.local import LocalWorkers, start_importing
-from pdlightning.studies.executors.tasks import modules_for
+from tests.servers import wait_for
 
 pytestmark = pytest.mark.slow
 
 
 def run(*calls, environments=({},)):
-    start_importing(modules_for([load_experiment({"data.root": "."})]))
+    start_importing("study", [load_experiment({"data.root": "."})])
     with LocalWorkers(environments) as workers:
         done = workers.run(Job(str(number), call) for number, call in enumerate(calls))
         return sorted(done, key=lambda one: one.name)
@@ -40,6 +40,16 @@ def test_a_job_that_raises_or_kills_its_worker_fails_alone(capfd):
     assert done[1].error == WORKER_DIED
     assert done[2].value == 7
     assert capfd.readouterr().err.count("Continuing in a new one") == 2
+
+
+def test_a_worker_that_died_between_two_jobs_is_replaced():
+    run(os.getpid)
+    with LocalWorkers([{}]) as workers:
+        (first,) = workers.run([Job("first", os.getpid)])
+        os.kill(first.value, signal.SIGKILL)
+        wait_for(lambda: not Path(f"/proc/{first.value}").exists())
+        (second,) = workers.run([Job("second", os.getpid)])
+    assert second.error is None and second.value != first.value
 
 
 def test_what_workers_print_is_said_once_and_never_among_the_results(capfd):

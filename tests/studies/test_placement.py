@@ -2,7 +2,7 @@ import pytest
 
 from pdlightning.config.loading import load_experiment
 from pdlightning.inference.errors import UserError
-from pdlightning.studies.executors.placement import Machine, gpu_share, place
+from pdlightning.studies.executors.placement import Machine, gpu_share, worker_environments
 
 GB = 2**30
 
@@ -14,7 +14,7 @@ def _no_thread_limit(monkeypatch):
 
 def placed(*overrides, cores=16, memory=128, gpus=(), runs=100, workers=None):
     machine = Machine(cores, memory * GB, {f"gpu{index}": size * GB for index, size in enumerate(gpus)})
-    return place(machine, [load_experiment({"data.root": "."}, overrides)], runs, workers)
+    return worker_environments(machine, [load_experiment({"data.root": "."}, overrides)], runs, workers)
 
 
 def cards(*overrides, **machine):

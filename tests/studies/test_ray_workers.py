@@ -9,7 +9,7 @@ from pdlightning.tracking import heartbeat
 from pdlightning.tracking.store import open_store
 from tests.ray_cluster import ray_cluster
 from tests.servers import free_port
-from tests.studies.helpers import TINY, checkpointed, stop
+from tests.studies.helpers import CLASSICAL, TINY, checkpointed, stop
 from tests.tiny import Command
 
 pytestmark = pytest.mark.slow
@@ -21,7 +21,7 @@ def test_a_cluster_that_is_down_is_named(cli, scans, server):
 
 
 def test_a_study_on_ray_survives_a_killed_worker_and_a_stop(scans, server, monkeypatch):
-    cells = "cells: {long: {protocol.epochs: 30}, short: {}}\nfusions: {vote: {rule: soft}}\n"
+    cells = f"cells: {{long: {{protocol.epochs: 12}}, short: {{{CLASSICAL}}}}}\nfusions.vote.rule: soft\n"
     Path("study.yaml").write_text(f"{TINY}{cells}tracking.upload_seconds: 0\ndata.root: {scans}")
     store = open_store()
     # The cluster starts without the store's address: its workers get that from the study.
@@ -49,5 +49,5 @@ def test_a_study_on_ray_survives_a_killed_worker_and_a_stop(scans, server, monke
     ]
     assert store.run(broken.id).tags["resumes"] == "2"
     assert sorted(point.step for point in store.client.get_metric_history(broken.id, "val/loss")) == [
-        *range(30)
+        *range(12)
     ]

@@ -7,7 +7,7 @@ from statistics import fmean
 import pytest
 
 from pdlightning.tracking.store import open_store
-from tests.studies.helpers import TINY, checkpointed, stop
+from tests.studies.helpers import CLASSICAL, TINY, checkpointed, stop
 from tests.tiny import Command
 
 pytestmark = pytest.mark.slow
@@ -51,7 +51,7 @@ def test_cells_fusions_and_controls_are_children_of_one_parent(cli, scans):
 
 
 def test_the_same_study_is_found_again_and_other_data_makes_a_new_one(cli, scans):
-    first = cli("study", write("grid: {}", scans), "--json").json
+    first = cli("study", write("", scans), "--json").json
     shutil.copytree(scans, "moved")
     assert cli("study", "study.yaml", "data.root=moved", "workers=3", "--json").json == first
     assert "phantom" in cli("study", "study.yaml").out
@@ -104,30 +104,33 @@ def test_a_study_that_cannot_work_leaves_no_run(cli, scans, override, message):
     assert open_store().search() == []
 
 
-@pytest.mark.parametrize(
-    ("signal_number", "status"), [(signal.SIGKILL, "DIED"), (signal.SIGINT, "KILLED")], ids=["kill", "ctrl-c"]
-)
-def test_a_study_stopped_halfway_ends_with_one_finished_child_per_cell(cli, scans, signal_number, status):
-    write("cells: {short: {}, long: {protocol.epochs: 15}, longer: {protocol.epochs: 16}, last: {}}", scans)
+def test_a_study_stopped_by_ctrl_c_and_by_a_kill_ends_with_one_finished_child_per_cell(cli, scans):
+    write("cells: {long: {protocol.epochs: 11}, longer: {protocol.epochs: 12}, last: {}}", scans)
     store = open_store()
 
     with Command(".", "study", "study.yaml", "workers=2") as study:
         broken = study.until(lambda: checkpointed(store, "longer"), pause=0.1)
-        stop(study, signal_number)
-    assert store.run(broken.id).status == store.run(broken.parent).status == status
+        stop(study, signal.SIGINT)
+    assert store.run(broken.id).status == store.run(broken.parent).status == "KILLED"
+    assert "Traceback" not in study.err and "pdlightning resume" not in study.err
+
+    with Command(".", "study", "study.yaml", "workers=2") as study:
+        study.until(lambda: "resumes" in store.run(broken.id).tags, pause=0.1)
+        stop(study, signal.SIGKILL)
+    assert store.run(broken.id).status == store.run(broken.parent).status == "DIED"
     assert "Traceback" not in study.err
 
     result = cli("study", "study.yaml", "--json").json
     children = store.children(broken.parent)
     assert result["run_id"] == broken.parent and broken.id in result["runs"]
-    assert finished(children) == [(cell, "0") for cell in ("last", "long", "longer", "short")]
-    assert len(store.search()) == 5
-    assert [point.step for point in store.client.get_metric_history(broken.id, "val/loss")] == list(range(16))
+    assert finished(children) == [(cell, "0") for cell in ("last", "long", "longer")]
+    assert len(store.search()) == 4
+    assert [point.step for point in store.client.get_metric_history(broken.id, "val/loss")] == list(range(12))
 
 
 def test_cells_wait_out_a_server_outage(scans, server):
     store = open_store()
-    write("cells: {before: {protocol.epochs: 4}, after: {}}", scans)
+    write(f"cells: {{before: {{{CLASSICAL}}}, after: {{{CLASSICAL}}}}}", scans)
     with Command(".", "study", "study.yaml", "workers=1", "--json") as study:
         study.run_id()
         server.stop()

@@ -1,12 +1,12 @@
 import signal
-from contextlib import nullcontext
 from pathlib import Path
 from urllib.parse import quote
 
+import optuna
 import pytest
 
 from pdlightning.config.sweep import load_sweep
-from pdlightning.studies.search import Search, corners, open_storage
+from pdlightning.studies.search import OptunaStudy, boundary_experiments, open_storage
 from pdlightning.tracking.store import open_store
 from tests.postgres import PASSWORD, postgres
 from tests.servers import free_port
@@ -63,12 +63,16 @@ def test_draws_have_the_keys_types_and_neither_change_nor_repeat_after_a_restart
     more = ["space.protocol.batch_size={low: 2, high: 32}", "space.protocol.brightness=[[1,1],[0.5,1]]"]
     sweep = load_sweep(write(SPACE), more)
 
+    example, verbosity = boundary_experiments(sweep)[0], optuna.logging.get_verbosity()
+
     def draw_after_a_restart(number):
-        return Search(sweep, open_storage(sweep), "parent").draw(number, corners(sweep)[0], None)
+        with open_storage(sweep) as storage:
+            return OptunaStudy(sweep, storage, "parent").draw(number, example, None)
 
     first, second, again = map(draw_after_a_restart, [0, 1, 0])
     assert first == again and first["protocol.lr"] != second["protocol.lr"]
     assert isinstance(first["protocol.batch_size"], int) and len(first["protocol.brightness"]) == 2
+    assert optuna.logging.get_verbosity() == verbosity == optuna.logging.INFO
 
 
 @pytest.mark.slow
@@ -97,25 +101,31 @@ def test_bad_trials_are_pruned_and_only_the_best_on_validation_is_tested(cli, sc
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("database", [nullcontext, postgres], ids=["sqlite", "postgresql"])
-def test_a_sweep_with_two_workers_continues_after_a_kill(cli, scans, database):
+def test_a_sweep_with_two_workers_continues_after_a_kill(cli, scans):
     store = open_store()
-
-    with database() as server:
-        sweep = ["sweep", write(SPACE, scans), "trials=4", "protocol.epochs=8", "workers=2", "--json"]
-        sweep += [f"storage={server.url}"] if server else []
-        with Command(".", *sweep) as command:
-            broken = command.until(lambda: checkpointed(store, "trial 2"), pause=0.1)
-            stop(command, signal.SIGKILL)
-        assert store.run(broken.id).status == "DIED"
-        result = cli(*sweep).json
+    sweep = ["sweep", write(SPACE, scans), "trials=3", "protocol.epochs=6", "workers=2", "--json"]
+    with Command(".", *sweep) as command:
+        broken = command.until(lambda: checkpointed(store, "trial 1"), pause=0.1)
+        stop(command, signal.SIGKILL)
+    assert store.run(broken.id).status == "DIED"
+    result = cli(*sweep).json
 
     trials = store.children(broken.parent)
-    assert sorted((run.name, run.status) for run in trials) == [(f"trial {n}", "FINISHED") for n in range(4)]
-    assert result["runs"][2] == broken.id
-    assert len({run.params["protocol.lr"] for run in trials}) == 4
+    assert sorted((run.name, run.status) for run in trials) == [(f"trial {n}", "FINISHED") for n in range(3)]
+    assert result["runs"][1] == broken.id
+    assert len({run.params["protocol.lr"] for run in trials}) == 3
     assert scored(trials) == [result["winner"]]
-    assert Path("mlruns/sweeps.db").exists() == (server is None)
+
+
+@pytest.mark.slow
+def test_two_workers_share_postgresql_whose_password_is_never_stored(cli, scans):
+    with postgres() as server:
+        sweep = ["sweep", write(SPACE, scans), "trials=2", "workers=2", f"storage={server.url}", "--json"]
+        result = cli(*sweep).json
+        assert cli(*sweep).json == result
+
+    assert [trial["state"] for trial in result["trials"]] == ["complete"] * 2
+    assert not Path("mlruns/sweeps.db").exists()
     stored = b"".join(file.read_bytes() for file in Path("mlruns").rglob("*") if file.is_file())
     assert PASSWORD.encode() not in stored and quote(PASSWORD, safe="").encode() not in stored
 

@@ -1,6 +1,5 @@
 """The fMRI paper's Tables 1 and 3 to 7, and its figures."""
 
-import math
 from collections import defaultdict
 from dataclasses import replace
 from itertools import pairwise
@@ -10,29 +9,32 @@ import pandas as pd
 
 from pdlightning.caveats import AS_PUBLISHED
 from pdlightning.evaluation.figures.panels import draw_confusion
-from pdlightning.evaluation.figures.style import new_figure
 from pdlightning.evaluation.paired import paired_differences
 from pdlightning.methods.census.slice_figures import count_figure, relevance_figure
-from pdlightning.reports.papers.fmri_results import Family, SchemeResult, SliceCount, families_of, stored
-from pdlightning.reports.parts import Estimate, Picture, Section, Table
-from pdlightning.tracking.stored_run import ResultRow, StoredRun, shared_caveats
+from pdlightning.reports.figures import panel_grid
+from pdlightning.reports.papers.fmri_results import CensusGroup, SchemeResult, SliceCount, census_groups
+from pdlightning.reports.parts import Estimate, FigureImage, Section, Table
+from pdlightning.reports.rows import ResultRow, shared_caveats
+from pdlightning.tracking.stored_run import StoredRun
 
+_TABLE_7 = "Tests between slice counts (the paper's Table 7)"
 _BEST_MODELS = 3
 _LONGEST_LIST = 8  # of slices
 _PER_CLASS = {"precision": "Precision", "recall": "Sensitivity", "specificity": "Specificity", "f1": "F1"}
 
 
 def sections(run: StoredRun, rows: list[ResultRow]) -> list[Section]:
-    return [_section(family, in_a_study=run.type == "study") for family in families_of(rows)]
+    """Returns a section with the paper's tables and figures for each group of census rows."""
+    return [_section(group, in_a_study=run.type == "study") for group in census_groups(rows)]
 
 
-def _section(family: Family, in_a_study: bool) -> Section:
-    lines, caveats = family.lines, tuple(shared_caveats(family.rows))
+def _section(group: CensusGroup, in_a_study: bool) -> Section:
+    lines, caveats = group.counts, tuple(shared_caveats(group.rows))
     as_published = AS_PUBLISHED in caveats
     tables = [
-        _by_count(lines, _number_in_paper(family.rows[0])),
+        _by_count(lines, _number_in_paper(group.rows[0])),
         _by_class(lines),
-        _wilcoxon_tests(family.ladder) if as_published else _bootstrap_tests(family.ladder),
+        _wilcoxon_tests(group.compared) if as_published else _bootstrap_tests(group.compared),
         _timing(lines),
         _best_models(lines),
     ]
@@ -42,17 +44,15 @@ def _section(family: Family, in_a_study: bool) -> Section:
         else "Each split chose its slices and classifiers inside its own training side."
     )
     titled = [
-        replace(one, title=f"{one.title}: {family.title}", caveats=caveats)
-        for one in tables
-        if len(one.frame)
+        replace(one, title=f"{one.title}: {group.title}", caveats=caveats) for one in tables if len(one.frame)
     ]
-    return Section(f"fMRI: {family.title}", note, titled, _pictures(family, in_a_study))
+    return Section(f"fMRI: {group.title}", note, titled, _pictures(group, in_a_study))
 
 
 def _number_in_paper(row: ResultRow) -> int:
-    return (
-        4 if row.param("split.folds") == "loso" else 3 if row.param("census.transform") == "classical" else 1
-    )
+    if row.param("split.folds") == "loso":
+        return 4
+    return 3 if row.param("census.transform") == "classical" else 1
 
 
 def _by_count(lines: list[SliceCount], number: int) -> Table:
@@ -60,7 +60,7 @@ def _by_count(lines: list[SliceCount], number: int) -> Table:
     for line in lines:
         main = line.main
         record: dict[str, object] = {"Slices": line.name}
-        record["Which"] = main.usual("slices") if line.size <= _LONGEST_LIST else None
+        record["Which"] = main.most_frequent("slices") if line.size <= _LONGEST_LIST else None
         record |= _classifiers(main) | {"Accuracy": Estimate.of(main.summary, "accuracy")}
         if len(main.accuracies) > 1:
             record["SD"] = float(main.accuracies.std())
@@ -82,8 +82,8 @@ def _by_count(lines: list[SliceCount], number: int) -> Table:
 
 def _classifiers(result: SchemeResult) -> dict[str, object]:
     if result.scheme == "two-stage":
-        return {"C1": result.usual("first"), "C2": result.usual("second")}
-    return {"Classifier": result.usual("first")}
+        return {"C1": result.most_frequent("first"), "C2": result.most_frequent("second")}
+    return {"Classifier": result.most_frequent("first")}
 
 
 def _by_class(lines: list[SliceCount]) -> Table:
@@ -105,17 +105,14 @@ def _bootstrap_tests(lines: list[SliceCount]) -> Table:
     records: dict[int, dict[str, object]] = {}
     for each in (each for each in found if each.test == "bootstrap"):
         name = each.metric.replace("_", " ")
-        record = records.setdefault(
-            each.first, {"Slices": f"{lines[each.second].name} vs {lines[each.first].name}"}
-        )
+        pair = f"{lines[each.second].name} vs {lines[each.first].name}"
+        record = records.setdefault(each.first, {"Slices": pair})
         record |= {f"Gain in {name}": Estimate(each.difference, each.interval), f"p ({name})": each.p_holm}
     note = (
         "What the larger count gains on the same test samples, with 95% intervals from a paired bootstrap "
         "over subjects. Each column of p-values has Holm's correction."
     )
-    return Table(
-        "Tests between slice counts (the paper's Table 7)", pd.DataFrame(records.values(), dtype=object), note
-    )
+    return Table(_TABLE_7, pd.DataFrame(records.values(), dtype=object), note)
 
 
 def _wilcoxon_tests(lines: list[SliceCount]) -> Table:
@@ -136,12 +133,11 @@ def _wilcoxon_tests(lines: list[SliceCount]) -> Table:
         "Wilcoxon's signed-rank test over the hold-outs, with the larger count's accuracy. As in the paper, "
         "overlapping hold-outs are taken as independent, so p-values and intervals are too small."
     )
-    return Table(
-        "Tests between slice counts (the paper's Table 7)", pd.DataFrame(records, dtype=object), note
-    )
+    return Table(_TABLE_7, pd.DataFrame(records, dtype=object), note)
 
 
 def signed_rank_p(differences: np.ndarray) -> float:
+    """Returns the two-sided p-value of Wilcoxon's signed-rank test; 1 if no pair differs."""
     from scipy.stats import wilcoxon
 
     differences = differences.round(12)  # so that equal gains tie
@@ -169,9 +165,8 @@ def _best_models(lines: list[SliceCount]) -> Table:
     records = []
     for line in lines:
         names = ["first", "second"] if line.main.scheme == "two-stage" else ["first"]
-        scores = line.main.models.groupby(names, sort=False)[
-            ["accuracy", "accuracy_sd", "balanced_accuracy"]
-        ].mean()
+        models = line.main.models.groupby(names, sort=False)
+        scores = models[["accuracy", "accuracy_sd", "balanced_accuracy"]].mean()
         for presets, best in scores.nlargest(_BEST_MODELS, "accuracy").iterrows():
             records.append([line.name, " then ".join(np.atleast_1d(presets)), *best])
     frame = pd.DataFrame(records, columns=["Slices", "Model", "Accuracy", "SD", "Balanced accuracy"])
@@ -182,22 +177,19 @@ def _best_models(lines: list[SliceCount]) -> Table:
     return Table("Best models in hindsight", frame, note)
 
 
-def _pictures(family: Family, in_a_study: bool) -> list[Picture]:
-    lines, pictures = family.lines, []
-    if len(family.ladder) > 1:
+def _pictures(group: CensusGroup, in_a_study: bool) -> list[FigureImage]:
+    lines, pictures = group.counts, []
+    if len(group.compared) > 1:
         curves = defaultdict(list)
-        for line in family.ladder:
+        for line in group.compared:
             for result in line.results:
                 curves[result.scheme].append((line.size, result.summary))
-        pictures.append(Picture.of(count_figure(curves), "Test results against the number of slices."))
+        pictures.append(FigureImage.of(count_figure(curves), "Test results against the number of slices."))
     if in_a_study:  # a single run's report shows the figure that the run stored
-        relevance = stored(family.rows[0], "relevance").groupby("slice", as_index=False).mean()
-        pictures.append(Picture.of(relevance_figure(relevance), "mRMR scores, as means over the splits."))
-    columns = min(3, len(lines))
-    figure, axes = new_figure(math.ceil(len(lines) / columns), columns, panel=(3.2, 3.1))
-    for ax, line in zip(axes, lines, strict=False):
+        figure = relevance_figure(group.relevance)
+        pictures.append(FigureImage.of(figure, "mRMR scores, as means over the splits."))
+    figure, axes = panel_grid(len(lines), (3.2, 3.1))
+    for ax, line in zip(axes, lines, strict=True):
         draw_confusion(ax, line.main.predictions, line.main.classes)
         ax.set_title(f"Slices: {line.name}", fontsize=10)
-    for ax in axes[len(lines) :]:
-        ax.set_axis_off()
-    return [*pictures, Picture.of(figure, "Confusion matrices, summed over the splits.")]
+    return [*pictures, FigureImage.of(figure, "Confusion matrices, summed over the splits.")]

@@ -1,11 +1,12 @@
 """The papers' figures, and how to tell that a run used a paper's dataset."""
 
 import math
+from collections.abc import Sequence
 
 import pandas as pd
 
 from pdlightning.caveats import PHANTOM, SHUFFLED
-from pdlightning.tracking.stored_run import ResultRow
+from pdlightning.reports.rows import ResultRow
 
 Figures = dict[str, float]
 
@@ -86,8 +87,13 @@ _DATASETS = {
 _COUNT_TOLERANCE = 0.03  # copies of an image collapse to one sample
 
 
+def published_metrics(rows: Sequence[ResultRow]) -> tuple[str, ...]:
+    """Returns the metrics that the DaT-SPECT paper tabulates for such rows."""
+    return _COMPRESSION_COLUMNS if all(row.param("compression.encoder") for row in rows) else _COLUMNS
+
+
 def published_for(row: ResultRow) -> tuple[str, Figures] | None:
-    """The label and the figures of the paper's row that this one stands beside, if there is one."""
+    """Returns the label and the figures of the paper's row with the same data and settings, if any."""
     split = row.first.split
     if split is None or PHANTOM in row.caveats or SHUFFLED in row.caveats:
         return None

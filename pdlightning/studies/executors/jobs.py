@@ -1,10 +1,12 @@
 """What a worker is given and what it gives back, on this machine or on a cluster."""
 
 import os
+import sys
 import traceback
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
+
+from threadpoolctl import threadpool_limits
 
 from pdlightning.console import notice
 from pdlightning.inference.errors import UserError
@@ -14,39 +16,42 @@ ATTEMPTS = 3
 WORKER_DIED = f"its worker died {ATTEMPTS} times. If memory ran out, lower `workers`."
 
 
-@dataclass(frozen=True)
-class Job:
+class Job(NamedTuple):
+    """A call for a worker, with the name that messages give it."""
+
     name: str
     call: Callable[[], Any]  # a module's function, or a partial of one
 
 
-@dataclass(frozen=True)
-class Done:
+class JobResult(NamedTuple):
+    """What a job returned, or why it failed."""
+
     name: str
     value: Any = None
     error: str | None = None
 
 
 class Workers(Protocol):
-    def run(self, jobs: Iterable[Job]) -> Iterator[Done]:
-        """Takes a job only when a worker is free, and after all earlier results were handed over."""
+    """A set of worker processes."""
+
+    def run(self, jobs: Iterable[Job]) -> Iterator[JobResult]:
+        """Yields results as they come. It takes a job only once a worker is free and its result yielded."""
 
 
-def perform(job: Job) -> Done:
+def run_job(job: Job) -> JobResult:
+    """Calls the job, and turns an exception into a failed result."""
     try:
-        return Done(job.name, job.call())
+        return JobResult(job.name, job.call())
     except (UserError, OSError) as error:
-        return Done(job.name, error=str(error))
+        return JobResult(job.name, error=str(error))
     except Exception as error:
         notice(traceback.format_exc().rstrip())
-        return Done(job.name, error=f"{type(error).__name__}: {error}")
+        return JobResult(job.name, error=f"{type(error).__name__}: {error}")
 
 
 def limit_threads() -> None:
-    """The libraries were loaded before this worker knew its share of the cores."""
-    import threadpoolctl
-    import torch
-
+    """Applies OMP_NUM_THREADS to the libraries that were loaded before this worker was given it."""
     if (threads := os.environ.get("OMP_NUM_THREADS", "")).isdecimal():
-        torch.set_num_threads(int(threads))
-        threadpoolctl.threadpool_limits(int(threads))
+        if torch := sys.modules.get("torch"):
+            torch.set_num_threads(int(threads))
+        threadpool_limits(int(threads))

@@ -9,26 +9,32 @@ import signal
 import sys
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, ProcessPoolExecutor, wait
+from contextlib import AbstractContextManager, suppress
 from multiprocessing import forkserver, resource_tracker
-from multiprocessing.connection import Connection, wait
-from typing import Any, Self
+from multiprocessing.connection import Connection
+from typing import Any
 
 import psutil
 
+from pdlightning.config.experiment import Experiment
 from pdlightning.console import notice
-from pdlightning.studies.executors.jobs import ATTEMPTS, WORKER_DIED, Done, Job, limit_threads, perform
+from pdlightning.studies.executors.jobs import ATTEMPTS, WORKER_DIED, Job, JobResult, limit_threads, run_job
 
 # Elsewhere, a process that has loaded system frameworks can't safely fork.
 _FORKS = sys.platform == "linux"
 _CONTEXT: Any = multiprocessing.get_context("forkserver" if _FORKS else "spawn")
+_SECONDS_BETWEEN_READS = 0.2  # of the workers' output
 
 
-def start_importing(modules: Sequence[str]) -> None:
-    """Returns at once, so that the caller reads its data meanwhile."""
+def start_importing(command: str, experiments: Sequence[Experiment]) -> None:
+    """Starts the imports that the workers of a `study` or `sweep` share, and returns at once."""
     if not _FORKS:
         return
-    _CONTEXT.set_forkserver_preload(["pdlightning.studies.executors.preload", __name__, *modules])
+    own = ["studies.executors.preload", f"studies.{command}", "evaluation.figures"]
+    modules = [f"pdlightning.{module}" for module in own]
+    modules += sorted({module for experiment in experiments for module in experiment.method.heavy_modules})
+    _CONTEXT.set_forkserver_preload([*modules, "mlflow.store.tracking.sqlalchemy_store"])
     resource_tracker.ensure_running()
     earlier = set(psutil.Process().children())
     # The mask is inherited: Ctrl-C must not end in a traceback from the middle of an import.
@@ -38,143 +44,126 @@ def start_importing(modules: Sequence[str]) -> None:
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
     for importer in set(psutil.Process().children()) - earlier:
-        atexit.register(_end, importer)
+        atexit.register(_kill_importer, importer)
 
 
-def _end(importer: psutil.Process) -> None:
-    """After an early error it would go on importing, and hold the command's output open."""
+def _kill_importer(importer: psutil.Process) -> None:
+    """Ends the fork server, which after an early error would go on importing and hold the output open."""
     with suppress(psutil.NoSuchProcess):
         importer.kill()
         importer.wait()
 
 
-class LocalWorkers:
-    def __init__(self, environments: Sequence[Mapping[str, str]]) -> None:
-        self._workers = [_Worker(environment) for environment in environments]
-        self._said: set[str] = set()
+class LocalWorkers(AbstractContextManager["LocalWorkers"]):
+    """A worker for each environment. Leaving the block makes running jobs save and stop."""
 
-    def __enter__(self) -> Self:
-        return self
+    def __init__(self, environments: Sequence[Mapping[str, str]]) -> None:
+        printed: set[str] = set()
+        self._workers = [_Worker(environment, printed) for environment in environments]
 
     def __exit__(self, *_: object) -> None:
-        """Asks running jobs to save and stop, and waits for them."""
-        for worker in self._workers:
-            worker.ask_to_stop()
         try:
             for worker in self._workers:
-                while worker.job and isinstance(worker.receive(), str):
-                    pass  # the way to resume one run is no advice for a study
+                worker.ask_to_stop()
+            wait([worker.future for worker in self._workers if worker.job])
         finally:
             for worker in self._workers:
                 worker.close()
 
-    def run(self, jobs: Iterable[Job]) -> Iterator[Done]:
+    def run(self, jobs: Iterable[Job]) -> Iterator[JobResult]:
+        """Yields each job's result as it comes, and prints the workers' output meanwhile."""
         waiting = iter(jobs)
         while True:
             for worker in self._workers:
                 if worker.job is None and (job := next(waiting, None)):
                     worker.start(job)
-            busy: dict[Any, _Worker] = {worker.connection: worker for worker in self._workers if worker.job}
-            if not busy:
+            if not (busy := [worker for worker in self._workers if worker.job]):
                 return
-            for connection in wait(list(busy)):
-                if done := self._hear(busy[connection]):
-                    yield done
-
-    def _hear(self, worker: "_Worker") -> Done | None:
-        job, message = worker.job, worker.receive()
-        assert job
-        if isinstance(message, str):
-            # Every run would repeat the notices about the data.
-            if message not in self._said:
-                self._said.add(message)
-                notice(f"[{job.name}] {message}")
-            return None
-        if message is None:
-            worker.close()
-            if worker.attempt < ATTEMPTS:
-                notice(f"[{job.name}] Its worker died. Continuing in a new one.")
-                worker.start(job, worker.attempt + 1)
-                return None
-        worker.job = None
-        return message or Done(job.name, error=WORKER_DIED)
+            wait([worker.future for worker in busy], _SECONDS_BETWEEN_READS, FIRST_COMPLETED)
+            yield from filter(None, (worker.poll() for worker in busy))
 
 
 class _Worker:
-    def __init__(self, environment: Mapping[str, str]) -> None:
-        self._environment = environment
-        self._process: Any = None
-        self.connection: Connection | None = None
+    """A pool of one process. In a larger pool, one death would fail every job."""
+
+    def __init__(self, environment: Mapping[str, str], printed: set[str]) -> None:
+        self._environment, self._printed = {**os.environ, **environment}, printed
+        self._pool: ProcessPoolExecutor | None = None
         self.job: Job | None = None
-        self.attempt = 0
 
     def start(self, job: Job, attempt: int = 1) -> None:
-        if self.connection is None:
-            self.connection, theirs = _CONTEXT.Pipe()
-            self._process = _CONTEXT.Process(
-                target=_serve, args=(theirs, {**os.environ, **self._environment})
-            )
+        if self._pool is None:
+            self._output, theirs = _CONTEXT.Pipe(duplex=False)
             with theirs:
-                self._process.start()
-        self.job, self.attempt = job, attempt
-        with suppress(ConnectionError):  # `receive` will tell
-            self.connection.send(job)
+                pool = ProcessPoolExecutor(1, _CONTEXT, _set_up_worker, (theirs, self._environment))
+                self._pid, self._pool = pool.submit(os.getpid), pool
+        try:
+            self.future, self.job, self._attempt = self._pool.submit(run_job, job), job, attempt
+        except BrokenExecutor:  # it died between two jobs
+            self.close()
+            self.start(job, attempt)
 
-    def receive(self) -> Done | str | None:
-        """A result, a line of output, or None if the process has ended."""
+    def poll(self) -> JobResult | None:
+        """Prints new output, and returns the job's result once there is one."""
+        job, ended = self.job, self.future.done()
+        assert job
         with suppress(EOFError, OSError):
-            return self.connection.recv() if self.connection else None
+            while self._output.poll():
+                # Every run would repeat the notices about the data.
+                if (text := self._output.recv()) not in self._printed:
+                    self._printed.add(text)
+                    notice(f"[{job.name}] {text}")
+        if not ended:
+            return None
+        self.job = None
+        if not self.future.exception():
+            return self.future.result()
+        self.close()
+        if self._attempt == ATTEMPTS:
+            return JobResult(job.name, error=WORKER_DIED)
+        notice(f"[{job.name}] Its worker died. Continuing in a new one.")
+        self.start(job, self._attempt + 1)
         return None
 
     def ask_to_stop(self) -> None:
-        if self.job and self._process:
-            with suppress(ProcessLookupError):
-                os.kill(self._process.pid, signal.SIGTERM)
+        if self.job:
+            self._output.close()  # the way to resume one run is no advice for a study
+            with suppress(BrokenExecutor, ProcessLookupError):
+                os.kill(self._pid.result(), signal.SIGTERM)
 
     def close(self) -> None:
-        if self._process and self._process.pid:
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(self._process.pid, signal.SIGKILL)
-            self._process.kill()
-            self._process.join()
-        if self.connection:
-            self.connection.close()
-        self._process = self.connection = None
+        if self._pool:
+            self._output.close()
+            with suppress(BrokenExecutor, ProcessLookupError, PermissionError):
+                os.killpg(self._pid.result(), signal.SIGKILL)
+            self._pool.shutdown()
+            self._pool = None
 
 
-class _Relay(io.TextIOBase):
-    """Stands in for a worker's output: only the parent writes to the terminal."""
+class _PipedOutput(io.TextIOBase):
+    """Sends whole lines to the parent, which alone writes to the terminal."""
 
     def __init__(self, connection: Connection) -> None:
-        self._connection = connection
-        self._lock = threading.RLock()
-        self._unfinished = ""
+        self._connection, self._lock, self._unfinished = connection, threading.RLock(), ""
 
     def write(self, text: str) -> int:
-        with self._lock:
+        with self._lock, suppress(ConnectionError):
             *lines, self._unfinished = (self._unfinished + text).split("\n")
             if any(lines):
-                self.send("\n".join(lines))
+                self._connection.send("\n".join(lines))
         return len(text)
 
-    def send(self, message: Done | str) -> None:
-        with self._lock, suppress(ConnectionError):
-            self._connection.send(message)
 
-
-def _serve(connection: Connection, environment: Mapping[str, str]) -> None:
+def _set_up_worker(output: Connection, environment: Mapping[str, str]) -> None:
     # In a group of its own, Ctrl-C reaches it only through the parent, and its DDP ranks end with it.
     os.setsid()
     signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGINT})
     threading.Thread(target=_die_with_parent, daemon=True).start()
     os.environ.clear()
     os.environ.update(environment)
-    sys.stdout = sys.stderr = relay = _Relay(connection)
+    sys.stdout = sys.stderr = _PipedOutput(output)
     limit_threads()
     gc.freeze()  # collections would copy every page of the imported libraries
-    with suppress(EOFError, ConnectionError):
-        while True:
-            relay.send(perform(connection.recv()))
 
 
 def _die_with_parent() -> None:

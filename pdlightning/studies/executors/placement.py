@@ -20,34 +20,41 @@ _MOST_WORKERS_PER_GPU = 3
 
 @dataclass(frozen=True)
 class Machine:
+    """The cores, memory and GPUs that workers share."""
+
     cores: int
     memory: int
     gpus: dict[str, int]  # memory, by the name that CUDA_VISIBLE_DEVICES takes
 
 
-def this_machine() -> Machine:
-    import torch
+def this_machine(experiments: Sequence[Experiment]) -> Machine:
+    """Returns what this machine has for these runs. Only looking for GPUs takes torch."""
+    gpus = {}
+    if may_use_gpus(experiments):
+        from torch import cuda
 
-    count = torch.cuda.device_count()
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    names = visible.split(",") if visible else [str(index) for index in range(count)]
-    gpus = {names[index]: torch.cuda.get_device_properties(index).total_memory for index in range(count)}
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+        for index in range(cuda.device_count()):
+            name = visible.split(",")[index] if visible else str(index)
+            gpus[name] = cuda.get_device_properties(index).total_memory
     return Machine(count_cores(whole_machine=True), psutil.virtual_memory().total, gpus)
 
 
 def may_use_gpus(experiments: Sequence[Experiment]) -> bool:
+    """Says whether any of the runs would train on a GPU if there were one."""
     return any(one.method.trains_by_epochs and one.trainer.accelerator != "cpu" for one in experiments)
 
 
 def devices_per_run(experiments: Sequence[Experiment], available: int) -> int:
+    """Returns the largest `trainer.devices` of the runs, where `auto` means all that are available."""
     asked = [one.trainer.devices for one in experiments if one.method.trains_by_epochs]
     return max([1, *(available if devices == "auto" else int(devices) for devices in asked)])
 
 
-def place(
+def worker_environments(
     machine: Machine, experiments: Sequence[Experiment], runs: int, workers: int | None
 ) -> list[dict[str, str]]:
-    """The environment variables of each worker."""
+    """Returns the environment variables that give each worker its threads and GPUs."""
     gpus = list(machine.gpus) if may_use_gpus(experiments) else []
     devices = devices_per_run(experiments, len(gpus))
     if 0 < len(gpus) < devices:
@@ -71,7 +78,7 @@ def place(
 
 
 def gpu_share(gpus: int, devices: int, workers: int) -> float:
-    """What a run asks of a cluster: more workers than GPUs share them, but a DDP run takes whole ones."""
+    """Returns the GPUs that a Ray task asks for: a fraction where workers share, whole ones for DDP."""
     if not gpus:
         return 0
     return devices if devices > 1 else max(1, 100 // math.ceil(workers / gpus)) / 100

@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from pdlightning.config.experiment import Experiment
 from pdlightning.inference.errors import UserError
-from pdlightning.studies.executors.jobs import ATTEMPTS, WORKER_DIED, Done, Job, limit_threads, perform
+from pdlightning.studies.executors.jobs import ATTEMPTS, WORKER_DIED, Job, JobResult, limit_threads, run_job
 from pdlightning.studies.executors.placement import devices_per_run, gpu_share, may_use_gpus
 
 try:
@@ -23,6 +23,8 @@ _SECONDS_TO_SAVE = 120
 
 
 class RayWorkers:
+    """Workers on a Ray cluster. Leaving the block makes running jobs save and stop."""
+
     def __init__(self, address: str, experiments: Sequence[Experiment], workers: int | None) -> None:
         self._address, self._experiments, self._asked = address, experiments, workers
         self._running: dict[Any, Job] = {}
@@ -41,7 +43,7 @@ class RayWorkers:
             )
         self._workers = self._asked or (gpus or cores) // devices
         share = gpu_share(gpus, devices, self._workers)
-        self._task = ray.remote(num_cpus=devices, num_gpus=share, max_retries=ATTEMPTS - 1)(_perform)
+        self._task = ray.remote(num_cpus=devices, num_gpus=share, max_retries=ATTEMPTS - 1)(_run_on_node)
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -53,7 +55,8 @@ class RayWorkers:
         finally:
             ray.shutdown()
 
-    def run(self, jobs: Iterable[Job]) -> Iterator[Done]:
+    def run(self, jobs: Iterable[Job]) -> Iterator[JobResult]:
+        """Yields each job's result as it comes. Ray itself retries a job whose worker died."""
         waiting = iter(jobs)
         login = {name: value for name, value in os.environ.items() if name.startswith("MLFLOW_TRACKING_")}
         while True:
@@ -81,16 +84,16 @@ def _connect(address: str) -> None:
         ) from None
 
 
-def _result(task: Any, job: Job) -> Done:
+def _result(task: Any, job: Job) -> JobResult:
     try:
         return ray.get(task)
     except ray.exceptions.WorkerCrashedError:
-        return Done(job.name, error=WORKER_DIED)
+        return JobResult(job.name, error=WORKER_DIED)
     except ray.exceptions.RayError as error:
-        return Done(job.name, error=str(error))
+        return JobResult(job.name, error=str(error))
 
 
-def _perform(job: Job, login: Mapping[str, str]) -> Done:
+def _run_on_node(job: Job, login: Mapping[str, str]) -> JobResult:
     os.environ.update(login)
     limit_threads()
-    return perform(job)
+    return run_job(job)
