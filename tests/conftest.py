@@ -2,6 +2,7 @@ import gc
 import json
 import os
 import shutil
+from contextlib import chdir
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import pytest
 from filelock import FileLock
 from hypothesis import HealthCheck, settings
 
+import pdlightning
 from pdlightning.cli.main import main
 from pdlightning.models import register
 from pdlightning.phantoms import synth
@@ -94,6 +96,20 @@ def scans(built_once, _own_cache):
 def volumes(built_once, _own_cache):
     """A PPMI tree of DICOM phantoms. Don't change it."""
     return built_once("volumes", lambda folder: synth("ppmi", folder / "ppmi", subjects=20)) / "ppmi"
+
+
+@pytest.fixture
+def trained(built_once, scans):
+    """The id of a finished run of `tiny.experiment(scans)`, in a copy of its store that is the test's own."""
+    from tests import tiny  # only now, since it imports torch
+
+    def train(folder):
+        with chdir(folder):
+            Path("run_id").write_text(pdlightning.train(tiny.experiment(scans)).run_id)
+
+    folder = built_once("trained", train)
+    shutil.copytree(folder / "mlruns", "mlruns")
+    return (folder / "run_id").read_text()
 
 
 @pytest.fixture(scope="session")

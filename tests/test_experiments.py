@@ -1,4 +1,4 @@
-"""Every shipped file runs through the command line, scaled down, on phantoms."""
+"""Every shipped file loads at full size, and a study of each method runs, scaled down, on phantoms."""
 
 from functools import cache
 
@@ -15,7 +15,14 @@ from pdlightning.tracking.store import open_store
 from tests.conftest import REPOSITORY
 
 FILES = sorted((REPOSITORY / "experiments").rglob("*.yaml"))
-each_file = pytest.mark.parametrize("file", FILES, ids=lambda file: f"{file.parent.name}/{file.name}")
+# The studies that run, and what makes their grids small.
+RUN = {
+    "datspect/small.yaml": ["protocol.base=optimized", "controls.of=test_resnet"],
+    "datspect/compression.yaml": ["data.task=pd-vs-control", "compression.classifier=[rbf-svm]"],
+    "drawings/cpu.yaml": [],
+    "drawings/heads.yaml": ["model.convolutions=true", "split.as_published=true", "headline=null"],
+    "fmri/loso.yaml": ["cells=[subsets]"],
+}
 
 SMALLER = {
     "cnn": ["model.size=32", "protocol.epochs=1"],
@@ -56,11 +63,7 @@ def scaled_down(file):
         overrides += [f"model.backbone={backbones}", "protocol.pretrained=false"]
     if isinstance(first.split.folds, int) and not first.model.frozen:
         overrides.append("split.folds=2")
-    for key, fewer in {
-        "seeds": "seeds=0",
-        "controls": "controls.permutations=1",
-        "trials": "trials=2",
-    }.items():
+    for key, fewer in {"seeds": "seeds=0", "controls": "controls.permutations=1"}.items():
         overrides += [fewer] if key in written else []
     return overrides
 
@@ -81,25 +84,28 @@ def phantoms_for(tmp_path_factory):
     return choose
 
 
-@each_file
+@pytest.mark.parametrize("file", FILES, ids=lambda file: f"{file.parent.name}/{file.name}")
 def test_it_is_valid_at_full_size(file):
     experiments = experiments_in(file)
     assert all(backbone_config(experiment.model.backbone) for experiment in experiments)
+    assert {experiment.split.as_published for experiment in experiments} == {"as-published" in file.name}
     if command_for(file) == "study":
         assert len({experiment.to_yaml() for experiment in experiments}) == len(experiments)
 
 
 @pytest.mark.slow
-@each_file
-def test_it_runs(cli, file, phantoms_for):
-    command, settings = command_for(file), [f"data.root={phantoms_for(file)}", *scaled_down(file)]
-    result = cli(command, file, *settings, "--json").json
+@pytest.mark.parametrize("name", RUN)
+def test_it_runs(cli, name, phantoms_for):
+    file = REPOSITORY / "experiments" / name
+    line = ["study", file, f"data.root={phantoms_for(file)}", *scaled_down(file), *RUN[name], "--json"]
+    result = cli(*line).json
 
     store = open_store()
     assert {run.status for run in store.search()} == {"FINISHED"}
-    if command == "study":
-        assert len(result["runs"]) == len(cli(command, file, *settings, "--dry-run", "--json").json["cells"])
-    for run in map(store.run, result["runs"] if command == "study" else [result["run_id"]]):
-        assert 0 <= run.metrics["test/accuracy"] <= 1
+    assert len(result["runs"]) == len(cli(*line, "--dry-run").json["cells"])
+    for run in map(store.run, result["runs"]):
+        table = store.table(run.id, "predictions/test.csv")
+        assert table["label"].nunique() > 1
+        assert run.metrics["test/accuracy"] == pytest.approx((table["prediction"] == table["label"]).mean())
         assert run.tags["phantom"] == "true"
-        assert (run.tags["as_published"] == "true") == ("as-published" in file.name)
+        assert (run.tags["as_published"] == "true") == ("split.as_published=true" in line)

@@ -11,9 +11,11 @@ from pdlightning.config.experiment import experiment_schema
 from pdlightning.config.loading import known_keys
 from tests.conftest import REPOSITORY
 
+PAGES = {page: page.read_text() for page in [REPOSITORY / "README.md", *REPOSITORY.glob("docs/*.md")]}
 SMALLER = {
     "synth": ["--subjects", "16"],
     "train": ["model.backbone=test_resnet", "protocol.epochs=2", "outputs.figures=false", "--json"],
+    "resume": ["protocol.epochs=3"],
     "ui": ["--help"],  # it never returns; tests/tracking/test_store.py starts it
 }
 
@@ -42,7 +44,9 @@ def test_the_demo_registers_the_better_protocol_by_validation(cli):
         run["best_val/accuracy"] for run in runs
     )
     assert cli("models", "--json").json[0]["run_id"] == done["run_id"]
-    assert done["prediction"]["path"].endswith(".dcm") and 0 <= done["prediction"]["p_PD"] <= 1
+    shown = done["prediction"]
+    (answer,) = cli("predict", done["run_id"], shown["path"], "--json").json
+    assert shown["path"].endswith(".dcm") and shown["p_PD"] == pytest.approx(answer["p_PD"])
     assert Path(done["report"]).stat().st_size
 
 
@@ -53,13 +57,36 @@ def test_init_never_overwrites(cli):
     assert again.json == [] and "Kept your" in again.err and Path(written[0]).read_text() == "seed: 1"
 
 
-def test_the_docs_name_every_key_and_their_links_lead_somewhere():
-    pages = {page: page.read_text() for page in [REPOSITORY / "README.md", *REPOSITORY.glob("docs/*.md")]}
-    text = " ".join(pages.values())
-    assert not [
-        key for key in known_keys(experiment_schema()) if not re.search(rf"\b{key.split('.')[-1]}\b", text)
-    ]
-    for page, content in pages.items():
+def documented_keys(text):
+    """The keys that a page's tables name. Under a heading whose text names a section, they may omit it."""
+    keys = set()
+    for part in re.split(r"^#+ ", text, flags=re.M):
+        rows = re.findall(r"^\|.*", part, re.M)
+        keys.update(re.findall(r"`(\w+\.\w+)", " ".join(rows)))
+        names = re.findall(r"`(\w+)`", " ".join(row.split("|")[1] for row in rows))
+        introduction = part.partition("\n| ---")[0]
+        keys.update(
+            names,
+            (f"{section}.{name}" for section in re.findall(r"`(\w+)[.`]", introduction) for name in names),
+        )
+    return keys
+
+
+def test_a_word_that_only_occurs_does_not_document_a_key():
+    page = "# A\n| Key under `ink.` |\n| --- |\n| `depth` | As `model.size`, in `epochs` |\n"
+    page += "# B\nSet `data.kind`.\n# C\n| Key |\n| --- |\n| `data.root`, `seed` | `width` |"
+    assert documented_keys(page) == {"ink.depth", "depth", "model.size", "data.root", "seed"}
+
+
+def test_every_key_has_its_place_in_a_table_of_the_docs():
+    documented = set().union(*map(documented_keys, PAGES.values()))
+    keys = set(known_keys(experiment_schema()))
+    sections = {key.rpartition(".")[0] for key in keys}
+    assert keys - sections - documented == {"format"}  # which a run writes, and no user sets
+
+
+def test_the_links_of_the_docs_lead_somewhere():
+    for page, content in PAGES.items():
         for target, heading in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", content):
             file = page.parent / target if target else page
             assert file.exists(), f"{page.name} links to {target}"

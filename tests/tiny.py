@@ -10,6 +10,7 @@ import torch
 from lightning import Callback
 
 from pdlightning.config.loading import load_experiment
+from pdlightning.data.splits import make_splits
 from pdlightning.tracking.store import open_store
 from tests import forks
 from tests.servers import wait_for
@@ -44,6 +45,13 @@ class AfterEpoch(Callback):
 
     def on_train_epoch_end(self, trainer, module):
         self.action(trainer.current_epoch, trainer.callback_metrics)
+
+
+def scored_file(run_id, root):
+    """One of the run's test files, and its p(PD) in the run."""
+    row = open_store().table(run_id, "predictions/test.csv").iloc[0]
+    paths = make_splits(experiment(root)).cohort.table.set_index("sample")["path"]
+    return paths[row["sample"]], row["p_PD"]
 
 
 def checkpoint_of(run_id):

@@ -1,4 +1,3 @@
-import subprocess
 import sys
 from pathlib import Path
 
@@ -6,6 +5,7 @@ import numpy as np
 import pytest
 import torch
 from lightning import Trainer
+from torch.nn.functional import cross_entropy
 
 from pdlightning.data import cache
 from pdlightning.data.datamodule import DrawingsDataModule, ImageDataModule, LargeDataModule, SmallDataModule
@@ -14,7 +14,7 @@ from pdlightning.inference.preprocess import preprocess
 from pdlightning.methods.cnn.metrics import EpochMetrics
 from pdlightning.methods.cnn.module import Classifier
 from pdlightning.phantoms import synth
-from tests import tiny
+from tests import forks, tiny
 
 
 def test_training_sees_what_prediction_sees_and_decodes_it_once(scans, monkeypatch):
@@ -60,11 +60,21 @@ def test_it_works_under_a_plain_trainer(scans):
     trainer.fit(module, data)
     assert {"train/loss", "val/ece", "val/auroc"} <= set(metrics.latest)
     trainer.test(module, data)
-    assert 0 <= metrics.latest["test/accuracy"] <= 1
+    batches = [data.assemble(indices) for indices in data.test_dataloader()]
+    with torch.no_grad():
+        logits = torch.cat([module.eval()(batch.inputs) for batch in batches])
+    labels = torch.cat([batch.labels for batch in batches])
+    assert len(labels) == len(data.fold.test)
+    assert metrics.latest["test/accuracy"] == pytest.approx((logits.argmax(1) == labels).numpy().mean())
+    assert metrics.latest["test/loss"] == pytest.approx(cross_entropy(logits, labels).item(), abs=1e-5)
 
 
 @pytest.mark.slow
 def test_the_modules_need_no_mlflow():
-    code = "import sys; sys.modules['mlflow'] = None; import pdlightning.methods.cnn.module as m"
-    code += "; print(m.Classifier)"
-    assert "Classifier" in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
+    code = """
+import sys
+sys.modules.update({name: None for name in ["mlflow", *sys.modules] if name.split(".")[0] == "mlflow"})
+from pdlightning.methods.cnn.module import Classifier
+print(Classifier)
+"""
+    assert "Classifier" in forks.run([sys.executable, "-c", code], capture_output=True, text=True).stdout

@@ -113,6 +113,7 @@ def test_without_a_login_train_is_refused_and_with_one_a_team_works(
 
     log_in(*ADMIN)
     monkeypatch.setenv("PDLIGHTNING_CACHE", str(tmp_path / "another machine"))
-    (answer,) = cli("predict", "detector@best", min(scans.rglob("*.png")), "--json").json
-    assert 0 <= answer["p_PD"] <= 1
+    file, expected = tiny.scored_file(run, scans)
+    (answer,) = cli("predict", "detector@best", file, "--json").json
+    assert answer["p_PD"] == pytest.approx(expected, abs=1e-5)
     assert not Path("mlruns/mlflow.db").exists()

@@ -1,3 +1,5 @@
+import json
+import os
 import sys
 from types import SimpleNamespace
 
@@ -5,11 +7,12 @@ import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
-from sklearn.metrics import roc_curve
+from sklearn.metrics import roc_curve, silhouette_score
 
 from pdlightning.evaluation.embedding import umap_figure
 from pdlightning.evaluation.figures import learning_curves, picture_grid, prediction_figures, save_figure
 from pdlightning.evaluation.summary import point_metrics
+from tests import forks
 from tests.predictions import CLASSES, binormal, from_counts, table_of
 
 
@@ -67,7 +70,6 @@ def test_learning_curves_mark_the_kept_epoch():
 
 
 def test_umap_gets_the_papers_settings_and_each_class_its_points(monkeypatch):
-    """With a stand-in: the real library compiles for over a minute on a fresh machine."""
     settings = {}
     reducer = SimpleNamespace(fit_transform=lambda features: features[:, :2])
     monkeypatch.setitem(
@@ -82,3 +84,23 @@ def test_umap_gets_the_papers_settings_and_each_class_its_points(monkeypatch):
     )
     assert ax.collections[0].get_offsets().tolist() == [[57, 58]]
     assert legend_of(ax) == ["Control (1)", "PD (19)"]
+
+
+TWO_CLUSTERS = """
+import numpy as np
+from pdlightning.evaluation.embedding import umap_figure
+features = np.random.default_rng(0).normal(size=(32, 12))
+features[1::2, 2:] += 4  # the first two columns alone don't tell the classes apart
+(ax,) = umap_figure(features, ["Control", "PD"] * 16, ["Control", "PD"]).axes
+print([points.get_offsets().tolist() for points in ax.collections])
+"""
+
+
+@pytest.mark.slow
+def test_umap_keeps_two_clusters_apart():
+    uncompiled = os.environ | {"NUMBA_DISABLE_JIT": "1"}  # compiling takes a minute
+    done = forks.run([sys.executable, "-c", TWO_CLUSTERS], env=uncompiled, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    controls, patients = np.array(json.loads(done.stdout))
+    assert controls.shape == patients.shape == (16, 2)
+    assert silhouette_score(np.vstack([controls, patients]), [0] * 16 + [1] * 16) > 0.6

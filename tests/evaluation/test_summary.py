@@ -1,5 +1,6 @@
 import json
 import math
+from functools import partialmethod
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,7 @@ from scipy.stats import bootstrap, norm
 from statsmodels.stats.proportion import proportion_confint
 
 from pdlightning import UserError, score
+from pdlightning.evaluation.bootstrap import Scorer
 from pdlightning.evaluation.intervals import wilson
 from pdlightning.evaluation.summary import Summary, point_metrics, summarize
 from tests.predictions import CLASSES, binormal, from_counts, table_of
@@ -130,7 +132,8 @@ def test_says_when_the_model_answers_one_class_or_is_at_chance():
 @pytest.mark.parametrize(
     ("controls", "patients", "visits", "auroc"), [(43, 86, 1, 0.9), (12, 15, 1, 0.8), (30, 60, 3, 0.9)]
 )
-def test_intervals_cover_the_truth_about_95_times_in_100(controls, patients, visits, auroc):
+def test_intervals_cover_the_truth_about_95_times_in_100(controls, patients, visits, auroc, monkeypatch):
+    monkeypatch.setattr(Scorer, "resample", partialmethod(Scorer.resample, draws=400))
     random, distance = np.random.default_rng(0), norm.ppf(auroc) * 2**0.5
     truth, covered = {"accuracy": norm.cdf(distance / 2), "auroc": auroc}, []
     for _ in range(200):

@@ -17,11 +17,11 @@ from PIL import Image
 
 import pdlightning
 from pdlightning import inference
-from pdlightning.data.splits import make_splits
+from pdlightning.models import load_check
 from pdlightning.models.registry import find_model
 from pdlightning.phantoms import synth
 from pdlightning.tracking.store import open_store
-from tests import tiny
+from tests import forks, tiny
 from tests.servers import answers, free_port, wait_for
 
 ANALYST = """
@@ -34,19 +34,12 @@ print(model.predict(pandas.DataFrame({"file": files})).to_json(orient="records",
 """
 
 
-def scored_file(run_id, root):
-    """One of the run's test files, and its p(PD) in the run."""
-    row = open_store().table(run_id, "predictions/test.csv").iloc[0]
-    return make_splits(tiny.experiment(root)).cohort.table.set_index("sample")["path"][row["sample"]], row[
-        "p_PD"
-    ]
-
-
 @pytest.mark.slow
-def test_an_analyst_pulls_a_model_without_the_project_and_serves_it(cli, server, volumes, tmp_path):
+def test_an_analyst_pulls_a_model_without_the_project_and_serves_it(cli, server, volumes, monkeypatch):
+    monkeypatch.setattr(load_check, "subprocess", subprocess)  # a new interpreter, which never had Lightning
     run_id = pdlightning.train(tiny.experiment(volumes)).run_id
     cli("register", run_id, "dat", "--alias", "champion")
-    file, expected = scored_file(run_id, volumes)
+    file, expected = tiny.scored_file(run_id, volumes)
     (listed,) = (row for row in cli("models", "--json").json if row["name"] == "dat")
     assert (listed["version"], listed["aliases"], listed["run_id"]) == (1, ["champion"], run_id)
     card = open_store().client.get_model_version("dat", "1").description
@@ -60,17 +53,23 @@ def test_an_analyst_pulls_a_model_without_the_project_and_serves_it(cli, server,
         "HF_HUB_OFFLINE": "1",
         "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
     }
-    pulled = subprocess.run(
-        [sys.executable, "-c", ANALYST, file], capture_output=True, text=True, env=offline
-    )
+    pulled = forks.run([sys.executable, "-c", ANALYST, file], capture_output=True, text=True, env=offline)
     assert pulled.returncode == 0, pulled.stderr
     assert [row["p_PD"] for row in json.loads(pulled.stdout)] == pytest.approx([expected] * 2, abs=1e-5)
 
     port = free_port()
-    serve = ["mlflow", "models", "serve", "-m", "models:/dat@champion", "--env-manager", "local"]
-    process = subprocess.Popen(
-        [*serve, "-h", "127.0.0.1", "-p", str(port)], env=offline, start_new_session=True
-    )
+    serve = [
+        sys.executable,
+        "-m",
+        "mlflow",
+        "models",
+        "serve",
+        "-m",
+        "models:/dat@champion",
+        "--env-manager",
+        "local",
+    ]
+    process = forks.Popen([*serve, "-h", "127.0.0.1", "-p", str(port)], env=offline, start_new_session=True)
     try:
         wait_for(lambda: answers(f"http://127.0.0.1:{port}/ping"), pause=0.3)
 
@@ -92,8 +91,8 @@ def test_an_analyst_pulls_a_model_without_the_project_and_serves_it(cli, server,
         process.wait()
 
 
-def test_models_of_two_versions_share_a_process(scans, tmp_path, monkeypatch):
-    first = find_model(pdlightning.train(tiny.experiment(scans)).run_id)
+def test_models_of_two_versions_share_a_process(scans, trained, tmp_path, monkeypatch):
+    first = find_model(trained)
     later = shutil.copytree(Path(inference.__file__).parent, tmp_path / "later")
     code = later / "model.py"
     code.write_text(code.read_text().replace("assign(model=self.name)", "assign(model='later version')"))
@@ -107,8 +106,8 @@ def test_models_of_two_versions_share_a_process(scans, tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-def test_a_model_that_fails_its_check_is_not_registered(cli, scans):
-    run_id = pdlightning.train(tiny.experiment(scans)).run_id
+def test_a_model_that_fails_its_check_is_not_registered(cli, scans, trained):
+    run_id = trained
     assert "can't name a model" in cli("register", run_id, "a/b", code=2).err
     stored = open_store().download(run_id, "predictions/test.csv")
     pd.read_csv(stored).assign(p_PD=0.123).to_csv(stored, index=False)
@@ -119,8 +118,8 @@ def test_a_model_that_fails_its_check_is_not_registered(cli, scans):
     assert "pdlightning models" in cli("predict", "m@champion", scans, code=2).err
 
 
-def test_a_bad_file_gets_its_row_and_the_others_still_come(cli, scans, tmp_path):
-    run_id = pdlightning.train(tiny.experiment(scans)).run_id
+def test_a_bad_file_gets_its_row_and_the_others_still_come(cli, scans, trained, tmp_path):
+    run_id = trained
     folder = tmp_path / "été 2026"
     folder.mkdir()
     shutil.copy(next(scans.rglob("*.png")), folder / "a good.PNG")
@@ -157,5 +156,5 @@ def test_evaluate_leaves_out_everyone_that_the_model_has_seen(cli, volumes, tmp_
 
 
 def test_a_model_chosen_on_its_test_set_has_seen_that_too(cli, scans):
-    run_id = pdlightning.train(tiny.experiment(scans, "split.as_published=true")).run_id
+    run_id = pdlightning.train(tiny.experiment(scans, "split.as_published=true", "protocol.epochs=1")).run_id
     assert "no subject that the model hasn't seen" in cli("evaluate", run_id, scans, code=2).err

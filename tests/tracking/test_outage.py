@@ -62,6 +62,7 @@ def test_a_store_out_of_reach_is_a_clear_error_without_the_password(cli, scans, 
 @pytest.mark.slow
 def test_a_process_that_was_taken_over_stops_writing(server, tmp_path, monkeypatch):
     monkeypatch.setattr(heartbeat, "HEARTBEAT_SECONDS", 0)
+    monkeypatch.setattr(uploader, "_ROUND_SECONDS", 0.1)
     with pytest.raises(TakenOverError), start_run(open_store(), "e", "first") as first:
         monkeypatch.chdir(tmp_path.parent)
         reopen_run(open_store(), open_store().run(first.run_id), force=True)

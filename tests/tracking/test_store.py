@@ -1,5 +1,4 @@
 import shutil
-import subprocess
 import sys
 
 import pytest
@@ -8,6 +7,7 @@ import requests
 from pdlightning.inference.errors import UserError
 from pdlightning.tracking.logger import reopen_run, start_run
 from pdlightning.tracking.store import FORMAT_TAG, open_store
+from tests import forks
 from tests.servers import answers, free_port, wait_for
 
 
@@ -66,7 +66,7 @@ def test_a_store_address_that_would_mislead_is_refused(monkeypatch, uri, message
 def test_the_ui_shows_the_embedded_store(cli):
     assert "No store" in cli("ui", code=2).err
     run_id, port = logged_run(), free_port()
-    with subprocess.Popen([sys.executable, "-m", "pdlightning", "ui", "--port", str(port)]) as ui:
+    with forks.Popen([sys.executable, "-m", "pdlightning", "ui", "--port", str(port)]) as ui:
         try:
             wait_for(lambda: answers(f"http://127.0.0.1:{port}/health"), pause=0.3)
             shown = requests.get(

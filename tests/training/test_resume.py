@@ -146,10 +146,13 @@ def test_slurm_requeues_into_the_same_run(scans, tmp_path, monkeypatch):
 @pytest.mark.slow
 def test_ctrl_c_saves_and_says_how_to_go_on(scans, tmp_path):
     with Command(
-        tmp_path, "train", tiny.QUICKSTART, *tiny.settings(scans, "protocol.epochs=9999")
+        tmp_path,
+        "train",
+        tiny.QUICKSTART,
+        *tiny.settings(scans, "protocol.epochs=9999", "tracking.upload_seconds=0"),
     ) as command:
         run_id = command.run_id()
-        command.until(lambda: len(open_store().history(run_id, "val/loss")) > 2)
+        command.until(lambda: open_store().download(run_id, "checkpoints/last.ckpt"))
         command.process.send_signal(signal.SIGINT)
         command.finish(128 + signal.SIGINT)
     assert f"pdlightning resume {run_id}" in command.err and "Traceback" not in command.err
@@ -161,15 +164,12 @@ def test_ctrl_c_saves_and_says_how_to_go_on(scans, tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("first_seed", range(0, KILLS, 3))
 def test_sigkill_at_any_moment_then_resume_in_a_fresh_folder(cli, server, scans, tmp_path, first_seed):
-    # A larger network, so that a save and an upload last long enough to be hit.
-    settings = tiny.settings(
-        scans, "model.backbone=resnet10t", "protocol.epochs=16", "tracking.upload_seconds=0"
-    )
-    line = ["train", tiny.QUICKSTART, *settings]
+    # Enough epochs for a save and an upload to be hit.
+    line = ["train", tiny.QUICKSTART, *tiny.settings(scans, "protocol.epochs=30")]
     uploads = server.folder / "artifacts"
     for seed in range(first_seed, first_seed + 3):
         folder = tmp_path / f"machine {seed}"
-        with Command(folder, *line) as command:
+        with Command(folder, *line, "tracking.upload_seconds=0") as command:
             run_id = command.run_id()
             uploaded, saving, uploading = (
                 lambda root=root, pattern=pattern: any(root.glob(pattern))
@@ -184,9 +184,9 @@ def test_sigkill_at_any_moment_then_resume_in_a_fresh_folder(cli, server, scans,
                 command.until(saving if seed % 3 == 1 else uploading, pause=0.001)
             else:
                 command.until(lambda: any(folder.glob("mlruns/work/*/checkpoints")))  # noqa: B023
-                time.sleep(random.Random(seed).uniform(0, 1.5))
+                time.sleep(random.Random(seed).uniform(0, 1))
         assert open_store().run(run_id).status == "DIED"
-        resumed = cli("resume", run_id)
+        resumed = cli("resume", run_id, "tracking.upload_seconds=60")
         assert "Resuming after" in resumed.err or seed % 3 == 0
         if seed == first_seed:
             unbroken = tiny.state_of(cli(*line, "--json").json["run_id"])
