@@ -17,7 +17,7 @@ from PIL import Image
 
 import pdlightning
 from pdlightning import inference
-from pdlightning.models import load_check
+from pdlightning.models import register
 from pdlightning.models.registry import find_model
 from pdlightning.phantoms import synth
 from pdlightning.tracking.store import open_store
@@ -36,7 +36,7 @@ print(model.predict(pandas.DataFrame({"file": files})).to_json(orient="records",
 
 @pytest.mark.slow
 def test_an_analyst_pulls_a_model_without_the_project_and_serves_it(cli, server, volumes, monkeypatch):
-    monkeypatch.setattr(load_check, "subprocess", subprocess)  # a new interpreter, which never had Lightning
+    monkeypatch.setattr(register, "subprocess", subprocess)  # a new interpreter, which never had Lightning
     run_id = pdlightning.train(tiny.experiment(volumes)).run_id
     cli("register", run_id, "dat", "--alias", "champion")
     file, expected = tiny.scored_file(run_id, volumes)
