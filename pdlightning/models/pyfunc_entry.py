@@ -18,6 +18,7 @@ class PdlightningModel(PythonModel):
         """Loads the model with the bundled code."""
         # The bundled package is named after its content, so that two versions can share a process.
         self.package = context.model_config["package"]
+        _also_import_from(Path(__file__).parent / "code", self.package)
         self.model = import_module(f"{self.package}.model").Model.load(Path(context.artifacts["model"]))
 
     def predict(self, context: Any, model_input: pd.DataFrame, params: Any = None) -> pd.DataFrame:
@@ -31,6 +32,14 @@ class PdlightningModel(PythonModel):
         )
         table = self.model.predict([file if isinstance(file, bytes) else refusal for file in files])
         return table.astype(object).where(table.notna(), None)  # JSON has no NaN
+
+
+def _also_import_from(folder: Path, package: str) -> None:
+    """Adds this model's copy to a package that came from another model, whose folder may be gone."""
+    for name, module in list(sys.modules.items()):
+        if name.partition(".")[0] == package and hasattr(module, "__path__"):
+            own = str(folder.joinpath(*name.split(".")))
+            module.__path__ = [own, *(path for path in module.__path__ if path != own)]
 
 
 def _is_served() -> bool:

@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -103,6 +104,20 @@ def test_models_of_two_versions_share_a_process(scans, trained, tmp_path, monkey
         pyfunc.load_model(str(found.folder)).predict(files)["model"][0] for found in (first, second, first)
     ]
     assert names == [first.run_id, "later version", first.run_id]
+
+
+def test_a_model_works_after_an_earlier_one_with_the_same_code_is_deleted(trained, scans, monkeypatch):
+    for name in [name for name in sys.modules if name.startswith("pdlightning_inference_")]:
+        monkeypatch.delitem(sys.modules, name)
+    earlier = shutil.copytree(find_model(trained).folder, Path("earlier").absolute())
+    pyfunc.load_model(str(earlier))
+    shutil.rmtree(earlier)
+    file, expected = tiny.scored_file(trained, scans)
+    model = pdlightning.load_model(trained)
+    assert model.predict(file)["p_PD"][0] == pytest.approx(expected, abs=1e-5)
+    # The readers of other formats, and the fusions, are imported only when they are needed.
+    package = type(model).__module__.partition(".")[0]
+    assert import_module(f"{package}.io.dicom") and import_module(f"{package}.fusion")
 
 
 @pytest.mark.slow
