@@ -12,7 +12,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from pdlightning.inference.census.features import Recipe
+from pdlightning.inference.census.features import FeatureExtractor
 from pdlightning.inference.census.transform import WINDOWS
 from pdlightning.phantoms.fmri import FULL_SIZE, phantom_series
 from pdlightning.phantoms.writing import Person
@@ -53,9 +53,9 @@ def main() -> None:
     voxels = phantom_series(FULL_SIZE, Person(0, "PD", seed=0))
     count = int(sys.argv[1]) if len(sys.argv) > 1 else voxels.shape[1]
     slices = range((voxels.shape[1] - count) // 2, (voxels.shape[1] + count) // 2)
-    Recipe().features(voxels[:1], [0])  # loads the compiled kernel
-    one, ours = timed(lambda: Recipe().features(voxels, slices, threads=1))
-    two, _ = timed(lambda: Recipe().features(voxels, slices, threads=2))
+    FeatureExtractor().extract(voxels[:1], [0])  # loads the compiled kernel
+    one, ours = timed(lambda: FeatureExtractor().extract(voxels, slices, threads=1))
+    two, _ = timed(lambda: FeatureExtractor().extract(voxels, slices, threads=2))
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
     baseline, theirs = timed(lambda: numpy_features(voxels, slices))
     np.testing.assert_allclose(ours, theirs, rtol=1e-6)

@@ -1,122 +1,122 @@
-"""The search at the paper's size: 305 samples of 156 people, 30 hold-outs, 625 pairs, 16 given slices.
+"""What the default search costs in a run of the paper's size: 305 series of 156 people, 30 hold-outs.
 
-python benchmarks/census_search.py [HOLD_OUTS]
+python -m benchmarks.census_search
 
-Features are random, which is the slow case: trees and SVMs finish sooner where there is a signal.
-The baseline is stock scikit-learn on real copies. It runs for one hold-out on one core, and is scaled
-up as if it used all cores perfectly. It lacks the three presets that scikit-learn doesn't have.
+It times one series of 68×66×40×210 and one hold-out, in CPU seconds on one core, and scales them up.
+The search runs on the features of small phantoms with 40 slices. It then runs again with scikit-learn's
+discriminants, which are the only estimators that the library has and the presets don't use.
 """
 
 import os
-import sys
 import tempfile
 import time
-import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
-from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
-from sklearn.ensemble import AdaBoostClassifier, BaggingClassifier, RandomForestClassifier
-from sklearn.linear_model import LogisticRegression
-from sklearn.naive_bayes import GaussianNB
-from sklearn.neighbors import KNeighborsClassifier
-from sklearn.preprocessing import StandardScaler
-from sklearn.svm import SVC
-from sklearn.tree import DecisionTreeClassifier
+from pdlightning.phantoms.mosaic import as_mosaic
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis, QuadraticDiscriminantAnalysis
+from sklearn.ensemble import BaggingClassifier
 
 from pdlightning.config.data import SplitConfig
 from pdlightning.data.cohort import Cohort
 from pdlightning.data.splits import split_cohort
 from pdlightning.evaluation.predictions import labels_of
-from pdlightning.inference.census.features import PER_SLICE
-from pdlightning.inference.census.geometry import Geometry
-from pdlightning.inference.classical import count_cores
+from pdlightning.inference.census import stages
+from pdlightning.inference.census.estimator import Estimator
+from pdlightning.inference.census.features import FeatureExtractor
+from pdlightning.inference.census.geometry import Geometry, read_series
+from pdlightning.inference.census.presets import make_preset
+from pdlightning.methods.base import TrainingData
 from pdlightning.methods.census.config import CensusConfig
 from pdlightning.methods.census.features import Features
-from pdlightning.methods.census.folds import make_outer_folds
+from pdlightning.methods.census.folds import Partitioner
 from pdlightning.methods.census.search import Search
-from pdlightning.methods.census.tables import score_tests
 from pdlightning.parallel import single_threaded
+from pdlightning.phantoms.fmri import FULL_SIZE, phantom_series
+from pdlightning.phantoms.writing import Person, Series
 
-SIZES = {"Control": (18, 16), "Prodromal": (60, 34), "PD": (227, 106)}  # samples, people
-SLICES = 16
-
-
-def paper_cohort() -> Cohort:
-    rows = [
-        {"sample": f"{label} {number}", "subject": f"{label} {number % people}", "label": label}
-        for label, (samples, people) in SIZES.items()
-        for number in range(samples)
-    ]
-    return Cohort(pd.DataFrame(rows).assign(kind="", given=""), list(SIZES))
+SIZES = {"Control": (18, 16), "Prodromal": (60, 34), "PD": (227, 106)}  # series, people
+HOLD_OUTS, SLICES = 30, 40
 
 
-def ours(cohort: Cohort, features: Features, split: SplitConfig, **options: object) -> float:
-    settings = CensusConfig.model_validate(
-        {"slices": list(range(1, SLICES + 1)), "schemes": ["two-stage"], **options}
-    )
-    with tempfile.TemporaryDirectory() as empty:
-        os.environ["PDLIGHTNING_CACHE"] = empty  # or an earlier run's answers would be found
-        start = time.perf_counter()
-        splits = split_cohort(cohort.table, cohort, split)
-        search = Search(features, labels_of(cohort.table, cohort.classes), settings, seed=0)
-        outer_folds, final = make_outer_folds(splits, split, settings.schemes, settings.inner_folds)
-        selections = search.select([one.inner_cv for one in (*outer_folds, final)])
-        _, models = score_tests(search, cohort, outer_folds, selections, "two-stage")
-        assert len(models) == 625
-        return time.perf_counter() - start
+class LibraryDiscriminant(Estimator):
+    """One of scikit-learn's discriminants, which take no weights, on repeated rows."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def _fit(self, features: np.ndarray, labels: np.ndarray, copies: np.ndarray) -> None:
+        model = LinearDiscriminantAnalysis("lsqr", shrinkage=0.1)
+        if self.name == "quadratic-discriminant":
+            model = QuadraticDiscriminantAnalysis(solver="eigen", shrinkage=0.1)  # scikit-learn 1.8
+        elif self.name == "subspace-discriminant":
+            model = BaggingClassifier(model, 30, max_features=0.5, bootstrap=False)
+        self.model_ = model.fit(features.repeat(copies, axis=0), labels.repeat(copies))
+
+    def _predict(self, features: np.ndarray) -> np.ndarray:
+        return self.model_.predict(features)
 
 
-def stock_presets(width: int) -> list:
-    halves = {"n_estimators": 30, "max_features": 0.5, "bootstrap": False}
-    return [
-        *(DecisionTreeClassifier(max_leaf_nodes=splits + 1) for splits in (100, 20, 4)),
-        *(SVC(kernel="poly", degree=degree, gamma=1 / width, coef0=1) for degree in (1, 2, 3)),
-        *(SVC(gamma=sharpness / width) for sharpness in (16, 1, 1 / 16)),
-        *(KNeighborsClassifier(k) for k in (1, 10, 100)),
-        *(
-            KNeighborsClassifier(10, **way)
-            for way in ({"metric": "cosine"}, {"p": 3}, {"weights": "distance"})
-        ),
-        LinearDiscriminantAnalysis(),
-        LogisticRegression(C=np.inf),
-        GaussianNB(),
-        AdaBoostClassifier(DecisionTreeClassifier(max_leaf_nodes=21), n_estimators=30, learning_rate=0.1),
-        RandomForestClassifier(30),
-        BaggingClassifier(LinearDiscriminantAnalysis(), **halves),
-        BaggingClassifier(KNeighborsClassifier(1), **halves),
-    ]
+def library_preset(name: str, seed: int) -> Estimator:
+    """Returns a preset, with scikit-learn's discriminants in place of ours."""
+    return LibraryDiscriminant(name) if name.endswith("discriminant") else make_preset(name, seed)
 
 
-def stock(cohort: Cohort, features: Features) -> float:
-    """One hold-out: each preset once a stage, which already shares the fits between the pairs."""
-    labels, values = labels_of(cohort.table, cohort.classes), features.of_slices(tuple(range(SLICES)))
-    tested = np.arange(len(labels)) % 5 == 0
-    copies = np.repeat(np.flatnonzero(~tested), np.array([26, 4, 1])[labels[~tested]])
-    start = time.perf_counter()
-    with single_threaded(), warnings.catch_warnings(action="ignore"):
-        for rows, answers in ((copies, labels > 0), (copies[labels[copies] > 0], labels)):
-            scaled = StandardScaler().fit(values[rows]).transform(values)
-            for preset in stock_presets(values.shape[1]):
-                preset.fit(scaled[rows], answers[rows]).predict(scaled[tested])
-    return time.perf_counter() - start
+def cpu_seconds(work: Callable[[], Any]) -> float:
+    """Times `work` on one core, with an empty cache."""
+    with tempfile.TemporaryDirectory() as cache, single_threaded():
+        os.environ.update(PDLIGHTNING_CACHE=cache, OMP_NUM_THREADS="1")
+        start = time.process_time()
+        work()
+        return time.process_time() - start
+
+
+def series_seconds() -> float:
+    """Times reading one full-size series from DICOM files, and computing its features."""
+    series = Series(Person(0, "PD", seed=0), 0, 700001, "fMRI", "ep2d_RESTING_STATE")
+    with tempfile.TemporaryDirectory() as folder:
+        for instance, volume in enumerate(phantom_series(FULL_SIZE, series.person), 1):
+            file = series.path(Path(folder), instance, "br_raw")
+            as_mosaic(series, volume, instance).save_as(file, enforce_file_format=True)
+        return cpu_seconds(lambda: FeatureExtractor().extract(read_series(file.parent).voxels, range(SLICES)))
+
+
+def phantom_search() -> tuple[Cohort, Search]:
+    """Returns a cohort of the paper's size, and the default search over its features."""
+    rows, values = [], []
+    for stage, (label, (count, people)) in enumerate(SIZES.items()):
+        for number in range(count):
+            person = Person(1000 * stage + number % people, label, seed=0)
+            rows.append({"sample": f"{label} {number}", "subject": str(person.number), "label": label})
+            voxels = phantom_series((6, SLICES, 22, 24), person, number // people)
+            values.append(FeatureExtractor().extract(voxels, range(SLICES)))
+    cohort = Cohort(pd.DataFrame(rows).assign(kind="", given="", path=""), list(SIZES))
+    features = Features(np.stack(values), np.ones((len(rows), SLICES)), Geometry(6, (SLICES, 22, 24), ()))
+    return cohort, Search(features, labels_of(cohort.table, cohort.classes), CensusConfig(), seed=0)
+
+
+def hold_out(cohort: Cohort, search: Search) -> None:
+    """Chooses slices and classifiers on one training side, and scores all models on its test set."""
+    (fold,) = split_cohort(cohort.table, cohort, SplitConfig()).folds
+    data = TrainingData(0, 0, fold.train, fold.val, pd.concat([fold.train, fold.val]))
+    outer = Partitioner(cohort, SplitConfig(), search.config.schemes).nested(data, search.config.inner_folds)
+    selection, tested = search.select(outer.inner_cv), outer.with_test(cohort.positions(fold.test))
+    list(search.test([(tested, selection, key) for key in selection.choices]))
 
 
 def main() -> None:
-    repeats = int(sys.argv[1]) if len(sys.argv) > 1 else 30
-    cohort = paper_cohort()
-    values = np.random.default_rng(0).normal(size=(len(cohort.table), SLICES, PER_SLICE))
-    features = Features(values, np.ones(values.shape[:2]), Geometry(210, (SLICES, 66, 68), ()))
-    pair = ["medium-gaussian-svm", "fine-gaussian-svm"]
-    ours(cohort, features, SplitConfig(), classifier=pair)  # compiles the trees
-    baseline = stock(cohort, features) * repeats / count_cores()
-    print(f"305 samples, {repeats} hold-outs, 625 pairs, {SLICES} slices, {count_cores()} cores")
-    print(f"Stock scikit-learn, 22 presets (scaled up)  {baseline:6.1f} s")
-    seconds = ours(cohort, features, SplitConfig(repeats=repeats), classifier=pair)
-    print(f"Ours, without inner selection               {seconds:6.1f} s  {baseline / seconds:.1f}×")
-    for name, as_published in (("with inner selection", False), ("as published", True)):
-        seconds = ours(cohort, features, SplitConfig(repeats=repeats, as_published=as_published))
-        print(f"Ours, {name:37} {seconds:6.1f} s")
+    """Prints the seconds of the features and of both searches."""
+    cohort, search = phantom_search()
+    features = series_seconds() * len(cohort.table)
+    print(f"{'Reading and features':42} {features:6.0f} s")
+    for name, presets in (("Search", make_preset), ("With scikit-learn's discriminants", library_preset)):
+        with patch.object(stages, "make_preset", presets):
+            seconds = cpu_seconds(lambda: hold_out(cohort, search)) * HOLD_OUTS
+        print(f"{name:42} {seconds:6.0f} s  {seconds / (seconds + features):4.0%} of the run")
 
 
 if __name__ == "__main__":

@@ -47,7 +47,7 @@ def outer_folds_of(cohort, schemes=("two-stage", "multiclass"), **split):
 
 def searched(cohort, search, **split):
     """The outcome of the census method on the features and settings of `search`."""
-    settings = {"data.root": ".", "model.method": "census", "census": search.settings.model_dump()}
+    settings = {"data.root": ".", "model.method": "census", "census": search.config.model_dump()}
     experiment = load_experiment(settings | {"split": split})
     series = SimpleNamespace(voxels=np.zeros((1, search.features.values.shape[1], 9, 9)))
     with pytest.MonkeyPatch.context() as patch:

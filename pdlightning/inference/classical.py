@@ -18,7 +18,7 @@ _FILE = "model.skops"
 
 
 def logistic_regression(C: float, max_iter: int = 100) -> Any:
-    """scikit-learn 1.10 replaces C by its inverse, and warns at each fit that uses it."""
+    """Returns an unfitted LogisticRegression. scikit-learn 1.10 replaces C by its inverse, `alpha`."""
     from sklearn.linear_model import LogisticRegression
 
     model = LogisticRegression(max_iter=max_iter)
@@ -26,13 +26,14 @@ def logistic_regression(C: float, max_iter: int = 100) -> Any:
 
 
 def write_fitted(fitted: Any, folder: Path) -> None:
-    """`fitted` is scikit-learn objects and arrays, alone or in lists and dictionaries."""
+    """Writes scikit-learn objects and arrays, alone or in lists and dictionaries, as a skops file."""
     from skops.io import dump
 
     dump(fitted, folder / _FILE)
 
 
 def read_fitted(folder: Path) -> Any:
+    """Loads what `write_fitted` wrote. Raises UserError if it holds a type that isn't trusted."""
     from skops.io import load
     from skops.io.exceptions import UntrustedTypesFoundException
 

@@ -13,8 +13,6 @@ import numpy as np
 from .errors import UserError
 from .io import Source, find_inputs
 
-FORMAT = 1
-
 # A stored model names its kind, never code. Imported on demand: each kind has its own requirements.
 _PREDICTORS = {
     "network": ("cnn.predictor", "NetworkPredictor"),
@@ -22,17 +20,25 @@ _PREDICTORS = {
     "compression": ("compression.predictor", "CompressionPredictor"),
     "census": ("census.predictor", "CensusPredictor"),
     "ink": ("ink.predictor", "InkPredictor"),
+    "bundled": ("bundled", "BundledPredictor"),
     "person": ("ink.person", "PersonPredictor"),
 }
 
 
+class OutdatedFormatError(UserError):
+    """A model in an earlier format, which only the code that it carries can read."""
+
+
 @dataclass(frozen=True)
 class ModelOutput:
+    """A model's predictions for a batch of inputs."""
+
     predicted: np.ndarray  # [n] indices into the classes
     probabilities: np.ndarray | None = None  # [n, classes], float64, never calibrated
 
     @classmethod
     def from_probabilities(cls, probabilities: np.ndarray) -> Self:
+        """Returns the output that predicts each row's most probable class."""
         return cls(probabilities.argmax(axis=1), probabilities.astype(np.float64))
 
     @classmethod
@@ -44,7 +50,10 @@ class ModelOutput:
 
 
 class Predictor(ABC):
+    """A fitted model with its preprocessing."""
+
     stored_as: ClassVar[str]  # its key in _PREDICTORS
+    format: ClassVar[int] = 1  # raise it when `read`, or the preprocessing, no longer suits earlier models
     classes: list[str]  # of two, the second is the positive one
 
     @abstractmethod
@@ -53,11 +62,11 @@ class Predictor(ABC):
 
     @abstractmethod
     def predict(self, inputs: Sequence[Any]) -> ModelOutput:
-        """Answers for results of `prepare`. An answer doesn't depend on the rest of its batch."""
+        """Predicts from results of `preprocess`. A prediction doesn't depend on the rest of its batch."""
 
     @abstractmethod
     def describe_input(self) -> str:
-        """One sentence for the model card: what the model takes."""
+        """Says what the model takes, in one sentence for the model card."""
 
     @abstractmethod
     def write(self, folder: Path) -> dict[str, Any]:
@@ -65,26 +74,28 @@ class Predictor(ABC):
 
     @classmethod
     @abstractmethod
-    def read(cls, folder: Path, classes: list[str], settings: dict[str, Any]) -> Self: ...
+    def read(cls, folder: Path, classes: list[str], settings: dict[str, Any]) -> Self:
+        """Loads what `write` wrote."""
 
     def requirements(self) -> set[str]:
-        """Distributions needed beyond those of the readers (numpy, pandas, pillow, pydicom, nibabel)."""
+        """Returns the distributions needed beyond the readers' (numpy, pandas, pillow, pydicom, nibabel)."""
         return set()
 
     def inputs_in(self, folder: Path) -> list[Path]:
-        """The inputs that a folder stands for."""
+        """Returns the inputs that a folder stands for."""
         return find_inputs(folder)
 
     def explain(self, prepared: Any) -> np.ndarray | None:
-        """An RGB picture, uint8 [h, w, 3], of where the model looked, if it can give one."""
+        """Returns an RGB picture, uint8 [h, w, 3], of where the model looked, if it can give one."""
         return None
 
 
 def save_predictor(predictor: Predictor, folder: Path) -> None:
+    """Writes a predictor's files and its predictor.json into `folder`."""
     folder.mkdir(parents=True, exist_ok=True)
     settings = predictor.write(folder)
     record = {
-        "format": FORMAT,
+        "format": predictor.format,
         "kind": predictor.stored_as,
         "classes": predictor.classes,
         "settings": settings,
@@ -93,9 +104,15 @@ def save_predictor(predictor: Predictor, folder: Path) -> None:
 
 
 def load_predictor(folder: Path) -> Predictor:
+    """Loads a predictor. Raises OutdatedFormatError if it, or a member of it, has an earlier format."""
     record = json.loads((folder / "predictor.json").read_bytes())
-    if record["format"] > FORMAT:
-        raise UserError(f"This model has format {record['format']}, from a newer pdlightning. Upgrade it.")
+    newer = UserError(f"This model has format {record['format']}, from a newer pdlightning. Upgrade it.")
+    if record["kind"] not in _PREDICTORS:
+        raise newer
     module, name = _PREDICTORS[record["kind"]]
     predictor: type[Predictor] = getattr(import_module(f".{module}", __package__), name)
+    if record["format"] > predictor.format:
+        raise newer
+    if record["format"] < predictor.format:
+        raise OutdatedFormatError(f"This model has the earlier format {record['format']}. Use `load_model`.")
     return predictor.read(folder, record["classes"], record["settings"])

@@ -58,7 +58,8 @@ def content_digest(folder: Path) -> str:
 def folder_digest(folder: Path, pattern: str) -> str:
     """Returns the hash of the names and contents of the files that match the pattern."""
     content = hashlib.sha256()
-    for path in sorted(filter(Path.is_file, folder.rglob(pattern))):
+    # A fusion may hold a member's code, beside which Python writes bytecode on import.
+    for path in sorted(p for p in folder.rglob(pattern) if p.is_file() and p.parent.name != "__pycache__"):
         with path.open("rb") as file:
             content.update(path.relative_to(folder).as_posix().encode())
             content.update(hashlib.file_digest(file, "sha256").digest())

@@ -10,9 +10,10 @@ from typing import Any
 from mlflow.artifacts import download_artifacts
 
 from pdlightning.cache import cache_folder
+from pdlightning.inference.bundled import BundledPredictor
 from pdlightning.inference.errors import UserError
 from pdlightning.inference.model import Model
-from pdlightning.inference.predictor import Predictor, load_predictor
+from pdlightning.inference.predictor import OutdatedFormatError, Predictor, load_predictor
 from pdlightning.models.packaging import CARD, CONTENT
 from pdlightning.storage import digest
 from pdlightning.tracking.connection import mlflow_settings, store_errors, suppress_codes
@@ -51,8 +52,13 @@ def load_model(model: str | Path) -> Model:
 
 
 def load_run_predictor(store: Store, run_id: str) -> Predictor:
-    """Loads the predictor of a run's model."""
-    return load_predictor(model_of_run(store, store.run(run_id)).folder / CONTENT)
+    """Returns a run's predictor. One in an earlier format runs through the code that it carries."""
+    folder = model_of_run(store, store.run(run_id)).folder
+    try:
+        return load_predictor(folder / CONTENT)
+    except OutdatedFormatError:
+        (code,) = (folder / "code").glob("pdlightning_inference_*")
+        return BundledPredictor(folder / CONTENT, code)
 
 
 def find_model(reference: str) -> StoredModel:

@@ -12,5 +12,5 @@ _IS_INSTALLED = __name__.startswith("pdlightning.")
 
 
 def compiled(function: F) -> F:
-    """Releases the GIL, for plain threads: Numba's own pool isn't safe to call from several at once."""
+    """Compiles a function to run without the GIL, in plain threads: Numba's own pool isn't thread-safe."""
     return cast(F, njit(function, nogil=True, cache=_IS_INSTALLED))

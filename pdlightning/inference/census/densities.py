@@ -1,43 +1,49 @@
-"""Classifiers that model each class's density: discriminants and naive Bayes."""
+"""Discriminants and kernel naive Bayes.
+
+scikit-learn has no kernel naive Bayes. Its discriminants decompose a features × features matrix, where these
+need only samples × samples: docs/benchmarks.md has what that would cost.
+"""
 
 from abc import abstractmethod
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.linalg import lapack
+from scipy.special import softmax
 
-from .estimator import Estimator, mean_and_variance, random_halves
+from .estimator import Estimator, mean_and_variance
 
 # Added to the variances of the standardised features. With more features than samples, a covariance
 # matrix has no inverse without it.
 RIDGE = 0.1
-_LEAST_VARIANCE = 1e-3  # for a feature that is constant within a class
+LEAST_VARIANCE = 1e-3  # for a feature that is constant within a class
 
 
 @dataclass(eq=False, repr=False)
 class LinearDiscriminant(Estimator):
-    """With `members`, the mean posterior of that many, each on a random half of the features."""
+    """Linear discriminant analysis, or with `members` the mean of that many on halves of the features."""
 
     members: int | None = None
     random_state: int = 0
 
     def _fit(self, features: np.ndarray, labels: np.ndarray, copies: np.ndarray) -> None:
-        membership = self._one_hot(labels).T * copies
-        sizes = membership.sum(axis=1)
-        means = membership @ features / sizes[:, None]
+        means = (np.eye(len(self.classes_))[labels].T * copies) @ features / self.class_sizes_[:, None]
         # A row per feature: a subspace then takes whole rows.
         spread = np.ascontiguousarray((features - means[labels]).T * np.sqrt(copies / copies.sum()))
         width = len(spread)
-        subspaces = random_halves(width, self.members, self.random_state) if self.members else [slice(None)]
-        self.slopes_ = np.zeros((len(subspaces), width, len(sizes)))
+        subspaces = _random_halves(width, self.members, self.random_state) if self.members else [slice(None)]
+        self.slopes_ = np.zeros((len(subspaces), width, len(means)))
         for slopes, columns in zip(self.slopes_, subspaces, strict=True):
             slopes[columns] = _divide_by_covariance(spread[columns], means.T[columns])
-        self.offsets_ = np.log(sizes) - (self.slopes_ * means.T).sum(axis=1, keepdims=True) / 2
+        self.offsets_ = np.log(self.class_sizes_) - (self.slopes_ * means.T).sum(axis=1, keepdims=True) / 2
 
     def _predict(self, features: np.ndarray) -> np.ndarray:
-        scores = features @ self.slopes_ + self.offsets_
-        odds = np.exp(scores - scores.max(axis=2, keepdims=True))
-        return (odds / odds.sum(axis=2, keepdims=True)).sum(axis=0).argmax(axis=1)
+        return softmax(features @ self.slopes_ + self.offsets_, axis=2).sum(axis=0).argmax(axis=1)
+
+
+def _random_halves(width: int, count: int, seed: int) -> np.ndarray:
+    columns = np.random.default_rng(seed).permuted(np.tile(np.arange(width), (count, 1)), axis=1)
+    return np.sort(columns[:, : (width + 1) // 2], axis=1)
 
 
 def _divide_by_covariance(spread: np.ndarray, vectors: np.ndarray) -> np.ndarray:
@@ -56,13 +62,12 @@ class _PerClass(Estimator):
     """Bayes' rule over a density for each class."""
 
     def _fit(self, features: np.ndarray, labels: np.ndarray, copies: np.ndarray) -> None:
-        self.log_priors_ = np.log(np.bincount(labels, copies))
         members = [labels == label for label in range(len(self.classes_))]
         self.densities_ = [self._density(features[rows], copies[rows]) for rows in members]
 
     def _predict(self, features: np.ndarray) -> np.ndarray:
         scores = np.column_stack([self._log_density(features, density) for density in self.densities_])
-        return (scores + self.log_priors_).argmax(axis=1)
+        return (scores + np.log(self.class_sizes_)).argmax(axis=1)
 
     @abstractmethod
     def _density(self, features: np.ndarray, copies: np.ndarray) -> list[np.ndarray]: ...
@@ -73,6 +78,8 @@ class _PerClass(Estimator):
 
 
 class QuadraticDiscriminant(_PerClass):
+    """Quadratic discriminant analysis."""
+
     def _density(self, features: np.ndarray, copies: np.ndarray) -> list[np.ndarray]:
         mean = np.average(features, axis=0, weights=copies)
         spread = (features - mean) * np.sqrt(copies / copies.sum())[:, None]
@@ -87,21 +94,11 @@ class QuadraticDiscriminant(_PerClass):
         return -(distances + np.log(variances / RIDGE).sum()) / 2
 
 
-class GaussianBayes(_PerClass):
-    def _density(self, features: np.ndarray, copies: np.ndarray) -> list[np.ndarray]:
-        mean, variance = mean_and_variance(features, copies)
-        return [mean, variance + _LEAST_VARIANCE]
-
-    def _log_density(self, features: np.ndarray, density: list[np.ndarray]) -> np.ndarray:
-        mean, variance = density
-        return -((features - mean) ** 2 / variance + np.log(variance)).sum(axis=1) / 2
-
-
 class KernelBayes(_PerClass):
-    """A Gaussian kernel density for each feature, with Silverman's bandwidth."""
+    """Naive Bayes with a Gaussian kernel density for each feature, of Silverman's bandwidth."""
 
     def _density(self, features: np.ndarray, copies: np.ndarray) -> list[np.ndarray]:
-        variance = mean_and_variance(features, copies)[1] + _LEAST_VARIANCE
+        variance = mean_and_variance(features, copies)[1] + LEAST_VARIANCE
         bandwidths = np.sqrt(variance) * (4 / (3 * copies.sum())) ** 0.2
         return [(features / bandwidths).astype(np.float32), copies / copies.sum(), bandwidths]
 

@@ -15,22 +15,22 @@ PER_SLICE = len(WINDOWS) * len(STATISTICS)
 
 
 @dataclass(frozen=True)
-class Recipe:
-    """How a series becomes features."""
+class FeatureExtractor:
+    """Computes a series' features, with one choice of transform and frames."""
 
     transform: str = "modified"
     frames: str | int = "pooled"  # or "mean", or a frame's number from 1
     first_frames: int | None = None
 
     def frames_of(self, voxels: np.ndarray, index: int) -> np.ndarray:
-        """The images of slice `index` whose codes are pooled, [t, y, x]."""
+        """Returns the images of slice `index` whose codes are pooled, [t, y, x]."""
         frames = voxels[: self.first_frames, index]
         if self.frames == "mean":
             return frames.mean(axis=0, keepdims=True, dtype=np.float64)
         return frames[self.frames - 1 : self.frames] if isinstance(self.frames, int) else frames
 
-    def features(self, voxels: np.ndarray, slices: Sequence[int], threads: int | None = None) -> np.ndarray:
-        """[slices, 56] from [t, z, y, x]. Each thread holds the codes of one slice and window at a time."""
+    def extract(self, voxels: np.ndarray, slices: Sequence[int], threads: int | None = None) -> np.ndarray:
+        """Returns [slices, 56] from [t, z, y, x]. A thread holds the codes of one window at a time."""
 
         def of_slice(index: int) -> np.ndarray:
             frames = Frames(self.frames_of(voxels, index))

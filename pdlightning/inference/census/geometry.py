@@ -13,6 +13,7 @@ _SPACING_TOLERANCE = 0.05
 
 
 def read_series(source: Source) -> Scan:
+    """Reads an fMRI time series, or raises InputError for any other input."""
     scan = read(source)
     if not isinstance(scan, Scan):
         raise InputError("it is a flat image, not an fMRI series")
@@ -27,22 +28,26 @@ def read_series(source: Source) -> Scan:
 
 @dataclass(frozen=True)
 class Geometry:
+    """The number of frames, the grid and the voxel size of a series."""
+
     frames: int
     grid: tuple[int, ...]  # z, y, x
     spacing: tuple[float, ...]  # z, y, x, in mm; empty where unknown
 
     @classmethod
     def of(cls, shape: tuple[int, ...], spacing: tuple[float, ...], first_frames: int | None = None) -> Self:
+        """Returns the geometry of a series of `shape` [t, z, y, x], cut to `first_frames`."""
         frames, *grid = map(int, shape)
         return cls(min(frames, first_frames or frames), tuple(grid), tuple(map(float, spacing)))
 
     def describe_grid(self) -> str:
+        """Returns the grid and the voxel size in words."""
         slices, rows, columns = self.grid
         size = "×".join(f"{mm:.3g}" for mm in self.spacing[::-1])
         return f"{slices} slices of {columns}×{rows} voxels" + (f" ({size} mm)" if size else "")
 
     def check(self, found: "Geometry", owner: str) -> None:
-        """`owner` says whose geometry this is, such as "the model's series"."""
+        """Raises InputError if `found` differs. `owner` says whose geometry this one is."""
         if found.grid != self.grid or not np.allclose(found.spacing, self.spacing, rtol=_SPACING_TOLERANCE):
             raise InputError(
                 f"it has {found.describe_grid()}, and {owner} have {self.describe_grid()}. "

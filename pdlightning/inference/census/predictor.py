@@ -11,9 +11,9 @@ import numpy as np
 from ..classical import REQUIREMENTS, read_fitted, write_fitted
 from ..io import Source
 from ..predictor import ModelOutput, Predictor
-from .features import Recipe
+from .features import FeatureExtractor
 from .geometry import Geometry, read_series
-from .hierarchy import Hierarchy
+from .stages import StagedClassifiers
 
 # One series already uses all the cores, so more at once would only take memory.
 _one_series = Lock()
@@ -21,40 +21,55 @@ _one_series = Lock()
 
 @dataclass
 class CensusPredictor(Predictor):
+    """Classifies an fMRI series by the census features of some of its slices."""
+
     stored_as = "census"
-    recipe: Recipe
+    format = 2  # 1 held the attributes of other estimators
+    extractor: FeatureExtractor
     geometry: Geometry
     slices: Sequence[int]  # indices, from 0
-    hierarchy: Hierarchy  # of one model
+    classifier: StagedClassifiers  # of one model
     classes: list[str]
 
     def preprocess(self, source: Source) -> np.ndarray:
+        """Returns a series' features, or raises InputError if its geometry isn't the model's."""
         with _one_series:
             scan = read_series(source)
-            found = Geometry.of(scan.voxels.shape, scan.spacing, self.recipe.first_frames)
+            found = Geometry.of(scan.voxels.shape, scan.spacing, self.extractor.first_frames)
             self.geometry.check(found, "the model's series")
-            return self.recipe.features(scan.voxels, self.slices).ravel()
+            return self.extractor.extract(scan.voxels, self.slices).ravel()
 
     def predict(self, inputs: Sequence[np.ndarray]) -> ModelOutput:
-        return ModelOutput(self.hierarchy.predict(np.stack(inputs))[0].astype(np.int64))
+        """Returns a class for each series, without probabilities."""
+        return ModelOutput(self.classifier.predict(np.stack(inputs))[0].astype(np.int64))
 
     def describe_input(self) -> str:
-        frames = f"{'at least ' if self.recipe.first_frames else ''}{self.geometry.frames} frames"
+        """Says which series the model takes, and which slices it reads."""
+        frames = f"{'at least ' if self.extractor.first_frames else ''}{self.geometry.frames} frames"
         return (
             f"A resting-state fMRI series of {frames}, each {self.geometry.describe_grid()}: a folder or zip "
             f"of DICOM files, or a 4D NIfTI file. It reads slices {[index + 1 for index in self.slices]}."
         )
 
     def requirements(self) -> set[str]:
+        """Returns the distributions for the classifier and the transform."""
         return {*REQUIREMENTS, "numba"}
 
     def write(self, folder: Path) -> dict[str, Any]:
-        write_fitted(self.hierarchy.to_plain(), folder)
-        return {"recipe": asdict(self.recipe), "geometry": asdict(self.geometry), "slices": list(self.slices)}
+        """Writes the classifier as a skops file, and returns the other settings."""
+        write_fitted(self.classifier.to_plain(), folder)
+        return {
+            "extractor": asdict(self.extractor),
+            "geometry": asdict(self.geometry),
+            "slices": list(self.slices),
+        }
 
     @classmethod
     def read(cls, folder: Path, classes: list[str], settings: dict[str, Any]) -> Self:
+        """Loads what `write` wrote."""
         stored = settings["geometry"]
         geometry = Geometry(stored["frames"], tuple(stored["grid"]), tuple(stored["spacing"]))
-        hierarchy = Hierarchy.from_plain(read_fitted(folder))
-        return cls(Recipe(**settings["recipe"]), geometry, settings["slices"], hierarchy, classes)
+        classifier = StagedClassifiers.from_plain(read_fitted(folder))
+        return cls(
+            FeatureExtractor(**settings["extractor"]), geometry, settings["slices"], classifier, classes
+        )

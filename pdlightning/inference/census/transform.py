@@ -19,7 +19,7 @@ class Frames:
         self._shape = frames.shape
 
     def codes(self, window: tuple[int, int], transform: str = "modified") -> np.ndarray:
-        """A float64 code per pixel: the exact sum of the neighbours' digits, rounded once.
+        """Returns a float64 code per pixel: the exact sum of the neighbours' digits, rounded once.
 
         Neighbour k of the window, in row-major order, has the weight 2 ** (rows * columns // 2 - k).
         """

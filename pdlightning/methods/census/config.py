@@ -1,4 +1,4 @@
-"""The fMRI method: census features of chosen slices, then one or two classifiers."""
+"""The `census` section of a config."""
 
 from typing import Annotated, Any, Literal, Self, TypeVar
 

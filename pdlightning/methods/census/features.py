@@ -13,7 +13,7 @@ import pandas as pd
 
 from pdlightning.cache import Cache
 from pdlightning.inference.census import features, transform
-from pdlightning.inference.census.features import Recipe
+from pdlightning.inference.census.features import FeatureExtractor
 from pdlightning.inference.census.geometry import Geometry, read_series
 from pdlightning.inference.errors import InputError, UserError
 
@@ -22,6 +22,8 @@ _TISSUE = 0.2  # of the volume's 98th percentile
 
 @dataclass(frozen=True)
 class Features:
+    """The census features of every slice of every series in a cohort."""
+
     values: np.ndarray  # [samples, slices, 56]
     fill: np.ndarray  # [samples, slices]: the share of each slice that is tissue
     geometry: Geometry
@@ -31,12 +33,12 @@ class Features:
         return self.values[:, list(slices)].reshape(len(self.values), -1)
 
 
-def load_features(table: pd.DataFrame, recipe: Recipe, highest_slice: int = 1) -> Features:
+def load_features(table: pd.DataFrame, extractor: FeatureExtractor, highest_slice: int = 1) -> Features:
     """Returns the features of a cohort's series, which must all have one geometry."""
-    usual = _check_shapes(table, recipe, highest_slice)
-    cache = Cache("census", asdict(recipe), code=[features, transform, sys.modules[__name__]])
+    usual = _check_shapes(table, extractor, highest_slice)
+    cache = Cache("census", asdict(extractor), code=[features, transform, sys.modules[__name__]])
     entries = {
-        sample: partial(_features_of, path, recipe)
+        sample: partial(_features_of, path, extractor)
         for sample, path in zip(table["sample"], table["path"], strict=True)
     }
     series = list(cache.all_arrays(entries, "Census features"))
@@ -49,13 +51,13 @@ def load_features(table: pd.DataFrame, recipe: Recipe, highest_slice: int = 1) -
     return Features(values, fill, geometry)
 
 
-def _check_shapes(table: pd.DataFrame, recipe: Recipe, highest_slice: int) -> tuple[int, ...]:
+def _check_shapes(table: pd.DataFrame, extractor: FeatureExtractor, highest_slice: int) -> tuple[int, ...]:
     """The usual shape. The cohort knows each one, so an odd series is refused before the long part."""
-    found = [Geometry.of(shape, (), recipe.first_frames) for shape in table["shape"]]
+    found = [Geometry.of(shape, (), extractor.first_frames) for shape in table["shape"]]
     usual = Counter(found).most_common(1)[0][0]
     for key, asked, unit, limit in (
-        ("frames", recipe.frames, "frames", usual.frames),
-        ("first_frames", recipe.first_frames, "frames", usual.frames),
+        ("frames", extractor.frames, "frames", usual.frames),
+        ("first_frames", extractor.first_frames, "frames", usual.frames),
         ("slices", highest_slice, "slices", usual.grid[0]),
     ):
         if isinstance(asked, int) and asked > limit:
@@ -76,12 +78,12 @@ def _refuse_others(usual: Geometry, found: dict[str, Geometry]) -> None:
         raise UserError("\n".join([count, *problems[:5]]))
 
 
-def _features_of(path: str, recipe: Recipe) -> dict[str, Any]:
+def _features_of(path: str, extractor: FeatureExtractor) -> dict[str, Any]:
     try:
         scan = read_series(Path(path))
     except InputError as error:
         raise UserError(f"{path}: {error}.") from None
-    values = recipe.features(scan.voxels, range(scan.voxels.shape[1]))
+    values = extractor.extract(scan.voxels, range(scan.voxels.shape[1]))
     return {"values": values, "fill": _fill(scan.voxels[0]), "spacing": scan.spacing}
 
 

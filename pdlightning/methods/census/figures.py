@@ -1,30 +1,64 @@
-"""A census run's figures: slice relevance, and a slice before and after the transform."""
+"""The fMRI paper's figures: slice relevance, accuracy by slice count, and the transform of a slice."""
 
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
 from pdlightning.evaluation.figures.style import (
+    COLOURS,
+    GUIDE,
+    MARKERS,
+    legend,
+    line_style,
     new_figure,
+    plain,
 )
-from pdlightning.inference.census.features import Recipe
+from pdlightning.evaluation.summary import TITLES, Summary
 from pdlightning.inference.census.transform import WINDOWS, Frames
-from pdlightning.methods.census.slice_figures import relevance_figure
 
 
-def census_figures(
-    relevance: pd.DataFrame, recipe: Recipe, voxels: np.ndarray
-) -> dict[str, Callable[[], Figure]]:
-    """Returns the figures by name, not yet drawn. `voxels` is one training series."""
-    number = int(relevance["slice"][relevance["score"].idxmax()])
-    frame = recipe.frames_of(voxels, number - 1)[0].copy()  # so that the series can be freed
-    return {
-        "slice_relevance": partial(relevance_figure, relevance),
-        "census_transform": partial(transform_figure, frame, number, recipe.transform),
+def relevance_figure(relevance: pd.DataFrame) -> Figure:
+    """Draws each slice's mRMR score and relevance, from tables/census/relevance.csv."""
+    figure, (ax,) = new_figure(panel=(7.5, 3.4))
+    kept = relevance["kept"] > 0.5  # in most splits
+    for rows, colour, name in ((relevance[kept], COLOURS[0], "kept"), (relevance[~kept], "0.75", "left out")):
+        if len(rows):
+            ax.bar(rows["slice"], rows["score"], color=colour, label=f"mRMR score, {name}")
+    ax.plot(
+        relevance["slice"], relevance["relevance"], "^", color=COLOURS[1], markersize=4, label="Relevance"
+    )
+    ax.axhline(relevance["score"].mean(), **GUIDE, label="Mean score")
+    ax.set(xlabel="Slice, from the feet", ylabel="Mutual information (bits)", title="Slice relevance")
+    ax.set_xticks(relevance["slice"][:: 1 + len(relevance) // 26])
+    legend(ax, loc="upper left", bbox_to_anchor=(1, 1))
+    return figure
+
+
+def count_figure(curves: Mapping[str, Sequence[tuple[float, Summary]]]) -> Figure:
+    """Draws accuracy against the number of slices. The first curve's test set gives the baselines."""
+    figure, axes = new_figure(columns=2, sharey=True)
+    counts = sorted({count for points in curves.values() for count, _ in points})
+    first = next(iter(curves.values()))[0][1]
+    baselines = {
+        "accuracy": ("Majority class", first.majority),
+        "balanced_accuracy": ("Chance", first.chance),
     }
+    for ax, (metric, (baseline, level)) in zip(axes, baselines.items(), strict=True):
+        for index, (name, points) in enumerate(curves.items()):
+            sizes, summaries = zip(*sorted(points, key=lambda point: point[0]), strict=True)
+            # Side by side, so that the intervals don't hide each other.
+            x = np.searchsorted(counts, sizes) + 0.1 * (index - (len(curves) - 1) / 2)
+            y, style = [one.metrics[metric] for one in summaries], line_style(index)
+            ax.plot(x, y, **style, marker=MARKERS[index % len(MARKERS)], markersize=4, label=plain(name))
+            intervals = [one.intervals[metric] or (np.nan, np.nan) for one in summaries]
+            ax.vlines(x, *zip(*intervals, strict=True), color=style["color"], linewidth=0.9)
+        ax.axhline(level, **GUIDE, label=baseline)
+        ax.set(xlabel="Slices", ylim=(0, 1.02), title=f"{TITLES[metric]}, with 95% intervals")
+        ax.set_xticks(range(len(counts)), [f"{count:.3g}" for count in counts])
+        legend(ax, loc="lower right")
+    return figure
 
 
 def transform_figure(frame: np.ndarray, number: int, transform: str) -> Figure:

@@ -8,7 +8,7 @@ from pdlightning.config.experiment import Experiment
 from pdlightning.data.cohort import Cohort
 from pdlightning.data.splits import Fold
 from pdlightning.evaluation.predictions import labels_of
-from pdlightning.inference.census.features import Recipe
+from pdlightning.inference.census.features import FeatureExtractor
 from pdlightning.inference.census.predictor import CensusPredictor
 from pdlightning.inference.predictor import ModelOutput
 from pdlightning.methods.base import Fit, TrainingData
@@ -34,8 +34,8 @@ class CensusFitter:
         self, experiment: Experiment, cohort: Cohort, config: CensusConfig, schemes: tuple[str, ...]
     ) -> None:
         self.cohort, self.scheme, self.as_published = cohort, schemes[0], experiment.split.as_published
-        self.recipe = Recipe(config.transform, config.frames, config.first_frames)
-        features = load_features(cohort.table, self.recipe, max(config.slices or [1]))
+        self.extractor = FeatureExtractor(config.transform, config.frames, config.first_frames)
+        features = load_features(cohort.table, self.extractor, max(config.slices or [1]))
         self.search = Search(features, labels_of(cohort.table, cohort.classes), config, experiment.seed)
         self._partitioner = Partitioner(cohort, experiment.split, schemes)
 
@@ -57,15 +57,15 @@ class CensusFitter:
             outer_fold = self._published.get((data.repeat, data.fold), self._whole)
             selection = self._selection
         else:
-            outer_fold = self._partitioner.nested(data, self.search.settings.inner_folds)
+            outer_fold = self._partitioner.nested(data, self.search.config.inner_folds)
             selection = self.search.select(outer_fold.inner_cv)
         choice = selection.choices[selection.best(self.scheme)]
         val_rows = self.cohort.table.iloc[outer_fold.inner_cv.scored(self.scheme)[outer_fold.val]]
-        output = ModelOutput(choice.answers[outer_fold.val].astype(np.int64))
+        output = ModelOutput(choice.predicted[outer_fold.val].astype(np.int64))
         return CensusFit(self.predictor(choice, outer_fold), val_rows, output, outer_fold, selection)
 
     def predictor(self, choice: Choice, outer_fold: OuterFold) -> CensusPredictor:
         """Fits a choice of slices and presets on a fold's whole training side."""
         fitted = self.search.trial([choice.model], choice.slices, outer_fold.outer[self.scheme]).fit()
         geometry = self.search.features.geometry
-        return CensusPredictor(self.recipe, geometry, choice.slices, fitted, self.cohort.classes)
+        return CensusPredictor(self.extractor, geometry, choice.slices, fitted, self.cohort.classes)

@@ -31,10 +31,10 @@ class InnerCV:
         """Returns the scored rows of all partitions, one after the other."""
         return np.concatenate([partition.scored for partition in self.partitions[scheme]])
 
-    def scores(self, scheme: str, labels: np.ndarray, answers: np.ndarray) -> np.ndarray:
-        """Returns a score for each model, from its answers for the scored rows of all partitions."""
+    def scores(self, scheme: str, labels: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+        """Returns a score for each model, from its predictions for the scored rows of all partitions."""
         truth = labels[self.scored(scheme)]
-        hits = answers == truth
+        hits = predicted == truth
         groups = [truth == label for label in np.unique(truth)] if self.balanced else [slice(None)]
         return np.mean([hits[:, group].mean(axis=1) for group in groups], axis=0)
 

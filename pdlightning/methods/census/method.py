@@ -33,6 +33,7 @@ class CensusMethod(Method["CensusFit"]):
     fitter: CensusFitter
 
     def check(self, splits: Splits) -> None:
+        """Refuses a pair of classifiers unless there are three classes."""
         classes = self.cohort.classes
         if len(self.config.classifier or ()) == 2 and len(classes) != 3:
             raise UserError(
@@ -41,21 +42,26 @@ class CensusMethod(Method["CensusFit"]):
             )
 
     def prepare(self) -> None:
+        """Computes or loads every series' features."""
         from pdlightning.methods.census.fitting import CensusFitter
 
         self.fitter = CensusFitter(self.experiment, self.cohort, self.config, self._schemes())
 
     def published_folds(self, folds: list[Fold]) -> list[Fold]:
+        """Runs the paper's search, and returns its folds of copies."""
         return self.fitter.search_as_published(folds)
 
     def fit(self, data: TrainingData, context: Context) -> CensusFit:
+        """Chooses slices and classifiers for one fold, and fits them."""
         return self.fitter.fit(data)
 
     def predict(self, fit: CensusFit, rows: pd.DataFrame) -> ModelOutput:
+        """Predicts rows of the cohort from their cached features."""
         features = self.fitter.search.features.of_slices(fit.predictor.slices)
         return fit.predictor.predict(list(features[self.cohort.positions(rows)]))
 
     def describe(self, results: Sequence[FoldResult[CensusFit]], final: CensusFit) -> Details:
+        """Returns the search's tables and figures."""
         from pdlightning.methods.census.tables import describe_search
 
         return describe_search(self.fitter, results, final, self.fitted_on(results))

@@ -5,13 +5,13 @@ import pandas as pd
 from scipy.linalg import eigh
 from scipy.special import entr
 
-from pdlightning.inference.census.hierarchy import Scaler
+from pdlightning.inference.census.stages import Scaler
 
 _BINS = 4
 
 
 def rank_slices(values: np.ndarray, labels: np.ndarray, copies: np.ndarray) -> pd.DataFrame:
-    """Slices in the order of their selection: `position` in `values`, `relevance` and `score`, in bits.
+    """Returns the slices, best first: their `position` in `values`, and `relevance` and `score` in bits.
 
     `values` is [samples, slices, features]. Each step takes the slice with the highest score: its mutual
     information with the label, less its mean mutual information with the slices already taken.
@@ -31,7 +31,7 @@ def rank_slices(values: np.ndarray, labels: np.ndarray, copies: np.ndarray) -> p
 
 
 def mutual_information(variables: np.ndarray, other: np.ndarray, copies: np.ndarray) -> np.ndarray:
-    """In bits, between each row of `variables` and `other`, whose values count from 0."""
+    """Returns the bits that each row of `variables` shares with `other`. Their values count from 0."""
     shares = np.eye(other.max() + 1)[other] * (copies / copies.sum())[:, None]
     joint = np.eye(variables.max() + 1)[variables].swapaxes(1, 2) @ shares
     apart = entr(joint.sum(axis=1)).sum(axis=1) + entr(joint.sum(axis=2)).sum(axis=1)

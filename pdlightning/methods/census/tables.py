@@ -2,20 +2,22 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from matplotlib.figure import Figure
 
 from pdlightning.data.cohort import Cohort
 from pdlightning.evaluation.predictions import make_predictions
 from pdlightning.inference.census.geometry import read_series
-from pdlightning.inference.census.hierarchy import Presets
 from pdlightning.inference.census.predictor import CensusPredictor
+from pdlightning.inference.census.stages import Presets
 from pdlightning.inference.predictor import ModelOutput
 from pdlightning.methods.base import Details, FoldResult
-from pdlightning.methods.census.figures import census_figures
+from pdlightning.methods.census.figures import relevance_figure, transform_figure
 from pdlightning.methods.census.fitting import CensusFit, CensusFitter
 from pdlightning.methods.census.folds import OuterFold
 from pdlightning.methods.census.search import Configuration, models_of
@@ -35,7 +37,7 @@ def describe_search(
         if key[1] == scheme
     }
     # Means over the folds: `kept` becomes the share of them that kept the slice.
-    rankings = pd.concat(fit.selection.shortlist.ranking for fit in fits)
+    rankings = pd.concat(fit.selection.ranking for fit in fits)
     tables = {
         "choices": _choices_table(fits, keys, scheme),
         "relevance": rankings.groupby("slice", as_index=False).mean(),
@@ -44,6 +46,12 @@ def describe_search(
     if results[0].test is not None:
         tables["predictions"], tables["models"] = _test_tables(fitter, results, keys)
 
+    number = int(tables["relevance"]["slice"][tables["relevance"]["score"].idxmax()])
+    frame = fitter.extractor.frames_of(example, number - 1)[0].copy()  # so that the series can be freed
+    figures: dict[str, Callable[[], Figure]] = {
+        "slice_relevance": partial(relevance_figure, tables["relevance"]),
+        "census_transform": partial(transform_figure, frame, number, fitter.extractor.transform),
+    }
     choice = final.selection.choices[final.selection.best(scheme)]
     how = "with open choices made by inner cross-validation over subjects"
     if fitter.as_published:
@@ -51,7 +59,7 @@ def describe_search(
     return Details(
         f"{' then '.join(choice.model)} on slices {[i + 1 for i in choice.slices]}, {how}, and {fitted_on}.",
         tables={f"census/{name}": table for name, table in tables.items()},
-        figures=census_figures(tables["relevance"], fitter.recipe, example),
+        figures=figures,
         split=_split_table(cohort, [fit.outer_fold for fit in fits], scheme) if fitter.as_published else None,
     )
 
@@ -67,29 +75,29 @@ def _test_tables(
         for key in keys
     ]
     confusions: dict[Configuration, dict[int, np.ndarray]] = defaultdict(dict)
-    for (fold, selection, key), answers in zip(cases, search.test(cases), strict=True):
+    for (fold, selection, key), predicted in zip(cases, search.test(cases), strict=True):
         rows = fold.outer[key[1]].scored
-        chosen = ModelOutput(answers[models_of(key[1], search.settings).index(selection.choices[key].model)])
+        chosen = ModelOutput(predicted[models_of(key[1], search.config).index(selection.choices[key].model)])
         table = make_predictions(cohort.table.iloc[rows], cohort.classes, chosen, fold.repeat, fold.fold)
         headline = key == selection.best(fitter.scheme)
         predictions.append(table.assign(count=str(key[0]), scheme=key[1], headline=headline))
-        counted = confusion_matrices(search.labels[rows], answers, len(cohort.classes))
+        counted = _confusion_matrices(search.labels[rows], predicted, len(cohort.classes))
         confusions[key][fold.repeat] = confusions[key].get(fold.repeat, 0) + counted
     models = [
-        _model_scores(key, models_of(key[1], search.settings), np.stack(list(repeats.values())))
+        _model_scores(key, models_of(key[1], search.config), np.stack(list(repeats.values())))
         for key, repeats in confusions.items()
     ]
     return pd.concat(predictions, ignore_index=True), pd.concat(models, ignore_index=True)
 
 
-def confusion_matrices(labels: np.ndarray, answers: np.ndarray, size: int) -> np.ndarray:
-    """Returns counts of [models, true class, answered class], from answers of [models, rows]."""
-    cells = (np.arange(len(answers))[:, None] * size + labels) * size + answers
-    return np.bincount(cells.ravel(), minlength=len(answers) * size**2).reshape(-1, size, size)
+def _confusion_matrices(labels: np.ndarray, predicted: np.ndarray, size: int) -> np.ndarray:
+    """Returns counts of [models, true class, predicted class], from predictions of [models, rows]."""
+    cells = (np.arange(len(predicted))[:, None] * size + labels) * size + predicted
+    return np.bincount(cells.ravel(), minlength=len(predicted) * size**2).reshape(-1, size, size)
 
 
 def _model_scores(key: Configuration, models: Sequence[Presets], confusions: np.ndarray) -> pd.DataFrame:
-    """`confusions` is [repeats, models, true class, answered class]."""
+    """`confusions` is [repeats, models, true class, predicted class]."""
     hits, sizes = np.einsum("rmcc->rmc", confusions), confusions.sum(axis=3)
     accuracy = pd.DataFrame(hits.sum(axis=2) / sizes.sum(axis=2))
     balanced = (hits / np.maximum(sizes, 1)).sum(axis=2) / (sizes > 0).sum(axis=2)
@@ -127,9 +135,9 @@ def _timing_table(predictors: dict[Configuration, CensusPredictor], voxels: np.n
     rows = []
     for (count, _), predictor in predictors.items():
         # Untimed: the first calls load the compiled kernel.
-        predictor.recipe.features(voxels[..., :1, :1], predictor.slices[:1])
+        predictor.extractor.extract(voxels[..., :1, :1], predictor.slices[:1])
         start = time.perf_counter()
-        features = predictor.recipe.features(voxels, predictor.slices).ravel()
+        features = predictor.extractor.extract(voxels, predictor.slices).ravel()
         extracted = time.perf_counter()
         predictor.predict([features])
         seconds = {"features": extracted - start, "classification": time.perf_counter() - extracted}

@@ -1,4 +1,4 @@
-"""Fits models on partitions, on all cores. Answers are kept, so a run that was killed loses little."""
+"""Fits models on partitions, on all cores. Results are cached, so a run that was killed loses little."""
 
 import hashlib
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,7 +10,7 @@ import sklearn
 
 from pdlightning.cache import Cache
 from pdlightning.inference import census
-from pdlightning.inference.census.hierarchy import Hierarchy, Presets
+from pdlightning.inference.census.stages import Presets, StagedClassifiers
 from pdlightning.parallel import map_in_processes, single_threaded
 from pdlightning.storage import digest
 
@@ -25,35 +25,40 @@ class Partition:
 
 @dataclass(frozen=True)
 class Trial:
+    """The work of fitting some models on a partition, and predicting its scored rows."""
+
     models: Sequence[Presets]
     features: np.ndarray  # [cohort, features]
     labels: np.ndarray
     partition: Partition
     seed: int
 
-    def fit(self) -> Hierarchy:
+    def fit(self) -> StagedClassifiers:
+        """Fits the models on the partition's fitted rows."""
         rows, copies = np.unique(self.partition.fitted, return_counts=True)
         with single_threaded():
-            return Hierarchy.fit(self.models, self.features[rows], self.labels[rows], copies, self.seed)
+            return StagedClassifiers.fit(
+                self.models, self.features[rows], self.labels[rows], copies, self.seed
+            )
 
-    def answers(self) -> np.ndarray:
-        """[models, scored rows]."""
+    def predict(self) -> np.ndarray:
+        """Fits the models, and returns their predictions, [models, scored rows]."""
         rows, positions = np.unique(self.partition.scored, return_inverse=True)
         with single_threaded():
             return self.fit().predict(self.features[rows])[:, positions]
 
     def key(self) -> str:
-        """Hashes all that the answers depend on, but the code."""
+        """Hashes all that the predictions depend on, but the code."""
         arrays = (self.features, self.labels, self.partition.fitted, self.partition.scored)
         contents = [hashlib.sha256(np.ascontiguousarray(array).data).hexdigest() for array in arrays]
         return digest(self.models, contents, self.seed)
 
 
 def predict_trials(trials: Iterable[Trial]) -> Iterator[np.ndarray]:
-    """Yields each trial's answers, from the cache or computed on all cores."""
+    """Yields each trial's predictions, from the cache or computed on all cores."""
     cache = Cache("census-trials", sklearn.__version__, code=[census])
-    return map_in_processes(partial(_cached_answers, cache), trials)
+    return map_in_processes(partial(_cached_predictions, cache), trials)
 
 
-def _cached_answers(cache: Cache, trial: Trial) -> np.ndarray:
-    return cache.arrays(trial.key(), lambda: {"answers": trial.answers().astype(np.int8)})["answers"]
+def _cached_predictions(cache: Cache, trial: Trial) -> np.ndarray:
+    return cache.arrays(trial.key(), lambda: {"predictions": trial.predict().astype(np.int8)})["predictions"]

@@ -10,7 +10,7 @@ import pandas as pd
 from pdlightning.caveats import AS_PUBLISHED
 from pdlightning.evaluation.figures.panels import draw_confusion
 from pdlightning.evaluation.paired import paired_differences
-from pdlightning.methods.census.slice_figures import count_figure, relevance_figure
+from pdlightning.methods.census.figures import count_figure, relevance_figure
 from pdlightning.reports.figures import panel_grid
 from pdlightning.reports.papers.fmri_results import CensusGroup, SchemeResult, SliceCount, census_groups
 from pdlightning.reports.parts import Estimate, FigureImage, Section, Table

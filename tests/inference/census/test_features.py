@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from pdlightning.inference.census.features import PER_SLICE, STATISTICS, Recipe
+from pdlightning.inference.census.features import PER_SLICE, STATISTICS, FeatureExtractor
 from pdlightning.inference.census.transform import WINDOWS
 from pdlightning.inference.io import read_scan
 from tests.census_oracle import plain_codes, plain_statistics
@@ -23,7 +23,7 @@ SERIES = np.random.default_rng(0).integers(0, 50, (4, 3, 8, 9)).astype(np.uint16
     st.sampled_from(["modified", "classical"]),
 )
 def test_statistics_of_the_pooled_codes_equal_the_oracle(frames, transform):
-    found = Recipe(transform).features(frames[:, None], [0]).reshape(len(WINDOWS), -1)
+    found = FeatureExtractor(transform).extract(frames[:, None], [0]).reshape(len(WINDOWS), -1)
     for window, values in zip(WINDOWS, found, strict=True):
         codes = np.array([plain_codes(frame, window, transform) for frame in frames])
         ours, expected = dict(zip(STATISTICS, values, strict=True)), plain_statistics(codes)
@@ -34,22 +34,22 @@ def test_statistics_of_the_pooled_codes_equal_the_oracle(frames, transform):
 
 
 @pytest.mark.parametrize(
-    ("recipe", "same_as"),
+    ("extractor", "same_as"),
     [
-        (Recipe(frames="mean"), SERIES.mean(axis=0, keepdims=True)),
-        (Recipe(frames=2), SERIES[1:2]),
-        (Recipe(first_frames=3), SERIES[:3]),
-        (Recipe(), SERIES[::-1]),
+        (FeatureExtractor(frames="mean"), SERIES.mean(axis=0, keepdims=True)),
+        (FeatureExtractor(frames=2), SERIES[1:2]),
+        (FeatureExtractor(first_frames=3), SERIES[:3]),
+        (FeatureExtractor(), SERIES[::-1]),
     ],
 )
-def test_which_frames_count(recipe, same_as):
-    assert np.array_equal(recipe.features(SERIES, range(3)), Recipe().features(same_as, range(3)))
+def test_which_frames_count(extractor, same_as):
+    assert np.array_equal(extractor.extract(SERIES, range(3)), FeatureExtractor().extract(same_as, range(3)))
 
 
 def test_a_slice_depends_on_neither_the_threads_nor_the_other_slices():
-    whole = Recipe().features(SERIES, range(3), threads=1)
+    whole = FeatureExtractor().extract(SERIES, range(3), threads=1)
     assert whole.shape == (3, PER_SLICE) == (3, 56)
-    assert np.array_equal(Recipe().features(SERIES, [2, 0], threads=2), whole[[2, 0]])
+    assert np.array_equal(FeatureExtractor().extract(SERIES, [2, 0], threads=2), whole[[2, 0]])
 
 
 @pytest.mark.parametrize(
@@ -61,6 +61,6 @@ def test_real_series_give_the_same_features_from_dicom_and_nifti(real_data, name
     )
     assert np.array_equal(dicom, nifti)
     series = [voxels.reshape(-1, *voxels.shape[-3:]) for voxels in (dicom, nifti)]
-    ours, reference = (Recipe().features(voxels, range(voxels.shape[1])) for voxels in series)
+    ours, reference = (FeatureExtractor().extract(voxels, range(voxels.shape[1])) for voxels in series)
     assert np.array_equal(ours, reference)
     assert len(np.unique(ours, axis=0)) == len(ours)

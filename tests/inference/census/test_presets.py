@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 from scipy.stats import multivariate_normal, norm
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
-from sklearn.ensemble import AdaBoostClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import cross_val_score
 from sklearn.naive_bayes import GaussianNB
@@ -13,8 +12,10 @@ from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier
 
 from pdlightning.inference.census.densities import RIDGE
-from pdlightning.inference.census.presets import PRESETS, make_preset
+from pdlightning.inference.census.presets import make_preset
 from pdlightning.methods.census.config import Preset
+
+PRESETS = get_args(Preset)
 
 
 def overlapping(width=6, sizes=(20, 40, 90), gap=0.7):
@@ -31,8 +32,9 @@ def answers(name, features, labels, copies, asked):
 
 
 def test_there_are_25_presets_and_one_more():
-    assert set(PRESETS) == set(get_args(Preset))
-    assert len(PRESETS.keys() - {"fourier-svm"}) == 25
+    assert len({*PRESETS} - {"fourier-svm"}) == 25
+    with pytest.raises(KeyError, match="no preset 'fine-three'"):
+        make_preset("fine-three")
 
 
 STOCK = {
@@ -49,7 +51,7 @@ STOCK = {
     "cubic-knn": KNeighborsClassifier(10, p=3),
     "weighted-knn": KNeighborsClassifier(10, weights=lambda distances: distances**-2),
     "logistic": LogisticRegression(C=np.inf),
-    "gaussian-bayes": GaussianNB(var_smoothing=5e-4),
+    "gaussian-bayes": GaussianNB(var_smoothing=1e-3),
     "coarse-tree": DecisionTreeClassifier(max_leaf_nodes=5, random_state=0),
 }
 
@@ -104,13 +106,12 @@ def test_kernel_bayes_equals_the_textbook():
     assert np.array_equal(answers("kernel-bayes", features, labels, copies, asked), np.argmax(scores, axis=0))
 
 
-def test_boosting_equals_stock_adaboost():
-    # Stumps: in the small nodes of deeper trees, features tie and chance decides.
-    features, labels, copies, asked = overlapping()
-    stock = AdaBoostClassifier(n_estimators=30, learning_rate=0.1).fit(features, labels, copies)
-    ours = make_preset("boosted-trees").set_params(splits=1).fit(features, labels, copies)
-    assert ours.says_ == pytest.approx(stock.estimator_weights_)
-    assert np.array_equal(ours.predict(asked), stock.predict(asked))
+@pytest.mark.parametrize("name", ["boosted-trees", "rusboosted-trees"])
+def test_boosting_has_30_trees_of_20_splits(name):
+    features, labels, copies, _ = overlapping(gap=0.2)
+    members = make_preset(name).fit(features, labels, copies).model_.estimators_
+    trees = [getattr(member, "estimators_", [member])[0] for member in members]
+    assert [tree.get_n_leaves() for tree in trees] == [21] * 30
 
 
 def test_rusboost_finds_more_of_a_rare_class():
@@ -132,5 +133,9 @@ def test_each_preset_learns_under_scikit_learn_s_own_tools(name):
 @pytest.mark.parametrize("name", PRESETS)
 def test_degenerate_training_sets_still_give_answers(name):
     blank = np.zeros((2, 4))
-    assert set(answers(name, blank, np.array([1, 2]), None, blank)) <= {1, 2}
-    assert list(answers(name, blank, np.array([2, 2]), None, blank)) == [2, 2]
+    assert list(answers(name, blank, np.array([1, 2]), np.array([1, 3]), blank)) == [2, 2]
+    assert list(answers(name, np.eye(2), np.array([2, 2]), None, np.eye(2))) == [2, 2]
+    one_row_a_class = np.eye(3, 8)  # fewer rows than k, and than features
+    assert set(answers(name, one_row_a_class, np.arange(3), None, one_row_a_class)) <= {0, 1, 2}
+    contradictory = np.array([[0.0], [0], [1], [1]])  # no tree beats chance
+    assert set(answers(name, contradictory, np.array([1, 2, 1, 2]), None, contradictory)) <= {1, 2}

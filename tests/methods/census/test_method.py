@@ -10,11 +10,13 @@ import pandas as pd
 import pytest
 from PIL import Image
 
+from pdlightning.evaluation.predictions import labels_of
 from pdlightning.evaluation.summary import summarize
-from pdlightning.inference.census.features import Recipe
+from pdlightning.inference.census.features import FeatureExtractor
 from pdlightning.inference.errors import InputError, UserError
 from pdlightning.inference.io import read_scan
 from pdlightning.inference.predictor import load_predictor, save_predictor
+from pdlightning.methods.census.folds import copy_factors
 from pdlightning.phantoms import synth
 from pdlightning.phantoms.fmri import planted_slices
 from pdlightning.tracking.store import open_store
@@ -58,8 +60,9 @@ def test_the_planted_slices_are_found_and_the_stages_told_apart(root):
     assert not {1, 20} & set(relevance["slice"])  # air
     assert summarize(outcome.test, splits.cohort.classes).metrics["balanced_accuracy"] >= 0.85
     assert "refitted on all subjects" in outcome.details.procedure
-    (fitted,) = outcome.predictor.hierarchy.stages[0].estimators.values()
-    assert len(fitted.rows_) == len(splits.cohort.table)
+    (fitted,) = outcome.predictor.classifier.stages[0][1].values()
+    labels = labels_of(splits.cohort.table, splits.cohort.classes)
+    assert fitted.class_sizes_.sum() == copy_factors(labels, "two-stage")[labels].sum()
 
 
 def test_the_stored_model_repeats_its_run_from_the_files(single, tmp_path):
@@ -108,13 +111,13 @@ def test_an_image_gets_a_message(single, tmp_path):
 
 def test_features_are_found_again_by_content(single, root, tmp_path, monkeypatch):
     shutil.copytree(root, tmp_path / "moved")
-    original, whole_series = Recipe.features, []
+    original, whole_series = FeatureExtractor.extract, []
 
     def counting(self, voxels, slices):
         whole_series.extend([slices] * (len(slices) == 20))
         return original(self, voxels, slices)
 
-    monkeypatch.setattr(Recipe, "features", counting)
+    monkeypatch.setattr(FeatureExtractor, "extract", counting)
     assert run(tmp_path / "moved")[1].test.equals(single[1].test)
     assert not whole_series
 
@@ -157,7 +160,7 @@ def test_a_short_series_in_the_cohort_is_named_and_can_be_allowed_for(tmp_path):
 
 @pytest.mark.parametrize("setting", ["census.frames=21", "census.first_frames=21", "census.slices=3,21"])
 def test_frames_and_slices_that_do_not_exist_are_refused_before_any_work(root, monkeypatch, setting):
-    monkeypatch.delattr(Recipe, "features")
+    monkeypatch.delattr(FeatureExtractor, "extract")
     with pytest.raises(UserError, match=f"{setting.partition('=')[0]} asks for 21, and the series have"):
         run(root, setting, "census.transform=classical")
 

@@ -47,10 +47,10 @@ def test_which_slices_are_ranked_and_kept(settings, ranked, kept):
     cohort = cohort_of()
     search = search_of(cohort, noise(cohort, 5), fill=[0.01, 0.5, 0.6, 0.5, 0.2], **settings)
     search.features.values[:, 2] += 3 * search.labels[:, None]
-    shortlist = search.shortlist(outer_folds_of(cohort)[0].inner_cv)
-    assert sorted(shortlist.ranking["slice"]) == ranked
-    assert [index + 1 for index in shortlist.subsets["kept"]] == kept
-    assert all(len(slices) == count for count, slices in shortlist.subsets.items() if count != "kept")
+    table, subsets = search.shortlist(outer_folds_of(cohort)[0].inner_cv)
+    assert sorted(table["slice"]) == ranked
+    assert [index + 1 for index in subsets["kept"]] == kept
+    assert all(len(slices) == count for count, slices in subsets.items() if count != "kept")
 
 
 def test_a_count_above_the_usable_slices_is_refused():
@@ -96,13 +96,13 @@ def test_the_table_of_all_models_agrees_with_the_chosen_one_s_predictions():
 def test_a_second_search_tries_nothing_again(monkeypatch):
     search = search_of(SMALL, noise(SMALL, 2), slices=[1, 2], **FEW)
     before = searched(SMALL, search).test
-    monkeypatch.delattr(Trial, "answers")
+    monkeypatch.delattr(Trial, "predict")
     assert searched(SMALL, search).test.equals(before)
 
 
 @pytest.mark.slow
 def test_worker_processes_give_the_answers_of_one_core(monkeypatch, tmp_path):
-    search, found = search_of(SMALL, noise(SMALL, 2), counts=[1]), []
+    search, found = search_of(SMALL, noise(SMALL, 2), counts=[1], schemes=["multiclass"]), []
     for cores in "12":
         monkeypatch.setenv("OMP_NUM_THREADS", cores)
         monkeypatch.setenv("PDLIGHTNING_CACHE", str(tmp_path / cores))

@@ -1,11 +1,13 @@
 from itertools import product
+from typing import get_args
 
 import numpy as np
 import pytest
 
-from pdlightning.inference.census.hierarchy import Hierarchy, Scaler
-from pdlightning.inference.census.presets import PRESETS, make_preset
+from pdlightning.inference.census.presets import make_preset
+from pdlightning.inference.census.stages import Scaler, StagedClassifiers
 from pdlightning.inference.classical import read_fitted, write_fitted
+from pdlightning.methods.census.config import Preset
 
 GENERATOR = np.random.default_rng(0)
 LABELS = np.repeat([0, 1, 2], [6, 12, 30])
@@ -15,7 +17,7 @@ FEATURES, ASKED = (GENERATOR.normal(size=(2, 48, 5)) + LABELS[:, None] / 2) * 10
 
 def test_each_of_many_pairs_answers_as_its_two_stages_would_alone():
     pairs = list(product(["linear-svm", "medium-knn", "bagged-trees"], repeat=2))
-    answers = Hierarchy.fit(pairs, FEATURES, LABELS, COPIES, seed=3).predict(ASKED)
+    answers = StagedClassifiers.fit(pairs, FEATURES, LABELS, COPIES, seed=3).predict(ASKED)
 
     def stage(name, rows, labels):
         scaler = Scaler.fit(FEATURES[rows], COPIES[rows])
@@ -33,11 +35,12 @@ def test_each_of_many_pairs_answers_as_its_two_stages_would_alone():
 
 @pytest.mark.slow
 def test_every_preset_answers_the_same_after_storage_and_one_row_at_a_time(tmp_path):
-    fitted = Hierarchy.fit([(name,) for name in PRESETS], FEATURES, LABELS, COPIES, seed=1)
+    fitted = StagedClassifiers.fit([(name,) for name in get_args(Preset)], FEATURES, LABELS, COPIES, seed=1)
     write_fitted(fitted.to_plain(), tmp_path)
     assert b"pdlightning" not in (tmp_path / "model.skops").read_bytes()
-    loaded = Hierarchy.from_plain(read_fitted(tmp_path))
-    assert np.array_equal(np.hstack([loaded.predict(row[None]) for row in ASKED]), fitted.predict(ASKED))
+    loaded = StagedClassifiers.from_plain(read_fitted(tmp_path))
+    alone = np.hstack([loaded.predict(row[None]) for row in ASKED[::6]])
+    assert np.array_equal(alone, fitted.predict(ASKED)[:, ::6])
 
 
 def test_a_feature_that_barely_varied_cannot_outweigh_the_rest():

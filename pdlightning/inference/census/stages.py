@@ -31,40 +31,22 @@ class Scaler:
 
     @classmethod
     def fit(cls, features: np.ndarray, copies: np.ndarray) -> Self:
+        """Returns the scaler for these rows, each counted as often as it has copies."""
         low, high = features.min(axis=0), features.max(axis=0)
         mean, variance = mean_and_variance(features, copies)
         return cls(low, high, mean, np.where(high > low, np.sqrt(variance), np.inf))
 
     def __call__(self, features: np.ndarray) -> np.ndarray:
+        """Returns the clipped and standardised features."""
         return (np.clip(features, self.low, self.high) - self.mean) / self.scale
 
 
 @dataclass(frozen=True)
-class Stage:
-    """Presets fitted to one question."""
-
-    scaler: Scaler
-    estimators: dict[str, Estimator]
-
-    @classmethod
-    def fit(
-        cls, presets: Sequence[str], features: np.ndarray, labels: np.ndarray, copies: np.ndarray, seed: int
-    ) -> Self:
-        scaler = Scaler.fit(features, copies)
-        scaled = scaler(features)
-        return cls(scaler, {name: make_preset(name, seed).fit(scaled, labels, copies) for name in presets})
-
-    def predict(self, features: np.ndarray) -> dict[str, np.ndarray]:
-        scaled = self.scaler(features)
-        return {name: estimator.predict(scaled) for name, estimator in self.estimators.items()}
-
-
-@dataclass(frozen=True)
-class Hierarchy:
-    """Models of one scheme. A preset is fitted once a stage, so 50 fits give all 625 pairs."""
+class StagedClassifiers:
+    """Fitted models of one scheme. A preset is fitted once a stage, so 50 fits give all 625 pairs."""
 
     models: Sequence[Presets]
-    stages: Sequence[Stage]
+    stages: Sequence[tuple[Scaler, dict[str, Estimator]]]
 
     @classmethod
     def fit(
@@ -75,42 +57,43 @@ class Hierarchy:
         copies: np.ndarray,
         seed: int,
     ) -> Self:
+        """Fits each stage's scaler and presets. `copies` is the weight of each row."""
         everyone = np.ones(len(labels), bool)
         later = labels > 0 if labels.any() else everyone
         two_stages = [(everyone, np.minimum(labels, 1)), (later, labels)]
-        questions = two_stages if len(models[0]) == 2 else [(everyone, labels)]
-        with config_context(assume_finite=True, skip_parameter_validation=True):
-            stages = [
-                Stage.fit(list(dict.fromkeys(presets)), features[rows], answers[rows], copies[rows], seed)
-                for presets, (rows, answers) in zip(zip(*models, strict=True), questions, strict=True)
-            ]
+        tasks, stages = two_stages if len(models[0]) == 2 else [(everyone, labels)], []
+        for index, (rows, targets) in enumerate(tasks):
+            scaler = Scaler.fit(features[rows], copies[rows])
+            data = scaler(features[rows]), targets[rows], copies[rows]
+            names = dict.fromkeys(model[index] for model in models)
+            with config_context(assume_finite=True, skip_parameter_validation=True):
+                stages.append((scaler, {name: make_preset(name, seed).fit(*data) for name in names}))
         return cls(models, stages)
 
     def predict(self, features: np.ndarray) -> np.ndarray:
-        """Class indices, [models, samples]."""
-        votes = [stage.predict(features) for stage in self.stages]
-        answers = np.array([votes[-1][model[-1]] for model in self.models], np.int16)
-        if len(votes) == 2:
-            answers *= np.array([votes[0][model[0]] for model in self.models], np.int16)
-        return answers
+        """Returns class indices, [models, samples]."""
+        predicted = np.ones((len(self.models), len(features)), np.int16)
+        for index, (scaler, estimators) in enumerate(self.stages):
+            scaled = scaler(features)
+            by_preset = {name: estimator.predict(scaled) for name, estimator in estimators.items()}
+            predicted *= [by_preset[model[index]] for model in self.models]  # a first stage's 0 is final
+        return predicted
 
     def to_plain(self) -> dict[str, Any]:
-        """The same, without a class of ours."""
+        """Returns the fitted state without a class of ours, for a skops file."""
         stages = [
-            {
-                "scaler": vars(stage.scaler),
-                "estimators": {name: vars(estimator) for name, estimator in stage.estimators.items()},
-            }
-            for stage in self.stages
+            (vars(scaler), {name: vars(estimator) for name, estimator in estimators.items()})
+            for scaler, estimators in self.stages
         ]
         return {"models": list(self.models), "stages": stages}
 
     @classmethod
     def from_plain(cls, plain: dict[str, Any]) -> Self:
+        """Rebuilds the models from the result of `to_plain`."""
         stages = []
-        for stage in plain["stages"]:
-            estimators = {name: make_preset(name) for name in stage["estimators"]}
+        for scaler, states in plain["stages"]:
+            estimators = {name: make_preset(name) for name in states}
             for name, estimator in estimators.items():
-                estimator.__dict__.update(stage["estimators"][name])
-            stages.append(Stage(Scaler(**stage["scaler"]), estimators))
+                estimator.__dict__.update(states[name])
+            stages.append((Scaler(**scaler), estimators))
         return cls(plain["models"], stages)

@@ -1,0 +1,83 @@
+"""A model in an earlier format, which predicts through the copy of this package that it was saved with."""
+
+import shutil
+import sys
+from collections.abc import Callable, Sequence
+from importlib import import_module
+from importlib.util import module_from_spec, spec_from_file_location
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from .errors import InputError
+from .io import Source
+from .predictor import ModelOutput, Predictor
+
+
+class BundledPredictor(Predictor):
+    """Runs the predictor in `folder` with `code`, the folder of the package that it was saved with."""
+
+    stored_as = "bundled"
+    format = 2  # so that version 0.1.0, which lacks this kind, refuses it by name
+
+    def __init__(self, folder: Path, code: Path) -> None:
+        self._folder, self._code = folder, code
+        _import_package(code)
+        self._inner = import_module(f"{code.name}.predictor").load_predictor(folder)
+        self.classes = self._inner.classes
+        # Version 0.1.0 has other names for these two.
+        self._preprocess = getattr(self._inner, "preprocess", None) or self._inner.prepare
+        self._predict = getattr(self._inner, "predict", None) or self._inner.answer
+
+    def preprocess(self, source: Source) -> Any:
+        """Reads and preprocesses one input, or raises InputError."""
+        return self._read_input(self._preprocess, source)
+
+    def predict(self, inputs: Sequence[Any]) -> ModelOutput:
+        """Predicts from results of `preprocess`."""
+        output = self._predict(inputs)
+        return ModelOutput(output.predicted, output.probabilities)
+
+    def describe_input(self) -> str:
+        """Says what the model takes."""
+        return self._inner.describe_input()
+
+    def requirements(self) -> set[str]:
+        """Returns the distributions that the bundled code needs."""
+        return self._inner.requirements()
+
+    def inputs_in(self, folder: Path) -> list[Path]:
+        """Returns the inputs that a folder stands for."""
+        return self._read_input(self._inner.inputs_in, folder)
+
+    def explain(self, prepared: Any) -> np.ndarray | None:
+        """Returns a picture of where the model looked, if it can give one."""
+        return self._inner.explain(prepared)
+
+    def write(self, folder: Path) -> dict[str, Any]:
+        """Copies the model and its code."""
+        for source, name in ((self._folder, "model"), (self._code, self._code.name)):
+            shutil.copytree(source, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
+        return {"package": self._code.name}
+
+    @classmethod
+    def read(cls, folder: Path, classes: list[str], settings: dict[str, Any]) -> Self:
+        """Loads what `write` wrote, which runs the bundled code."""
+        return cls(folder / "model", folder / settings["package"])
+
+    def _read_input(self, read: Callable[[Any], Any], source: Source) -> Any:
+        try:
+            return read(source)
+        except import_module(f"{self._code.name}.errors").InputError as error:  # not today's class
+            raise InputError(str(error)) from error
+
+
+def _import_package(code: Path) -> None:
+    """Imports it without changing sys.path. It is named after its content, so a loaded copy serves too."""
+    if code.name not in sys.modules:
+        spec = spec_from_file_location(code.name, code.absolute() / "__init__.py")
+        assert spec and spec.loader
+        package = module_from_spec(spec)
+        spec.loader.exec_module(package)
+        sys.modules[code.name] = package
