@@ -21,9 +21,10 @@ from pdlightning.inference.errors import UserError
 from pdlightning.inference.predictor import ModelOutput
 from pdlightning.methods.base import Context, Fit, TrainingData
 from pdlightning.methods.cnn.checkpoints import BackgroundCheckpointIO, Checkpoint, read_checkpoint
+from pdlightning.methods.cnn.devices import device_count, device_for
 from pdlightning.methods.cnn.history import EpochHistory
 from pdlightning.methods.cnn.module import Classifier
-from pdlightning.methods.cnn.trainer import RankJob, device_count, device_for, run_trainer
+from pdlightning.methods.cnn.trainer import RankJob, run_trainer
 from pdlightning.models.registry import load_run_predictor
 from pdlightning.tracking.logger import RunLogger
 from pdlightning.tracking.store import MODEL_ID

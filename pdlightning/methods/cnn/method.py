@@ -46,7 +46,7 @@ class NetworkMethod(Method["NetworkFit"]):
         """Checks that the devices can share a batch, and that every file can be preprocessed."""
         from pdlightning.data.cache import load_images, preprocessing_for
         from pdlightning.distributed import launcher_rank
-        from pdlightning.methods.cnn.trainer import device_count
+        from pdlightning.methods.cnn.devices import device_count
 
         launched = launcher_rank()
         ranks = launched.world_size if launched else device_count(self.experiment)

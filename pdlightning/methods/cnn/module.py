@@ -13,8 +13,7 @@ from pdlightning.config.experiment import Experiment
 from pdlightning.config.protocol import ProtocolConfig
 from pdlightning.data.batches import Batch
 from pdlightning.data.datamodule import ImageDataModule
-from pdlightning.inference.cnn.networks import Architecture, Network
-from pdlightning.inference.errors import UserError
+from pdlightning.methods.cnn.weights import build_network
 
 
 class Classifier(LightningModule):
@@ -28,7 +27,7 @@ class Classifier(LightningModule):
         self.protocol, self.seed, self.frozen = experiment.protocol, experiment.seed, experiment.model.frozen
         self.data = data
         torch.manual_seed(self.seed)
-        self.network = _build_network(experiment, data, download=weights is None)
+        self.network = build_network(experiment, data, download=weights is None)
         if weights is not None:
             self.load_state_dict(weights)
         if self.frozen:
@@ -90,27 +89,3 @@ def learning_rate(protocol: ProtocolConfig, epoch: int) -> float:
         return protocol.lr
     phase = epoch % protocol.restart_epochs / protocol.restart_epochs
     return protocol.min_lr + (protocol.lr - protocol.min_lr) * (1 + math.cos(math.pi * phase)) / 2
-
-
-def _build_network(experiment: Experiment, data: ImageDataModule, download: bool) -> Network:
-    model, pretrained, spec = experiment.model, experiment.protocol.pretrained, data.preprocessing
-    architecture = Architecture(
-        model.backbone,
-        len(data.classes),
-        spec.size,
-        spec.channels,
-        pretrained,
-        model.head,
-        model.convolutions,
-        model.attention,
-    )
-    try:
-        network = Network(architecture, pretrained and download, model.weights).eval()
-        with torch.no_grad():
-            network(torch.zeros(1, spec.channels, spec.size, spec.size))
-    except (RuntimeError, AssertionError) as error:
-        raise UserError(
-            f"{model.backbone} can't take {spec.size}×{spec.size} images with model.head={model.head} "
-            f"({error}). Raise model.size, or choose another backbone."
-        ) from None
-    return network

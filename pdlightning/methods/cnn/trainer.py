@@ -10,8 +10,6 @@ from typing import Any, Self
 
 import torch
 from lightning import Callback, LightningModule, Trainer
-from lightning.pytorch.plugins.environments import LightningEnvironment
-from lightning.pytorch.strategies import DDPStrategy
 
 from pdlightning import signals
 from pdlightning.config.experiment import Experiment
@@ -22,6 +20,7 @@ from pdlightning.data.splits import Fold, Splits, load_task_cohort
 from pdlightning.distributed import RankInfo
 from pdlightning.inference.errors import UserError
 from pdlightning.methods.cnn.checkpoints import BackgroundCheckpointIO, Checkpoint
+from pdlightning.methods.cnn.devices import device_for, precision_for, trainer_arguments
 from pdlightning.methods.cnn.features import frozen_features
 from pdlightning.methods.cnn.history import EpochHistory
 from pdlightning.methods.cnn.metrics import EpochMetrics
@@ -72,7 +71,7 @@ def run_trainer(
 ) -> tuple[Classifier, EpochHistory]:
     """Trains the network on this rank, from the start or from a checkpoint."""
     settings, device = experiment.trainer, device_for(experiment, rank_info)
-    precision = _precision(experiment, device)
+    precision = precision_for(experiment, device)
     module_class = _classifier_class(experiment, data, device, rank_info, precision)
     module = module_class(experiment, data, checkpoint["state_dict"] if checkpoint else None)
     if experiment.model.frozen and experiment.protocol.copies:
@@ -82,16 +81,8 @@ def run_trainer(
     metrics, history = EpochMetrics(), EpochHistory.restore(experiment.protocol, checkpoint)
     with _contained_lightning():
         trainer = Trainer(
-            accelerator=device.type,
-            devices=rank_info.devices,
-            num_nodes=rank_info.nodes,
-            strategy=_strategy(rank_info),
-            precision=precision,
-            deterministic=settings.deterministic,
-            benchmark=not settings.deterministic,
-            sync_batchnorm=rank_info.world_size > 1 and device.type == "cuda",
+            **trainer_arguments(experiment, rank_info, checkpoints or BackgroundCheckpointIO(checkpoint)),
             max_epochs=experiment.protocol.epochs,
-            plugins=[_ExternalRanks(rank_info), checkpoints or BackgroundCheckpointIO(checkpoint)],
             callbacks=[metrics, _EpochEnd(metrics, history, on_epoch), *callbacks],
             logger=False,
             enable_checkpointing=False,
@@ -102,29 +93,6 @@ def run_trainer(
         )
         trainer.fit(module, datamodule=data, ckpt_path="resumed" if checkpoint else None, weights_only=True)
     return module, history
-
-
-def device_count(experiment: Experiment) -> int:
-    """Returns the number of devices that a run uses on this machine."""
-    wanted = experiment.trainer.devices
-    if device_for(experiment, RankInfo()).type == "cpu":
-        return 1 if wanted == "auto" else wanted
-    present = torch.cuda.device_count()
-    if wanted != "auto" and wanted > present:
-        raise UserError(f"trainer.devices is {wanted}, but this machine has {present} GPUs. Lower it.")
-    return present if wanted == "auto" else wanted
-
-
-def device_for(experiment: Experiment, rank_info: RankInfo) -> torch.device:
-    """Returns the device that a rank trains on."""
-    accelerator = experiment.trainer.accelerator
-    if accelerator != "cpu" and torch.cuda.is_available():
-        return torch.device("cuda", rank_info.local_rank)
-    if accelerator not in ("cpu", "auto"):
-        raise UserError(
-            f"trainer.accelerator is {accelerator}, but torch finds no GPU. Set it to cpu or auto."
-        )
-    return torch.device("cpu")
 
 
 class _EpochEnd(Callback):
@@ -146,42 +114,6 @@ class _EpochEnd(Callback):
         if self._on_epoch:
             self._on_epoch(trainer.current_epoch, self._metrics.latest)
         trainer.should_stop = self._history.is_done
-
-
-class _ExternalRanks(LightningEnvironment):
-    """Tells Lightning that the ranks exist already, so that it neither starts nor guesses any."""
-
-    def __init__(self, rank_info: RankInfo) -> None:
-        super().__init__()
-        self._rank_info = rank_info
-
-    @property
-    def creates_processes_externally(self) -> bool:
-        return True
-
-    def local_rank(self) -> int:
-        return self._rank_info.local_rank
-
-    def node_rank(self) -> int:
-        return self._rank_info.rank // self._rank_info.devices
-
-    def teardown(self) -> None:
-        """Keeps the launcher's variables, since more folds may follow this fit."""
-
-
-def _strategy(rank_info: RankInfo) -> DDPStrategy | str:
-    if rank_info.world_size == 1:
-        return "auto"
-    # This keeps DDP from regrouping gradients after a process's first step. With three ranks or more,
-    # that would change the order of a sum, and a resumed run would differ from an unbroken one.
-    return DDPStrategy(find_unused_parameters=rank_info.world_size > 2)
-
-
-def _precision(experiment: Experiment, device: torch.device) -> Any:
-    if experiment.trainer.precision != "auto":
-        return experiment.trainer.precision
-    has_bf16 = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-    return "bf16-mixed" if has_bf16 else "32-true"
 
 
 def _classifier_class(
