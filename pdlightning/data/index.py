@@ -44,6 +44,7 @@ class Facts:
     patient_id: str = ""
     phantom: bool = False
     error: str = ""
+    scanner: str = ""
 
     @property
     def form(self) -> InputForm:
@@ -79,7 +80,8 @@ def _decode(item: Input) -> dict[str, Any]:
         return {"error": str(error), **({"passing": True} if getattr(error.__cause__, "errno", 0) else {})}
     sample, phantom = sample_hash(content), is_phantom(item.file)
     if isinstance(content, Scan):
-        return asdict(Facts(sample, content.voxels.shape, content.modality, content.patient_id, phantom))
+        facts = Facts(sample, content.voxels.shape, content.modality, content.patient_id, phantom)
+        return asdict(facts) | {"scanner": content.scanner}
     return asdict(Facts(sample, content.shape, phantom=phantom))
 
 

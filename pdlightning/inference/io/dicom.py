@@ -64,6 +64,8 @@ def read_series(datasets: Iterable[Dataset]) -> Scan:
     scan = reorient(
         voxels, steps, str(first.get("Modality") or ""), str(first.get("PatientID") or "").strip()
     )
+    names = (str(first.get(keyword) or "").strip() for keyword in ("Manufacturer", "ManufacturerModelName"))
+    scan = replace(scan, scanner=" ".join(filter(None, names)))
     is_reversed = first.get("PhotometricInterpretation") == "MONOCHROME1"
     return replace(scan, voxels=_with_dark_air(scan.voxels)) if is_reversed else scan
 

@@ -18,6 +18,7 @@ class Scan:
     spacing: tuple[float, float, float]  # z, y, x, in mm
     modality: str = ""  # "NM", "PT", "MR"…; a NIfTI file doesn't say
     patient_id: str = field(default="", repr=False)
+    scanner: str = ""  # its manufacturer and model, where a DICOM header names them
 
     @property
     def form(self) -> InputForm:
