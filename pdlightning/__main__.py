@@ -1,3 +1,5 @@
+"""Runs the command line as `python -m pdlightning`."""
+
 from pdlightning.cli.main import run
 
 if __name__ == "__main__":

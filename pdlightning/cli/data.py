@@ -15,7 +15,9 @@ app = typer.Typer()
 
 @app.command()
 def synth(
-    dataset: Annotated[str, typer.Argument(metavar="KIND", help="small, large, ppmi, drawings or fmri.")],
+    dataset: Annotated[
+        str, typer.Argument(metavar="KIND", help="clinical, small, large, ppmi, drawings or fmri.")
+    ],
     out: Annotated[Path, typer.Argument(help="A new or empty folder.")],
     subjects: Annotated[int | None, typer.Option(help="How many people.")] = None,
     seed: int = 0,

@@ -18,6 +18,7 @@ _WRITERS = {
     "small": ("datspect", "write_small"),
     "large": ("datspect", "write_large"),
     "ppmi": ("datspect", "write_ppmi"),
+    "clinical": ("clinical", "write_clinical"),
     "drawings": ("drawings", "write_drawings"),
     "fmri": ("fmri", "write_fmri"),
 }

@@ -21,12 +21,12 @@ def item(**attributes: object) -> list[Dataset]:
     return [dataset]
 
 
-def as_nm(series: Series, voxels: np.ndarray) -> Dataset:
+def as_nm(series: Series, voxels: np.ndarray, spacing: tuple[float, ...] = (2, 2, 2)) -> Dataset:
     """Encodes a volume as a reconstructed Nuclear Medicine object."""
     dataset = _with_frames(series.dataset(uid.NuclearMedicineImageStorage, "NM"), voxels)
     dataset.ImageType = ["DERIVED", "PRIMARY", "RECON TOMO", "EMISSION"]
-    dataset.PixelSpacing = [2, 2]
-    dataset.SliceThickness = dataset.SpacingBetweenSlices = 2
+    dataset.PixelSpacing = list(spacing[1:])
+    dataset.SliceThickness = dataset.SpacingBetweenSlices = spacing[0]
     dataset.NumberOfSlices = len(voxels)
     dataset.FrameIncrementPointer = "SliceVector"
     dataset.SliceVector = list(range(1, len(voxels) + 1))

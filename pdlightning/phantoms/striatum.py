@@ -1,9 +1,10 @@
-"""A model of a DaT-SPECT scan of the head, registered to the template as PPMI's are.
+"""A model of a DaT-SPECT scan of the head. `scan_of` is registered to the template, as PPMI's are.
 
 Positions are MNI millimetres: x to the side, y to the front, z up.
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -68,18 +69,30 @@ def scan_of(anatomy: Anatomy, visit: int, rng: np.random.Generator) -> np.ndarra
     turn, shift = np.radians(rng.normal(0, 2.5)), rng.normal(0, 1.2, 3)
     rotation = np.array([[np.cos(turn), -np.sin(turn), 0], [np.sin(turn), np.cos(turn), 0], [0, 0, 1]])
 
-    loss = anatomy.own_loss + anatomy.disease * (1 + _LOSS_PER_VISIT * visit)
-    blobs = anatomy.blobs.copy()
-    blobs[..., 4] *= (1 - loss * np.outer(anatomy.side_shares, _STRIATUM[:, 5])).clip(0.04, 1.25)
-    glands = [(side * _SALIVARY_GLAND[0], *_SALIVARY_GLAND[1:], anatomy.gland) for side in (-1, 1)]
-    blobs = np.concatenate([blobs.reshape(-1, 5), glands])
+    blobs = np.concatenate([striatal_blobs(anatomy, visit), gland_blobs(anatomy)])
     blobs[:, :3] = blobs[:, :3] @ rotation.T + shift
 
-    activity = _head(anatomy.head, rotation, shift) + 2 * _blobs(blobs)
+    x, y = _X[None, :] - shift[0], _Y[:, None] - shift[1]
+    x, y = rotation[0, 0] * x + rotation[1, 0] * y, rotation[0, 1] * x + rotation[1, 1] * y
+    head = head_activity(anatomy.head, x, y, (_Z - shift[2])[:, None, None])[0]
+    activity = head + 2 * blob_activity(blobs, _Z, _Y, _X)
     dose = rng.uniform(14, 26)
     counts = rng.poisson(activity * dose).astype(np.float32)
     gain = 60 * rng.lognormal(0, 0.3) / dose
     return _doubled(gaussian_filter(counts, rng.uniform(0.8, 1.05)) * np.float32(gain)).astype(np.int16)
+
+
+def striatal_blobs(anatomy: Anatomy, visit: int) -> np.ndarray:
+    """Returns the striatum after its loss, as rows of x, y, z, width and uptake."""
+    loss = anatomy.own_loss + anatomy.disease * (1 + _LOSS_PER_VISIT * visit)
+    blobs = anatomy.blobs.copy()
+    blobs[..., 4] *= (1 - loss * np.outer(anatomy.side_shares, _STRIATUM[:, 5])).clip(0.04, 1.25)
+    return blobs.reshape(-1, 5)
+
+
+def gland_blobs(anatomy: Anatomy) -> np.ndarray:
+    """Returns the two salivary glands, in the same form."""
+    return np.array([(side * _SALIVARY_GLAND[0], *_SALIVARY_GLAND[1:], anatomy.gland) for side in (-1, 1)])
 
 
 def projections_of(volume: np.ndarray, views: int = 60) -> np.ndarray:
@@ -92,22 +105,24 @@ def projections_of(volume: np.ndarray, views: int = 60) -> np.ndarray:
     return np.array(sums).astype(np.int16)
 
 
-def _head(half_axes: np.ndarray, rotation: np.ndarray, shift: np.ndarray) -> np.ndarray:
-    """Returns the unspecific uptake: 1 in the brain, less in the ventricles, the scalp and the neck."""
-    x, y = _X[None, :] - shift[0], _Y[:, None] - shift[1]
-    x, y = rotation[0, 0] * x + rotation[1, 0] * y, rotation[0, 1] * x + rotation[1, 1] * y
-    z = (_Z - shift[2])[:, None, None]
+def head_activity(half_axes: np.ndarray, x: Any, y: Any, z: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the unspecific uptake at these points, and their radius as a share of the brain's.
+
+    The uptake is 1 in the brain, and less in the ventricles, the scalp and the neck.
+    """
     across = (x / half_axes[0]) ** 2 + ((y + 17) / half_axes[1]) ** 2
     radius = np.sqrt(across + ((z - 8) / half_axes[2]) ** 2)
     ventricles = np.exp(-((x / 10) ** 2 + ((y + 14) / 26) ** 2)) * np.exp(-(((z - 20) / 10) ** 2))
     neck = 0.4 * (z < 8) * (across < 0.75)
-    return np.maximum(0.35 * (radius < 1.1) + 0.65 * (radius < 0.97), neck) - 0.45 * ventricles * (radius < 1)
+    tissue = np.maximum(0.35 * (radius < 1.1) + 0.65 * (radius < 0.97), neck)
+    return tissue - 0.45 * ventricles * (radius < 1), radius
 
 
-def _blobs(blobs: np.ndarray) -> np.ndarray:
+def blob_activity(blobs: np.ndarray, zs: np.ndarray, ys: np.ndarray, xs: np.ndarray) -> np.ndarray:
+    """Returns the sum of Gaussian blobs on the grid with these axes."""
     x, y, z, width, uptake = blobs.T[:, :, None]
     along_z, along_y, along_x = (
-        np.exp(-0.5 * ((axis - centre) / width) ** 2) for axis, centre in ((_Z, z), (_Y, y), (_X, x))
+        np.exp(-0.5 * ((axis - centre) / width) ** 2) for axis, centre in ((zs, z), (ys, y), (xs, x))
     )
     return np.einsum("bzy,bx->zyx", (uptake * along_z)[:, :, None] * along_y[:, None, :], along_x)
 

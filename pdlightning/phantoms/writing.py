@@ -107,7 +107,7 @@ class Series:
         dataset.StudyDate = f"{self.time:%Y%m%d}"
         dataset.PatientName = f"Madeup^Person{self.person.id}"
         dataset.PatientID = self.person.id
-        dataset.PatientBirthDate = f"{2012 - _age(self.person)}0101"
+        dataset.PatientBirthDate = f"{2012 - age_of(self.person)}0101"
         return dataset
 
 
@@ -118,11 +118,17 @@ def write_collection_sheet(out: Path, series: Iterable[Series]) -> None:
         sheet.writerow(_SHEET_HEADER.split(","))
         for one in series:
             person, visit = one.person, f"V{2 * one.visit + 2:02}" if one.visit else "SC"
-            who = (person.id, person.group, "MF"[person.number % 2], _age(person) + one.visit)
+            who = (person.id, person.group, sex_of(person), age_of(person) + one.visit)
             image_type = "Processed" if one.description.startswith("Reconstructed") else "Original"
             what = (one.modality, one.description, image_type, f"{one.time:%m/%d/%Y}", "DCM", "")
             sheet.writerow((f"I{one.image_id}", *who, visit, *what))
 
 
-def _age(person: Person) -> int:
+def sex_of(person: Person) -> str:
+    """Returns the made-up sex, M or F."""
+    return "MF"[person.number % 2]
+
+
+def age_of(person: Person) -> int:
+    """Returns the made-up age at the first visit."""
     return 45 + person.number * 7 % 33

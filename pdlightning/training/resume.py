@@ -13,11 +13,36 @@ from pdlightning.tracking.store import MODEL_ID, RunRecord, Store
 IDENTITY = "pdlightning.identity"
 _MAY_CHANGE = ("data.root", "data.labels", "protocol.epochs", "trainer.", "tracking.", "outputs.")
 _MAY_NOT = ("trainer.precision", "tracking.experiment", "outputs.target_sensitivity")
+_FIRST_KEYS = {"format", "seed", "control", *_MAY_NOT} | {
+    f"{section}.{name}"
+    for section, names in {
+        "data": "task kind subject_pattern rendering slices stack",
+        "split": "seed test val folds repeats only as_published",
+        "model": "method backbone size weights frozen head convolutions attention",
+        "protocol": "base batch_size lr weight_decay schedule restart_epochs min_lr pretrained select_by "
+        "patience geometry flip rotation brightness zoom shift shear fill copies",
+        "census": "transform frames first_frames slices keep counts subsets schemes presets classifier "
+        "inner_folds",
+        "compression": "encoder classifier latent geometry size epochs inner_folds",
+        "ink": "candidates inner_folds resnet_weights dino_weights",
+    }.items()
+    for name in names.split()
+}
 
 
 def config_identity(experiment: Experiment) -> str:
-    """Hashes the settings that a resume can't change."""
-    return digest({key: value for key, value in flatten(experiment.settings()).items() if _is_fixed(key)})
+    """Hashes the settings that a resume can't change.
+
+    Stored studies and resume keys are found by it, so a key that version 0.1.0 lacked counts only where
+    it differs from its default.
+    """
+    settings = flatten(experiment.settings())
+    defaults = flatten(
+        load_experiment({"data.root": ".", "model.method": experiment.model.method}).settings()
+    )
+    changed = {key for key, value in settings.items() if value != defaults.get(key)}
+    counted = {key for key in changed | _FIRST_KEYS if _is_fixed(key)}
+    return digest({key: value for key, value in settings.items() if key in counted})
 
 
 def apply_resume_overrides(stored: Mapping[str, Any], overrides: Overrides | None) -> Experiment:
