@@ -1,4 +1,4 @@
-"""Content keys, and writes that a kill can't tear."""
+"""Where things are kept on disk, their content keys, and writes that a kill can't tear."""
 
 import hashlib
 import json
@@ -7,6 +7,27 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from urllib.parse import urlparse
+from urllib.request import url2pathname
+
+DEFAULT_STORE = "mlruns"
+
+
+def tracking_uri() -> str:
+    """Returns MLFLOW_TRACKING_URI, or else the store in the working folder."""
+    return os.environ.get("MLFLOW_TRACKING_URI", "").strip() or DEFAULT_STORE
+
+
+def embedded_database(uri: str) -> Path | None:
+    """Returns the SQLite file of the store at this URI, or None if the store is a server."""
+    if uri.startswith("sqlite:///"):
+        return Path(uri.removeprefix("sqlite:///")).resolve()
+    return local_path(uri).resolve() / "mlflow.db" if uri.startswith("file:") or "://" not in uri else None
+
+
+def local_path(uri: str) -> Path:
+    """Converts a `file:` URI or a path to a Path."""
+    return Path(url2pathname(urlparse(uri).path) if uri.startswith("file:") else uri)
 
 
 def digest(*parts: object) -> str:

@@ -62,10 +62,16 @@ def inspect(
     """Audit a dataset: classes, subjects, copies, leaks and skipped files."""
     from pdlightning.config.loading import load_experiment, parse_overrides
     from pdlightning.data import inspect as inspection
-    from pdlightning.data.contact_sheet import save_contact_sheet
+    from pdlightning.data.contact_sheet import check_contact_sheet, save_contact_sheet
+    from pdlightning.outputs import check_distinct
 
     overrides = parse_overrides(settings) | {"data.root": path}
     experiment = load_experiment(experiment_file or {}, overrides)
+    if mapping:
+        inspection.MAPPING.check(mapping, filter(None, [experiment.data.labels]))
+    if contact_sheet:
+        check_contact_sheet(contact_sheet)
+        check_distinct(contact_sheet, filter(None, [mapping]))
     names_method = experiment_file or "model.method" in overrides
     cohort = inspection.load_for_inspection(
         experiment.data, experiment.method.inputs if names_method else tuple(InputForm)

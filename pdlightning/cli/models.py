@@ -84,17 +84,19 @@ def predict(
 ) -> None:
     """Answer for each file, as CSV. Exits 2 if a file has an error."""
     from pdlightning.inference.spreadsheet import to_csv
-    from pdlightning.models.predict import inputs_in, predict_files
+    from pdlightning.models.predict import PREDICTIONS, inputs_in, overlay_paths, predict_files
     from pdlightning.models.registry import load_model
+    from pdlightning.outputs import check_distinct
     from pdlightning.storage import atomic_write
 
     loaded = load_model(model)
     inputs = [found for path in paths for found in inputs_in(loaded, path)]
-    if output and (output.is_dir() or output.resolve() in {path.resolve() for path in inputs}):
-        raise UserError(f"-o {output} is a folder or one of the inputs. Name a file such as predictions.csv.")
+    file = output and PREDICTIONS.check(output, inputs)
+    if output and explain:
+        check_distinct(output, [explain, *overlay_paths(inputs, explain)])
     table = predict_files(loaded, inputs, explain)
-    if output:
-        with atomic_write(output) as partial:
+    if file:
+        with atomic_write(file) as partial:
             partial.write_bytes(to_csv(table).encode())
         notice(f"Wrote {len(table)} rows to {output}.")
     if as_json:

@@ -14,10 +14,10 @@ def write_shipped(folder: Path) -> list[Path]:
     written = []
     for source in sorted(SHIPPED.rglob("*.yaml")):
         target = folder / "experiments" / source.relative_to(SHIPPED)
-        if not target.exists():
+        if not (target.exists() or target.is_symlink()):
             target.parent.mkdir(parents=True, exist_ok=True)
             target.write_bytes(source.read_bytes())
             written.append(target)
-        elif target.read_bytes() != source.read_bytes():
+        elif not target.is_file() or target.read_bytes() != source.read_bytes():
             notice(f"Kept your {target}, which differs from the shipped one.")
     return written

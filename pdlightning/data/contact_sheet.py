@@ -13,17 +13,24 @@ from pdlightning.inference.errors import InputError, UserError
 from pdlightning.inference.forms import InputForm
 from pdlightning.inference.io import Scan, read
 from pdlightning.inference.preprocess import Preprocessing, preprocess
+from pdlightning.outputs import PictureKind
 from pdlightning.parallel import map_in_threads
-from pdlightning.storage import atomic_write
 
+_CONTACT_SHEET = PictureKind("contact sheet")
 _TILE, _GAP, _LINE = 150, 6, 26
 _COLUMNS, _ROWS_PER_CLASS, _MAX_CLASSES = 8, 2, 12
 
 
-def save_contact_sheet(cohort: Cohort, experiment: Experiment, file: Path) -> None:
-    """Writes a PNG or JPEG of each class's first samples, preprocessed as for training."""
+def check_contact_sheet(file: Path) -> Path:
+    """Returns the real path of a contact sheet, or raises UserError if none may be saved there."""
     if file.suffix.lower() not in (".png", ".jpg", ".jpeg"):
         raise UserError(f"--contact-sheet is {file}; give a name that ends in .png or .jpg.")
+    return _CONTACT_SHEET.check(file)
+
+
+def save_contact_sheet(cohort: Cohort, experiment: Experiment, file: Path) -> None:
+    """Writes a PNG or JPEG of each class's first samples, preprocessed as for training."""
+    file = check_contact_sheet(file)
     spec = preprocessing_for(experiment, cohort)
     # The table is in the order of its hashes, so its first rows are a fair draw.
     table = cohort.table
@@ -46,8 +53,7 @@ def save_contact_sheet(cohort: Cohort, experiment: Experiment, file: Path) -> No
             draw.rectangle((x, y, x + _TILE - 1, y + _TILE - 1), outline="grey")
             draw.text((x, y + _TILE + 2), sample, "dimgrey", small)
         top += height
-    with atomic_write(file, durable=False) as partial:
-        sheet.save(partial)
+    _CONTACT_SHEET.save(sheet, file)
 
 
 def _title(cohort: Cohort, spec: Preprocessing) -> str:

@@ -14,8 +14,10 @@ from pdlightning.data.cohort import Cohort, load_cohort, select
 from pdlightning.data.layouts import POOLED_SUBJECT
 from pdlightning.inference.forms import InputForm
 from pdlightning.inference.spreadsheet import to_csv
+from pdlightning.outputs import OutputKind
 from pdlightning.storage import atomic_write
 
+MAPPING = OutputKind.table("mapping", "sample,subject,label,id,path")
 _EXAMPLES = 3
 
 
@@ -90,6 +92,8 @@ def report_lines(cohort: Cohort) -> list[str]:
 
 def write_mapping(cohort: Cohort, file: Path) -> None:
     """Writes a CSV, with a row per file, that maps runs' hashes and pseudonyms back to files and IDs."""
+    sheet = cohort.audit.discovery.sheet
+    file = MAPPING.check(file, [sheet.file] if sheet else [])
     files = pd.DataFrame(
         [
             (entry.facts.sample, entry.id or entry.facts.patient_id, str(entry.path))

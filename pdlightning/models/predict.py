@@ -12,12 +12,15 @@ from pdlightning.console import counted, notice, progress_bar
 from pdlightning.inference.errors import UserError
 from pdlightning.inference.io.finding import walk
 from pdlightning.inference.model import Model
+from pdlightning.outputs import OutputKind, PictureKind
+
+PREDICTIONS = OutputKind.table("table of predictions", r'path,prediction(,"?p_.*)?,model,error')
+_OVERLAY = PictureKind("overlay")
 
 
 def predict_files(model: Model, inputs: Sequence[Path], explain: Path | None = None) -> pd.DataFrame:
     """Returns the model's row for each input, and saves overlays in the folder `explain`."""
-    if explain:
-        explain.mkdir(parents=True, exist_ok=True)
+    overlays = _OVERLAY.check_all(overlay_paths(inputs, explain), inputs) if explain else []
     explained = 0
 
     with progress_bar("Predicting", len(inputs)) as advance:
@@ -25,9 +28,8 @@ def predict_files(model: Model, inputs: Sequence[Path], explain: Path | None = N
         def on_input(index: int, prepared: Any) -> None:
             nonlocal explained
             picture = model.predictor.explain(prepared) if explain and prepared is not None else None
-            if explain and picture is not None:
-                # The row number keeps apart files of the same name.
-                Image.fromarray(picture).save(explain / f"{index + 1:04}_{inputs[index].stem[:200]}.png")
+            if picture is not None:
+                _OVERLAY.save(Image.fromarray(picture), overlays[index])
                 explained += 1
             advance()
 
@@ -35,6 +37,11 @@ def predict_files(model: Model, inputs: Sequence[Path], explain: Path | None = N
     if explain:
         notice(f"Saved {explained} overlays in {explain}." if explained else "This model gave no overlays.")
     return table
+
+
+def overlay_paths(inputs: Sequence[Path], folder: Path) -> list[Path]:
+    """Returns each input's overlay file. The row number keeps apart files of the same name."""
+    return [folder / f"{row:04}_{path.stem[:200]}.png" for row, path in enumerate(inputs, 1)]
 
 
 def inputs_in(model: Model, path: Path) -> list[Path]:

@@ -15,9 +15,9 @@ from pdlightning.inference.errors import UserError
 from pdlightning.inference.model import Model
 from pdlightning.inference.predictor import OutdatedFormatError, Predictor, load_predictor
 from pdlightning.models.packaging import CARD, CONTENT
-from pdlightning.storage import digest
+from pdlightning.storage import digest, local_path
 from pdlightning.tracking.connection import mlflow_settings, store_errors, suppress_codes
-from pdlightning.tracking.store import MODEL_ID, RunRecord, Store, local_path, open_store, pages
+from pdlightning.tracking.store import MODEL_ID, RunRecord, Store, open_store, pages
 
 
 @dataclass(frozen=True)

@@ -1,19 +1,23 @@
 """A table as CSV, Markdown and LaTeX. In each, a user's text stays text."""
 
+import csv
 import math
 import re
 from dataclasses import replace
 from numbers import Real
+from pathlib import Path
 
 import pandas as pd
 
 from pdlightning.evaluation.summary import p_text
 from pdlightning.inference.spreadsheet import to_csv
+from pdlightning.outputs import head_of
 from pdlightning.reports.parts import Estimate, Table
 
 CAVEATS = "Marks"
 NOTHING = "–"
 
+_LATEX_START = r"% Needs \usepackage{booktabs,graphicx}"
 _LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -93,7 +97,7 @@ def as_latex(table: Table) -> str:
     alignment = "".join("r" if numeric else "l" for numeric in numeric_columns(table))
     return "\n".join(
         [
-            r"% Needs \usepackage{booktabs,graphicx}",
+            _LATEX_START,
             r"\begin{table}",
             r"\centering",
             rf"\caption{{{_escaped(f'{_caption(table)}. {table.note}', _LATEX)}}}",
@@ -104,6 +108,18 @@ def as_latex(table: Table) -> str:
             "\\end{table}\n",
         ]
     )
+
+
+def is_written_table(file: Path) -> bool:
+    """Returns whether a file is a table in one of these formats: it agrees with the LaTeX file beside it."""
+    beside = file.with_suffix(".tex")
+    latex, own = head_of(beside) if beside.is_file() else "", head_of(file)
+    if not latex.startswith(_LATEX_START):
+        return False
+    if file.suffix == ".csv":
+        headings = [cell.removeprefix("'") for row in csv.reader(own.splitlines()[:1]) for cell in row]
+        return any(f"\\toprule\n{_escaped(first, _LATEX)} " in latex for first in headings[:1])
+    return file.suffix == ".tex" or bool(re.match(r"\*\*.*\*\*\n\n\| ", own))
 
 
 def _shown(column: str, cell: object) -> tuple[str, str]:

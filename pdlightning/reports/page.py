@@ -13,6 +13,7 @@ from pdlightning import __version__
 from pdlightning.caveats import MEANINGS
 from pdlightning.console import progress
 from pdlightning.inference.errors import UserError
+from pdlightning.outputs import OutputKind, real_path
 from pdlightning.reports import controls, formats, study
 from pdlightning.reports import run as one_run
 from pdlightning.reports.papers import fmri
@@ -22,7 +23,10 @@ from pdlightning.storage import atomic_write
 from pdlightning.tracking.store import open_store
 from pdlightning.tracking.stored_run import StoredRun
 
-_FORMATS = {".csv": formats.as_csv, ".md": formats.as_markdown, ".tex": formats.as_latex}
+# LaTeX comes first: an earlier table is recognised by that file.
+_FORMATS = {".tex": formats.as_latex, ".csv": formats.as_csv, ".md": formats.as_markdown}
+_PAGE = OutputKind("report", lambda file: b"\n  <p>Made by pdlightning " in file.read_bytes()[-200:])
+_TABLE = OutputKind("table of a report", formats.is_written_table)
 
 
 def write_report(run: str, output: Path | None = None) -> Path:
@@ -30,15 +34,22 @@ def write_report(run: str, output: Path | None = None) -> Path:
     store = open_store(create=False)
     subject = StoredRun(store, store.run(run))
     page = _page_path(subject, output)
+    check_page(page)
     rows = rows_of(subject)
     sections = _sections(subject, rows)
     files = _write_tables([table for section in sections for table in section.tables], tables_folder(page))
-    with atomic_write(page, durable=False) as partial:
+    with atomic_write(real_path(page), durable=False) as partial:
         partial.write_text(_html(subject, rows, sections), encoding="utf-8")
     store.client.log_text(subject.record.id, page.read_bytes().decode(), "report/report.html")
     for file in files:
         store.client.log_artifact(subject.record.id, str(file), "report/tables")
     return page
+
+
+def check_page(page: Path) -> None:
+    """Raises UserError if a report at this path would replace anything but an earlier report."""
+    _PAGE.check(page)
+    _TABLE.check(tables_folder(page) / "settings.csv")  # the one table that every report has
 
 
 def tables_folder(page: Path) -> Path:
@@ -79,15 +90,16 @@ def _with_caveats(table: Table, shared: list[str]) -> Table:
 
 def _write_tables(tables: list[Table], folder: Path) -> list[Path]:
     """Writes each table under its title, not its number, which would change as a study grows."""
-    folder.mkdir(parents=True, exist_ok=True)
-    files, seen = [], Counter[str]()
+    texts, seen = {}, Counter[str]()
     for table in tables:
         name = "-".join(re.findall("[a-z0-9]+", table.title.lower()))[:100] or "table"
         seen[name] += 1
         for suffix, convert in _FORMATS.items():
-            files.append(folder / f"{name}{f'_{seen[name]}' * (seen[name] > 1)}{suffix}")
-            files[-1].write_text(convert(table), encoding="utf-8", newline="")
-    return files
+            texts[folder / f"{name}{f'_{seen[name]}' * (seen[name] > 1)}{suffix}"] = convert(table)
+    for file, text in zip(_TABLE.check_all(texts), texts.values(), strict=True):
+        with atomic_write(file, durable=False) as partial:
+            partial.write_text(text, encoding="utf-8", newline="")
+    return list(texts)
 
 
 def _html(run: StoredRun, rows: list[ResultRow], sections: list[Section]) -> str:

@@ -14,7 +14,7 @@ from pdlightning.inference.errors import UserError
 from pdlightning.models.register import register
 from pdlightning.models.registry import load_model
 from pdlightning.phantoms import synth
-from pdlightning.reports import write_report
+from pdlightning.reports import check_page, write_report
 from pdlightning.studies.grid import expand_grid
 from pdlightning.studies.study import StudyResult, run_study
 from pdlightning.tracking.store import RunRecord, open_store
@@ -40,6 +40,7 @@ def run_demo(folder: Path, subjects: int, overrides: Overrides | None = None) ->
     settings = {"data.root": str(scans), "tracking.experiment": "demo"} | parse_overrides(overrides)
     definition = load_study(SHIPPED / "demo.yaml", settings)
     grid = expand_grid(definition)
+    check_page(folder / "report.html")
 
     notice(f"1/5 Phantoms: DaT-SPECT scans of {subjects} made-up subjects, as DICOM, in {scans}")
     if not scans.exists():

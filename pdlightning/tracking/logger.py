@@ -15,11 +15,12 @@ from pdlightning.console import notice
 from pdlightning.inference.errors import UserError
 from pdlightning.inference.spreadsheet import to_csv
 from pdlightning.signals import Pruned
+from pdlightning.storage import local_path
 from pdlightning.tracking import heartbeat
 from pdlightning.tracking.connection import mlflow_settings
 from pdlightning.tracking.outbox import Outbox
 from pdlightning.tracking.provenance import provenance
-from pdlightning.tracking.store import CHECKPOINT, RunRecord, Store, local_path
+from pdlightning.tracking.store import CHECKPOINT, RunRecord, Store
 from pdlightning.tracking.uploader import TakenOverError, Uploader, send_outbox
 
 if TYPE_CHECKING:

@@ -1,7 +1,6 @@
 """Finds the store, and reads runs from it."""
 
 import json
-import os
 import re
 import tempfile
 from collections.abc import Iterator
@@ -10,8 +9,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import Any, Self
-from urllib.parse import urlparse
-from urllib.request import url2pathname
 
 import pandas as pd
 from mlflow.entities import Run
@@ -19,7 +16,7 @@ from mlflow.entities import Run
 from pdlightning.config.loading import read_yaml
 from pdlightning.inference.errors import UserError
 from pdlightning.inference.spreadsheet import from_csv
-from pdlightning.storage import digest
+from pdlightning.storage import digest, embedded_database, local_path, tracking_uri
 from pdlightning.tracking import embedded, heartbeat
 from pdlightning.tracking.connection import Client, probe, suppress_codes, without_password
 
@@ -187,14 +184,10 @@ class Store:
 
 def open_store(create: bool = True) -> Store:
     """Opens the store that MLFLOW_TRACKING_URI names, or else `mlruns/` in the working folder."""
-    uri = os.environ.get("MLFLOW_TRACKING_URI", "").strip() or "mlruns"
-    if uri.startswith("sqlite:///"):
-        database = Path(uri.removeprefix("sqlite:///")).resolve()
-    elif re.fullmatch(r"[\w.-]+:\d+/?", uri):
+    uri = tracking_uri()
+    if re.fullmatch(r"[\w.-]+:\d+/?", uri):
         raise UserError(f"MLFLOW_TRACKING_URI is {uri}, without a scheme. Write http://{uri}.")
-    elif uri.startswith("file:") or "://" not in uri:
-        database = local_path(uri).resolve() / "mlflow.db"
-    else:
+    if not (database := embedded_database(uri)):
         store = Store(uri)
         store.check_reachable()
         return store
@@ -204,11 +197,6 @@ def open_store(create: bool = True) -> Store:
         )
     embedded.create_or_relocate(database)
     return Store(embedded.uri_of(database), database)
-
-
-def local_path(uri: str) -> Path:
-    """Converts a `file:` URI or a path to a Path."""
-    return Path(url2pathname(urlparse(uri).path) if uri.startswith("file:") else uri)
 
 
 def pages(search: Any, *arguments: Any, limit: int | None = None) -> Iterator[Any]:
