@@ -16,6 +16,7 @@ from .io import Source, find_inputs
 # A stored model names its kind, never code. Imported on demand: each kind has its own requirements.
 _PREDICTORS = {
     "network": ("cnn.predictor", "NetworkPredictor"),
+    "onnx": ("cnn.exported", "OnnxPredictor"),
     "fusion": ("fusion", "FusionPredictor"),
     "compression": ("compression.predictor", "CompressionPredictor"),
     "census": ("census.predictor", "CensusPredictor"),

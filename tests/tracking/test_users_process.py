@@ -15,6 +15,7 @@ SWITCHES = [
     "HF_HUB_DISABLE_TELEMETRY",
     "MLFLOW_DISABLE_TELEMETRY",
     "MLFLOW_MODEL_CATALOG_URI",
+    "ORT_DISABLE_TELEMETRY",
     "RAY_USAGE_STATS_ENABLED",
 ]
 # The libraries come first, since they set variables and levels of their own on import.

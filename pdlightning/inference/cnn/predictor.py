@@ -11,38 +11,28 @@ import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
-from ..errors import InputError
-from ..io import Source, read
-from ..predictor import ModelOutput, Predictor
-from ..preprocess import Preprocessing, background_of, preprocess
+from ..predictor import ModelOutput
+from ..preprocess import Preprocessing
 from .gradcam import grad_cam, overlay
+from .images import ImagePredictor
 from .networks import Architecture, Network
 
 _BATCH = 32
-_LOOKS = {"dark": "a scan on a black background", "light": "a drawing on light paper"}
 
 
 @dataclass
-class NetworkPredictor(Predictor):
+class NetworkPredictor(ImagePredictor):
     """Predicts with a trained network, in float32 on any device."""
 
     stored_as = "network"
     network: Network
     preprocessing: Preprocessing
     classes: list[str]
-    background: str | None = None  # what all its training images had, if they agreed
+    background: str | None = None
 
     def __post_init__(self) -> None:
         # One memory layout, so that the run and the registered model round alike.
         self.network.float().eval().to(memory_format=torch.channels_last)
-
-    def preprocess(self, source: Source) -> np.ndarray:
-        """Returns the network's input. Refuses a background unlike that of the training images."""
-        content = read(source)
-        found = background_of(content)
-        if self.background and found and found != self.background:
-            raise InputError(f"it looks like {_LOOKS[found]}, and this model reads {_LOOKS[self.background]}")
-        return preprocess(content, self.preprocessing)
 
     def predict(self, inputs: Sequence[np.ndarray]) -> ModelOutput:
         """Returns the softmax of the network's logits."""
@@ -67,17 +57,6 @@ class NetworkPredictor(Predictor):
     def as_images(self, inputs: Sequence[np.ndarray]) -> Tensor:
         """Stacks preprocessed inputs on the network's device, scaled from 0 to 1."""
         return torch.from_numpy(np.stack(inputs)).to(self.network.mean.device) / 255
-
-    def describe_input(self) -> str:
-        """Describes the drawing or the volume that the network takes, and its size."""
-        spec = self.preprocessing
-        seen = f"The network sees {spec.size}×{spec.size} grey pixels ({spec.geometry})."
-        if self.background == "light":
-            return f"An image of {_LOOKS['light']}. {seen}"
-        grids = " or ".join("×".join(map(str, grid)) for grid in spec.grids) or "91×109×91"
-        slices = f"axial slices {list(spec.slices)}, {'stacked' if spec.stack else 'averaged'}"
-        images = "" if spec.channels > 1 else ", or an image rendered like the training images"
-        return f"A DaT-SPECT volume of {grids} voxels in DICOM or NIfTI ({slices}){images}. {seen}"
 
     def requirements(self) -> set[str]:
         """Names torch, timm and the packages that they load weights with."""
