@@ -21,6 +21,7 @@ _PUBLIC = {
     "score": "evaluation.metrics",
     "read_scan": "inference.io",
     "load_experiment": "config.loading",
+    "load_splits": "training.splitting",
     "ImageDataModule": "data.datamodule",
     "SmallDataModule": "data.datamodule",
     "LargeDataModule": "data.datamodule",

@@ -9,6 +9,7 @@ UNVERIFIED = "subjects unverified"
 DIVERGED = "diverged"
 PRUNED = "pruned"
 SHUFFLED = "shuffled labels"
+UNCHECKED = "overlap unchecked"
 
 CAVEAT_OF_TAG = {
     "as_published": AS_PUBLISHED,
@@ -17,11 +18,13 @@ CAVEAT_OF_TAG = {
     "one_class": ONE_CLASS,
     "diverged": DIVERGED,
     "pruned": PRUNED,
+    "overlap_unchecked": UNCHECKED,
 }
 MEANINGS = {
     AS_PUBLISHED: "A paper's own procedure was followed, with its leaks. The figures are optimistic.",
     PHANTOM: "The data is synthetic. The figures say nothing about patients.",
     UNVERIFIED: "The files don't say whose they are, so one person may be in both training and test sets.",
+    UNCHECKED: "IDs were not compared with the training data, so the model may have seen these people.",
     ONE_CLASS: "The model, or that of at least one seed, gave the same answer for every sample.",
     DIVERGED: "Training diverged before its last epoch.",
     PRUNED: "A sweep ended this trial early.",

@@ -5,11 +5,13 @@ import json
 import pandas as pd
 
 from pdlightning.config.experiment import OutputsConfig
+from pdlightning.inference.spreadsheet import to_csv
 from pdlightning.methods.base import Details
 from pdlightning.methods.cross_validation import Outcome
 from pdlightning.tracking.logger import start_run
 from pdlightning.tracking.store import open_store
 from pdlightning.training.finalize import finalize_run
+from pdlightning.training.splitting import load_splits
 from tests.predictions import CLASSES
 
 _SPLIT_COLUMNS = ["sample", "subject", "label", "kind", "repeat", "fold"]
@@ -37,3 +39,16 @@ def stored_run(
 def stored_parent(name="study", **tags):
     with start_run(open_store(), "tests", name, tags={"kind": "study"} | tags) as logger:
         return logger.run_id
+
+
+def stored_split(experiment):
+    """A finished run with the experiment's own config and split, and made-up answers."""
+    splits = load_splits(experiment)
+    tested = splits.table[splits.table["part"] == "test"].drop(columns="part")
+    classes = splits.cohort.classes
+    answers = tested.assign(prediction=tested["label"], **{f"p_{name}": 0.5 for name in classes})
+    run_id = stored_run(answers, classes=classes)
+    client = open_store().client
+    client.log_text(run_id, to_csv(splits.table), "split.csv")
+    client.log_text(run_id, experiment.to_yaml(), "config.yaml")
+    return run_id

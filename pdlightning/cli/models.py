@@ -115,9 +115,18 @@ def evaluate(
     model: ModelName,
     path: Annotated[Path, typer.Argument(help="Another labelled cohort.")],
     settings: Settings = None,
+    training_data: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Where the model's training data is, if it has moved.")
+    ] = None,
+    unrelated_ids: Annotated[
+        bool, typer.Option("--unrelated-ids", help="Equal IDs in the two cohorts are different people.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Score a model on another labelled cohort, as a run."""
     from pdlightning.models import evaluate as evaluation
 
-    print_result(evaluation.evaluate(model, path, settings), as_json)
+    result = evaluation.evaluate(
+        model, path, settings, training_data=training_data, unrelated_ids=unrelated_ids
+    )
+    print_result(result, as_json)

@@ -52,3 +52,4 @@ class SplitConfig(Section):
     repeats: int = Field(1, ge=1, le=1000)
     only: int | None = Field(None, ge=0)  # run just this one of the folds × repeats, counted from 0
     as_published: bool = False
+    like: str | None = Field(None, min_length=1)  # a run whose sides are kept

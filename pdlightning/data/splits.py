@@ -1,6 +1,6 @@
 """Which samples a run trains, validates and tests on."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -65,17 +65,20 @@ class Splits:
         )
 
 
-def make_splits(experiment: Experiment, stored: pd.DataFrame | None = None) -> Splits:
-    """Reads and splits an experiment's data. `stored` is a run's split.csv, to use in place of a new one."""
+def make_splits(experiment: Experiment, seen: Collection[str] = ()) -> Splits:
+    """Reads and splits an experiment's data. No subject with one of the `seen` samples is tested."""
+    if experiment.split.like:
+        raise UserError(
+            "split.like needs the store, which a DataModule doesn't read. Give it the splits: "
+            "ImageDataModule(experiment, pdlightning.load_splits(experiment))."
+        )
     whole, cohort = load_task_cohort(experiment)
-    if stored is not None:
-        return _stored_splits(cohort, stored, experiment.split)
-    return split_cohort(whole.table, cohort, experiment.split)
+    return split_cohort(whole.table, cohort, experiment.split, seen)
 
 
-def load_task_cohort(experiment: Experiment) -> tuple[Cohort, Cohort]:
-    """Returns the whole dataset, and the part of it that the experiment's task uses."""
-    whole = load_cohort(experiment.data, experiment.method.inputs)
+def load_task_cohort(experiment: Experiment, whole: Cohort | None = None) -> tuple[Cohort, Cohort]:
+    """Returns the whole dataset, which is read unless given, and the part that the experiment's task uses."""
+    whole = whole or load_cohort(experiment.data, experiment.method.inputs)
     if not experiment.split.as_published and (pooled := whole.table["pooled"]).any():
         notice(
             f"Left out {counted(pooled.sum(), 'drawing')} of {POOLED_SUBJECT}: that code appears to pool "
@@ -87,18 +90,29 @@ def load_task_cohort(experiment: Experiment) -> tuple[Cohort, Cohort]:
     return whole, select(whole, experiment.data)
 
 
-def split_cohort(whole: pd.DataFrame, cohort: Cohort, split: SplitConfig) -> Splits:
-    """Splits the whole dataset, so that a subject has the same side in every task and kind."""
+def split_cohort(
+    whole: pd.DataFrame, cohort: Cohort, split: SplitConfig, seen: Collection[str] = ()
+) -> Splits:
+    """Splits the whole dataset, so that a subject has the same side in every task and kind.
+
+    Subjects with one of the `seen` samples, which a model to be fine-tuned has learnt from, are never tested.
+    """
     if len(cohort.classes) < 2:
         raise UserError(
             f"The data has one class, {cohort.classes[0]}, and training needs two. Check data.root."
         )
-    whole = whole.assign(task_label=whole["sample"].map(cohort.table.set_index("sample")["label"]))
+    whole = whole.assign(
+        task_label=whole["sample"].map(cohort.table.set_index("sample")["label"]),
+        seen=whole["subject"].isin(whole["subject"][whole["sample"].isin(seen)]),
+    )
     selected = whole["task_label"].notna().to_numpy()
     given = _given_split(whole, selected, split)
     if given is None and split.folds != "loso":
         _check_class_sizes(cohort, split)
-    count = cohort.table["subject"].nunique() if split.folds == "loso" else split.folds or 1
+    if whole["seen"][selected].any():
+        _check_unseen_subjects(whole[selected], split)
+    testable = whole["subject"][selected & ~whole["seen"]].nunique()
+    count = testable if split.folds == "loso" else split.folds or 1
     if split.only is not None and split.only >= count * split.repeats:
         raise UserError(f"split.only is {split.only}; give a fold from 0 to {count * split.repeats - 1}.")
 
@@ -114,12 +128,13 @@ def split_cohort(whole: pd.DataFrame, cohort: Cohort, split: SplitConfig) -> Spl
                 val[train] = _hold_out(whole[train], split.val, f"{seed} {number} val", leave=1)
                 train = train & ~val
             parts = [cohort.table[mask[selected]] for mask in (train, val, test)]
-            folds.append(_fold(repeat, number, parts, split))
-            _check_fold(folds[-1], cohort, split)
+            folds.append(make_fold(repeat, number, parts, split))
+            check_fold(folds[-1], cohort, split)
     return Splits(cohort, folds)
 
 
-def _fold(repeat: int, number: int, parts: list[pd.DataFrame], split: SplitConfig) -> Fold:
+def make_fold(repeat: int, number: int, parts: list[pd.DataFrame], split: SplitConfig) -> Fold:
+    """Returns the fold with these rows for each of PARTS."""
     train, val, test = parts
     return Fold(repeat, number, train, test if split.as_published else val, test)
 
@@ -127,24 +142,29 @@ def _fold(repeat: int, number: int, parts: list[pd.DataFrame], split: SplitConfi
 def _fold_masks(whole: pd.DataFrame, selected: np.ndarray, split: SplitConfig, seed: str) -> Iterator[Masks]:
     """Yields the masks of each fold of one repeat. The validation mask is still empty."""
     units = whole.assign(subject=whole["sample"]) if split.as_published else whole
+    unseen = ~whole["seen"].to_numpy()
     tests: Iterable[np.ndarray]
     if split.folds == "loso":
         codes = pd.factorize(whole["subject"], sort=True)[0]
-        tests = (codes == code for code in np.unique(codes[selected]))
+        tests = (codes == code for code in np.unique(codes[selected & unseen]))
     elif split.folds:
-        numbers = subject_folds(units, split.folds, seed)
+        numbers = np.full(len(units), -1)
+        numbers[unseen] = subject_folds(units[unseen], split.folds, seed)
         tests = (numbers == number for number in range(split.folds))
     else:
-        tests = [_hold_out(units, split.test, seed, leave=1 if split.as_published else 2)]
+        leave = 1 if split.as_published else 2
+        tests = [_hold_out(units, split.test, seed, leave, barred=set(units["subject"][~unseen]))]
     return ((~test, np.zeros_like(test), test) for test in tests)
 
 
-def _hold_out(rows: pd.DataFrame, share: float, seed: str, leave: int) -> np.ndarray:
+def _hold_out(
+    rows: pd.DataFrame, share: float, seed: str, leave: int, barred: Collection[str] = ()
+) -> np.ndarray:
     """Masks a share of each class's subjects, even where a class merges groups too small to spare one."""
-    held = holdout_mask(rows, share, seed, leave)
+    held = holdout_mask(rows, share, seed, leave, barred)
     for label in sorted(set(rows["task_label"].dropna()) - set(rows["task_label"][held])):
         members = rows[rows["task_label"] == label].assign(label=label)
-        chosen = members["subject"][holdout_mask(members, share, seed, leave)]
+        chosen = members["subject"][holdout_mask(members, share, seed, leave, barred)]
         held = held | rows["subject"].isin(chosen).to_numpy()
     return held
 
@@ -163,8 +183,16 @@ def _given_split(whole: pd.DataFrame, selected: np.ndarray, split: SplitConfig) 
     if not has_test:
         notice("The data has no test part, so its validation part serves as the test set.")
     unassigned = (whole["given"] == "").to_numpy()
+    if whole["seen"][test & selected].any():
+        notice("The folder's own split is not used: the model to be fine-tuned has seen its test subjects.")
+        return None
     if split.as_published:
-        return train | unassigned, val, test
+        if count := val[selected].sum():
+            notice(
+                f"As published, the test set also serves for validation, so the validation folder's "
+                f"{counted(count, 'sample')} went to training."
+            )
+        return train | val | unassigned, np.zeros_like(val), test
     if leaked := leaked_subjects(whole.assign(given=whole["given"].mask(unassigned, "train"))):
         notice(
             f"Splitting again by subject, since the folder's split shares subjects: {leaked} on two sides, "
@@ -190,7 +218,20 @@ def _check_class_sizes(cohort: Cohort, split: SplitConfig) -> None:
             )
 
 
-def _check_fold(fold: Fold, cohort: Cohort, split: SplitConfig) -> None:
+def _check_unseen_subjects(rows: pd.DataFrame, split: SplitConfig) -> None:
+    needed = split.folds if isinstance(split.folds, int) else 1
+    for name, members in rows.groupby("task_label"):
+        if (found := members["subject"][~members["seen"]].nunique()) < needed:
+            raise UserError(
+                f"Class {printable(name)} has {counted(found, 'subject')} that the model to be fine-tuned "
+                f"hasn't seen, and the test needs {needed}. Add new subjects, or start from other weights."
+            )
+    seen = counted(rows["subject"][rows["seen"]].nunique(), "subject")
+    notice(f"Kept {seen} out of the test set: the model to be fine-tuned has seen them.")
+
+
+def check_fold(fold: Fold, cohort: Cohort, split: SplitConfig) -> None:
+    """Raises UserError unless the fold can train and validate on each class, and has samples to test."""
     needs = {"train on": fold.train} | ({} if split.as_published else {"validate on": fold.val})
     for purpose, rows in needs.items():
         if missing := set(cohort.classes) - set(rows["label"].unique()):
@@ -213,23 +254,3 @@ def _with_shuffled_labels(whole: Cohort, data: DataConfig, seed: int) -> Cohort:
         {subject: labels[donor] for subject, donor in zip(subjects, donors, strict=True)}
     )
     return whole.with_rows(table.assign(label=table["label"].mask(inside, swapped)))
-
-
-def _stored_splits(cohort: Cohort, stored: pd.DataFrame, split: SplitConfig) -> Splits:
-    before = dict(zip(stored["sample"].tolist(), stored["label"].astype(str).tolist(), strict=True))
-    now = dict(zip(cohort.table["sample"].tolist(), cohort.table["label"].tolist(), strict=True))
-    if before != now:
-        relabelled = sum(now.get(sample, label) != label for sample, label in before.items())
-        raise UserError(
-            f"The data has changed since the run began, and so has its digest: {len(before.keys() - now)} "
-            f"samples are missing, {len(now.keys() - before)} are new and {relabelled} have another label. "
-            "Point data.root at the data that the run started with, or start a new run."
-        )
-    groups = list(stored.astype({"repeat": int, "fold": int}).groupby(["repeat", "fold"]))
-    if split.only is not None and len(groups) > 1:
-        groups = groups[split.only : split.only + 1]
-    folds = []
-    for (repeat, number), rows in groups:
-        masks = [cohort.table["sample"].isin(rows["sample"][rows["part"] == part]) for part in PARTS]
-        folds.append(_fold(int(repeat), int(number), [cohort.table[mask] for mask in masks], split))
-    return Splits(cohort, folds)

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections import Counter, defaultdict
+from collections.abc import Collection
 
 import numpy as np
 import pandas as pd
@@ -30,12 +31,17 @@ def inner_folds(rows: pd.DataFrame, classes: list[str], most: int, seed: Seed) -
     return subject_folds(rows, min(most, int(subjects.min())), seed)
 
 
-def holdout_mask(table: pd.DataFrame, share: float, seed: Seed, leave: int = 1) -> np.ndarray:
-    """Masks the rows of `share` of each class's subjects: at least one, provided `leave` then remain."""
+def holdout_mask(
+    table: pd.DataFrame, share: float, seed: Seed, leave: int = 1, barred: Collection[str] = ()
+) -> np.ndarray:
+    """Masks the rows of `share` of each class's subjects: at least one, provided `leave` then remain.
+
+    `barred` subjects are passed over, even where too few others remain to fill the share.
+    """
     chosen = set()
     for stratum in _strata(table, seed):
         count = min(max(1, int(share * len(stratum) + 0.5)), max(0, len(stratum) - leave))
-        chosen.update(stratum[:count])
+        chosen.update([subject for subject in stratum if subject not in barred][:count])
     return np.array([subject in chosen for subject in table["subject"].tolist()], dtype=bool)
 
 

@@ -14,13 +14,29 @@ from pdlightning.methods.cross_validation import Outcome
 from pdlightning.models.predict import predict_files
 from pdlightning.models.registry import find_model
 from pdlightning.tracking.logger import start_run
-from pdlightning.tracking.store import RunRecord, Store, open_store
+from pdlightning.tracking.store import open_store
 from pdlightning.training.finalize import RunResult, finalize_run
+from pdlightning.training.known_subjects import match_subjects, seen_rows
 from pdlightning.training.metadata import cohort_tags
 
 
-def evaluate(reference: str, root: Path, overrides: Overrides | None = None) -> RunResult:
-    """Scores a stored model on the subjects under `root` that it hasn't seen, as a new run."""
+def evaluate(
+    reference: str,
+    root: Path,
+    overrides: Overrides | None = None,
+    *,
+    training_data: Path | None = None,
+    unrelated_ids: bool = False,
+) -> RunResult:
+    """Scores a stored model on the subjects under `root` that it hasn't seen, as a new run.
+
+    Args:
+        reference: The model, as NAME@ALIAS, NAME/VERSION, a model URI or a run.
+        root: The labelled cohort's folder.
+        overrides: `data.` settings for that cohort, and `tracking.` settings for the run.
+        training_data: Where the model's training data is now, if not in its run's `data.root`.
+        unrelated_ids: The two cohorts number their people independently, so equal IDs mean nothing.
+    """
     stored = find_model(reference)
     if stored.run_id is None:
         raise UserError(
@@ -32,7 +48,13 @@ def evaluate(reference: str, root: Path, overrides: Overrides | None = None) -> 
     defaults = {"data.root": root, "tracking.experiment": source.experiment, "data.task": "all"}
     experiment = load_experiment(defaults, overrides)
     whole = load_cohort(experiment.data, input_forms(source.tags))
-    unseen = ~whole.table["subject"].isin(_seen_subjects(store, source, whole.table))
+    seen = match_subjects(store, source, seen_rows(store, source), whole, training_data, not unrelated_ids)
+    if not seen.checked and not unrelated_ids:
+        notice(
+            "The model's training data is not at hand, or only in part, so other scans of its subjects can't "
+            "be recognised. The result is marked as unchecked. Name that data's folder with --training-data."
+        )
+    unseen = ~whole.table["subject"].isin(seen.pairs["subject"])
     new = _kept(whole.table, unseen, "the model was trained or tuned on a sample of theirs")
     cohort = select(whole, experiment.data)
     rows = cohort.table[cohort.table["sample"].isin(new["sample"])]
@@ -41,7 +63,11 @@ def evaluate(reference: str, root: Path, overrides: Overrides | None = None) -> 
     labels = rows["label"].map({name: matching_class(name, model.classes) for name in cohort.classes})
     rows = _kept(rows.assign(label=labels), labels.notna(), f"their class is none of {model.classes}")
     if rows.empty:
-        raise UserError(f"{root} has no subject that the model hasn't seen, in a class that it knows.")
+        remedy = " If its IDs only happen to equal those of the training data, add --unrelated-ids."
+        raise UserError(
+            f"{root} has no subject that the model hasn't seen, in a class that it knows."
+            + remedy * (not unrelated_ids and not unseen.all())
+        )
 
     answers = predict_files(model, [Path(path) for path in rows["path"]]).set_axis(rows.index)
     if (failed := answers[answers["error"] != ""]).size:
@@ -60,6 +86,8 @@ def evaluate(reference: str, root: Path, overrides: Overrides | None = None) -> 
         "method": source.tags.get("method", ""),
         "control": source.tags.get("control", "none"),
         "subjects_left_out_as_seen": whole.table["subject"][~unseen].nunique(),
+        "overlap_unchecked": not seen.checked,
+        "subjects_unverified": not (cohort.subjects_verified and seen.have_ids),
         "samples_unreadable": len(failed),
     }
     tracking = experiment.tracking
@@ -67,17 +95,6 @@ def evaluate(reference: str, root: Path, overrides: Overrides | None = None) -> 
     params = {"model": stored.name, "data.root": str(experiment.data.root)}
     with start_run(store, tracking.experiment, name, params=params, tags=tracking.tags | tags) as logger:
         return finalize_run(logger, Outcome(None, table, None), model.classes, outputs=experiment.outputs)
-
-
-def _seen_subjects(store: Store, run: RunRecord, table: pd.DataFrame) -> pd.Series:
-    split = store.table(run.id, "split.csv")
-    if split is None:
-        raise UserError(f"Run {run.id} has no split.csv, so what the model was trained on is unknown.")
-    # A model from several splits was refitted on, or votes over, all of their subjects.
-    several = len(split.drop_duplicates(["repeat", "fold"])) > 1
-    tuned_on_test = run.tags.get("as_published") == "true"
-    seen = split if several or tuned_on_test else split[split["part"] != "test"]
-    return table["subject"][table["sample"].isin(seen["sample"])]
 
 
 def _kept(rows: pd.DataFrame, keep: pd.Series, reason: str) -> pd.DataFrame:

@@ -3,13 +3,14 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import permutations
+from itertools import combinations, permutations
 
 import pandas as pd
 import yaml
 
 from pdlightning.caveats import AS_PUBLISHED
 from pdlightning.config.loading import common_items
+from pdlightning.data.matching import subjects_by_hash
 from pdlightning.evaluation import ensembles
 from pdlightning.evaluation.predictions import by_subject, probabilities_of
 from pdlightning.inference.errors import UserError
@@ -23,6 +24,7 @@ from pdlightning.tracking.logger import RunLogger, flush_outbox, reopen_run, sta
 from pdlightning.tracking.store import open_store
 from pdlightning.tracking.stored_run import StoredRun, open_runs
 from pdlightning.training.finalize import MODEL_ANSWERS, RunResult, finalize_run
+from pdlightning.training.known_subjects import cohorts_of, match_subjects
 
 POOL = "pool"
 _CHECKED_FILES = 4
@@ -106,6 +108,9 @@ class _Fusion:
         # As published, the members leak already, and the fusion is marked as they are.
         if not all(AS_PUBLISHED in run.caveats for run in self.runs):
             self._check_leaks()
+            if self.kinds:
+                for first, second in combinations(range(len(self.runs)), 2):
+                    self._check_pseudonyms(first, second)
         if self.kinds is None:
             self._check_same_samples()
         else:
@@ -172,6 +177,36 @@ class _Fusion:
                     f"Run {self.runs[trained].title} was trained or tuned on {len(leaked)} test subjects "
                     f"of {self.runs[scored].title}, so their fusion would leak. {_SAME_SPLIT}."
                 )
+
+    def _check_pseudonyms(self, first: int, second: int) -> None:
+        """Refuses two runs that may know one person by two pseudonyms, which would hide a leak."""
+        one, other, own, theirs = self.runs[first], self.runs[second], self.splits[first], self.splits[second]
+        names, their_names = set(own["subject"]), set(theirs["subject"])
+        if names <= their_names or their_names <= names:
+            return
+        runs = f"Runs {one.title} and {other.title}"
+        remedy = (
+            "Train both on one folder that holds both kinds, with data.kind and the same split.* settings"
+        )
+        renamed, checked = set(), set()
+        for cohort in cohorts_of(one.store, one.record):
+            located = subjects_by_hash(own, cohort)
+            matches = match_subjects(other.store, other.record, theirs, cohort)
+            pairs = located.merge(matches.pairs, on="subject")
+            renamed |= set(pairs["subject"][pairs["earlier_x"] != pairs["earlier_y"]])
+            is_one_dataset = set(matches.pairs["earlier"]) == their_names
+            if matches.checked and (is_one_dataset or (matches.have_ids and cohort.subjects_verified)):
+                checked |= set(located["earlier"])
+        if renamed:
+            raise UserError(
+                f"{runs} read {len(renamed)} people from different data, and split them independently. Each "
+                f"may have seen the other's test subjects, so their fusion would leak. {remedy}."
+            )
+        if checked != names:
+            raise UserError(
+                f"{runs} have different subjects, and their data is not at hand or has no IDs, so a leak "
+                f"between them can't be ruled out. {remedy}, or fuse them where their data is."
+            )
 
     def _check_same_samples(self) -> None:
         rows = [set(ensembles.row_keys(split[split["part"] == "test"])) for split in self.splits]

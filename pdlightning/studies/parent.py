@@ -18,7 +18,7 @@ from pdlightning.config.experiment import Experiment
 from pdlightning.config.loading import common_items, flatten
 from pdlightning.config.study import ParentConfig
 from pdlightning.console import notice
-from pdlightning.data.splits import make_splits
+from pdlightning.data.cohort import load_cohort
 from pdlightning.inference.errors import UserError
 from pdlightning.storage import digest
 from pdlightning.studies.executors.jobs import Job, Workers
@@ -28,6 +28,7 @@ from pdlightning.tracking.connection import StoreError
 from pdlightning.tracking.logger import RunLogger, flush_outbox, reopen_run, start_run
 from pdlightning.tracking.store import RunRecord, open_store
 from pdlightning.training.resume import config_identity
+from pdlightning.training.splitting import data_state, load_splits
 
 UNDELIVERED = "The store doesn't have its result. Run `pdlightning sync` where it ran."
 _SECONDS_TO_WAIT_FOR_STORE = 3600
@@ -41,7 +42,9 @@ class ParentRunner:
             raise UserError("trainer.num_nodes must be 1 here. To use several machines, set ray=ADDRESS.")
         self.config, self.experiments, self.force = config, experiments, force
         uses = {(one.data, one.split, one.model.method, one.control): one for one in experiments}
-        each = [make_splits(experiment) for experiment in uses.values()]
+        datasets = {(one.data, one.method.inputs) for one in experiments}
+        self._data_states = [data_state(load_cohort(data, forms, quiet=True)) for data, forms in datasets]
+        each = [load_splits(experiment, self._data_states) for experiment in uses.values()]
         self.data_digest = digest(sorted({(splits.cohort.digest, splits.digest) for splits in each}))
         self._data_tags = {
             "phantom": json.dumps(any(splits.cohort.phantom for splits in each)),
@@ -104,7 +107,8 @@ class ParentRunner:
         """Returns the arguments with which `train` starts this child run, or continues it."""
         # On a cluster, a dead worker's heartbeat is still fresh when the next one takes over.
         force = self.force or bool(self.config.ray)
-        return {"resume_key": self.child_key(name), "parent": self.run_id, "force": force}
+        key, states = self.child_key(name), self._data_states
+        return {"resume_key": key, "parent": self.run_id, "force": force, "data_states": states}
 
     def wait_for_store(self) -> None:
         """Waits out an outage, which would otherwise fail every run that is still to start."""

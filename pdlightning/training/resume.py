@@ -5,7 +5,6 @@ from typing import Any
 
 from pdlightning.config.experiment import Experiment
 from pdlightning.config.loading import Overrides, flatten, load_experiment, parse_overrides
-from pdlightning.data.splits import Splits, make_splits
 from pdlightning.inference.errors import UserError
 from pdlightning.storage import digest
 from pdlightning.tracking.store import MODEL_ID, RunRecord, Store
@@ -83,20 +82,6 @@ def is_complete(run: RunRecord, changes: Mapping[str, Any]) -> bool:
     """Whether the run has finished, and the changes ask for neither more epochs nor more outputs."""
     more_outputs = any(value for key, value in changes.items() if key.startswith("outputs."))
     return run.status == "FINISHED" and "protocol.epochs" not in changes and not more_outputs
-
-
-def stored_splits(store: Store, run: RunRecord, experiment: Experiment) -> Splits:
-    """Returns the run's own splits of the data in `data.root`. Raises UserError if that data differs."""
-    # A classical method fits from the start again, and as published it may have stored a split of its own.
-    splits_again = experiment.split.as_published and not experiment.method.trains_by_epochs
-    splits = make_splits(experiment, None if splits_again else store.table(run.id, "split.csv"))
-    if splits.cohort.digest != run.tags["dataset_digest"]:
-        raise UserError(
-            f"The data in {experiment.data.root} is not that of run {run.id}: its digest is "
-            f"{splits.cohort.digest}, not {run.tags['dataset_digest']}. "
-            "Samples, labels or subjects have changed. Point data.root at the original, or train a new run."
-        )
-    return splits
 
 
 def check_checkpoint_is_kept(store: Store, run: RunRecord) -> None:

@@ -8,7 +8,7 @@ from pdlightning.config.experiment import Experiment
 from pdlightning.config.loading import load_experiment
 from pdlightning.config.methods import known_methods
 from pdlightning.console import notice
-from pdlightning.data.splits import Splits, make_splits
+from pdlightning.data.splits import Splits
 from pdlightning.inference.errors import UserError
 from pdlightning.methods.base import Context, Method
 from pdlightning.methods.cross_validation import Outcome, cross_validate, join_fold_runs
@@ -18,7 +18,8 @@ from pdlightning.tracking.logger import RunLogger, flush_outbox, reopen_run
 from pdlightning.tracking.store import RunRecord, Store
 from pdlightning.training.finalize import RunResult, finalize_run
 from pdlightning.training.metadata import create_run, describe_splits, has_fold_runs, log_setup
-from pdlightning.training.resume import allowed_changes, check_checkpoint_is_kept, is_complete, stored_splits
+from pdlightning.training.resume import allowed_changes, check_checkpoint_is_kept, is_complete
+from pdlightning.training.splitting import load_splits, stored_splits
 
 if TYPE_CHECKING:
     from lightning import Callback
@@ -31,6 +32,7 @@ class RunOptions(NamedTuple):
     parent: str | None = None
     force: bool = False
     callbacks: Sequence["Callback"] = ()
+    data_states: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,9 @@ def run_experiment(
 ) -> RunResult:
     """Runs an experiment as a new run, or continues the `earlier` one."""
     changes = allowed_changes(store, earlier, experiment) if earlier else {}
-    splits = stored_splits(store, earlier, experiment) if earlier else make_splits(experiment)
+    splits = (
+        stored_splits(store, earlier, experiment) if earlier else load_splits(experiment, options.data_states)
+    )
     if earlier and is_complete(earlier, changes):
         notice(f"Run {earlier.id} has finished already.")
         return RunResult.stored(store, earlier)

@@ -29,6 +29,7 @@ def train(
     parent: str | None = None,
     force: bool = False,
     callbacks: Sequence["Callback"] = (),
+    data_states: Sequence[str] = (),
 ) -> RunResult:
     """Trains, scores and records an experiment.
 
@@ -39,8 +40,9 @@ def train(
         parent: The id of the run to file this one under.
         force: Takes over the run with that key even if it seems to be running.
         callbacks: Lightning callbacks, for a method that trains by epochs. They run on rank 0.
+        data_states: For studies and sweeps: hashes of their data at the start. Other data is refused.
     """
-    options = RunOptions(resume_key, parent, force, callbacks)
+    options = RunOptions(resume_key, parent, force, callbacks, data_states)
     return _on_rank_zero(partial(_train, load_experiment(experiment, overrides), options))
 
 

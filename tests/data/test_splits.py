@@ -4,13 +4,15 @@ import pytest
 
 from pdlightning.config.loading import load_experiment
 from pdlightning.data.splits import make_splits
+from pdlightning.data.stored_splits import restore_splits
 from pdlightning.inference.errors import UserError
 from pdlightning.inference.spreadsheet import from_csv, to_csv
 from tests.scans import save_pictures
 
 
-def plan_of(*settings, stored=None):
-    return make_splits(load_experiment({"data.root": "data"}, settings), stored)
+def plan_of(*settings, stored=None, seen=()):
+    experiment = load_experiment({"data.root": "data"}, settings)
+    return make_splits(experiment, seen) if stored is None else restore_splits(experiment, stored)
 
 
 def names(rows):
@@ -153,3 +155,45 @@ def test_three_subjects_a_class_are_enough(sizes):
     save_pictures("data", large(PD=3, **sizes))
     splits = plan_of()
     assert (splits.table.groupby("part")["label"].nunique() == 2).all()
+
+
+@pytest.mark.parametrize("setting", ["seed=0", "split.folds=3", "split.folds=loso", "split.repeats=4"])
+def test_subjects_that_a_model_has_seen_are_never_tested(setting):
+    save_pictures("data", large(PD=10, Control=10))
+    table = plan_of().cohort.table
+    seen = table[table["path"].str.contains(r"[0-5]-1\.png")]  # one of each subject's two scans
+    for fold in plan_of(setting, seen=set(seen["sample"])).folds:
+        assert len(fold.test) and not set(fold.test["subject"]) & set(seen["subject"])
+        assert len(fold.train) + len(fold.val) + len(fold.test) == len(table)
+    with pytest.raises(UserError, match="Class PD has 0 subjects that the model to be fine-tuned hasn't"):
+        plan_of(setting, seen=set(table["sample"][table["label"] == "PD"]))
+
+
+def test_a_given_test_set_that_a_model_has_seen_is_not_used():
+    save_pictures("data", folder_split(train=5, test=3))
+    seen = set(plan_of().folds[0].test["sample"])
+    assert not seen & set(plan_of(seen=seen).folds[0].test["sample"])
+
+
+def test_as_published_a_validation_folder_goes_to_training():
+    save_pictures("data", folder_split(train=3, val=2, test=2))
+    splits = plan_of("split.as_published=true")
+    assert names(splits.folds[0].train) == set(folder_split(train=3, val=2))
+    assert plan_of("split.as_published=true", stored=splits.table).digest == splits.digest
+
+    # Version 0.1.0 stored no row for those samples.
+    table = splits.cohort.table
+    stored = splits.table[~splits.table["sample"].isin(table["sample"][table["given"] == "val"])]
+    restored = plan_of("split.as_published=true", stored=stored)
+    assert names(restored.folds[0].train) == set(folder_split(train=3))
+    assert restored.cohort.digest == splits.cohort.digest
+
+
+@pytest.mark.parametrize("setting", ["split.folds=3", "control=shuffled-labels"])
+def test_a_stored_split_keeps_subjects_that_are_now_read_differently(setting, capsys):
+    save_pictures("data", large(PD=8, Control=8))
+    before = plan_of(setting, "data.subject_pattern=/(.*)")  # each file is a subject
+    now = plan_of(setting, stored=before.table)
+    assert now.table.equals(before.table) and now.cohort.digest == before.cohort.digest
+    notices = capsys.readouterr().err
+    assert "read differently: 16, where the run has 32" in notices and "optimistic" in notices

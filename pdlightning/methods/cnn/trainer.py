@@ -8,6 +8,7 @@ from contextlib import contextmanager, redirect_stderr
 from dataclasses import dataclass
 from typing import Any, Self
 
+import pandas as pd
 import torch
 from lightning import Callback, LightningModule, Trainer
 
@@ -17,6 +18,7 @@ from pdlightning.config.loading import load_experiment
 from pdlightning.console import notice
 from pdlightning.data.datamodule import ImageDataModule, fits_on_gpu
 from pdlightning.data.splits import Fold, Splits, load_task_cohort
+from pdlightning.data.stored_splits import with_stored_rows
 from pdlightning.distributed import RankInfo
 from pdlightning.inference.errors import UserError
 from pdlightning.methods.cnn.checkpoints import BackgroundCheckpointIO, Checkpoint
@@ -35,7 +37,7 @@ class RankJob:
     """What rank 0 sends the other ranks. They call it to train alongside."""
 
     settings: dict[str, Any]
-    dataset_digest: str
+    rows: pd.DataFrame  # the cohort's samples, with the subjects and labels that the run gives them
     train: list[str]  # samples
     val: list[str]
     checkpoint: Checkpoint | None
@@ -44,14 +46,16 @@ class RankJob:
     def of(cls, experiment: Experiment, data: ImageDataModule, checkpoint: Checkpoint | None) -> Self:
         """Describes rank 0's training without its pixels or paths."""
         train, val = (list(rows["sample"]) for rows in (data.fold.train, data.fold.val))
-        return cls(experiment.settings(), data.cohort.digest, train, val, checkpoint)
+        return cls(
+            experiment.settings(), data.cohort.table[["sample", "subject", "label"]], train, val, checkpoint
+        )
 
     def __call__(self, rank_info: RankInfo) -> None:
         """Loads the same data as rank 0, and trains on this rank."""
         experiment = load_experiment(self.settings)
         with redirect_stderr(io.StringIO()):  # rank 0 has given these notices
-            cohort = load_task_cohort(experiment)[1]
-            if cohort.digest != self.dataset_digest:
+            cohort = with_stored_rows(load_task_cohort(experiment)[1], self.rows)
+            if len(cohort.table) < len(self.rows):
                 raise UserError(
                     f"Rank {rank_info.rank} finds other data in {experiment.data.root} than rank 0 does."
                 )

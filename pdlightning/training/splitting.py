@@ -1,0 +1,72 @@
+"""Splits an experiment's data where that takes the store: like another run, or as a run has stored it."""
+
+from collections.abc import Collection
+
+from pdlightning.config.data import SplitConfig
+from pdlightning.config.experiment import Experiment
+from pdlightning.config.loading import load_experiment
+from pdlightning.data.cohort import Cohort, load_cohort
+from pdlightning.data.splits import Splits, load_task_cohort, split_cohort
+from pdlightning.data.stored_splits import restore_splits, split_like
+from pdlightning.inference.errors import UserError
+from pdlightning.storage import digest
+from pdlightning.tracking.store import RunRecord, Store, open_store
+from pdlightning.training.known_subjects import match_subjects, split_of
+
+
+def load_splits(experiment: Experiment, data_states: Collection[str] = ()) -> Splits:
+    """Reads and splits an experiment's data as `train` does, with `split.like` looked up in the store.
+
+    A study gives the `data_state` of each dataset at its start, and data in another state is refused.
+    """
+    whole = load_cohort(experiment.data, experiment.method.inputs)
+    if data_states and data_state(whole) not in data_states:
+        raise UserError(
+            f"The data in {experiment.data.root} has changed since the study or sweep began, so this run "
+            "would get another split than the others. Restore the data, or run the command again to start "
+            "anew on the data as it is."
+        )
+    whole, cohort = load_task_cohort(experiment, whole)
+    split = experiment.split
+    if not split.like:
+        return split_cohort(whole.table, cohort, split)
+    store = open_store(create=False)
+    run = store.run(split.like)
+    run = store.run(run.tags["model_run"]) if "model_run" in run.tags else run  # of a study or a sweep
+    earlier = split_of(store, run)
+    _check_like(store, run, split)
+    return split_like(cohort, earlier, match_subjects(store, run, earlier, whole).pairs, split)
+
+
+def data_state(whole: Cohort) -> str:
+    """Hashes all of a dataset that its splits depend on."""
+    return digest(whole.table.drop(columns=["path"]).to_numpy().tolist())
+
+
+def stored_splits(store: Store, run: RunRecord, experiment: Experiment) -> Splits:
+    """Returns the run's own splits of the data in `data.root`. Raises UserError if that data differs."""
+    if (stored := store.table(run.id, "split.csv")) is not None:
+        return restore_splits(experiment, stored)
+    splits = load_splits(experiment)  # the run was killed before its split reached the store
+    if splits.cohort.digest != run.tags["dataset_digest"]:
+        raise UserError(
+            f"The data in {experiment.data.root} is not that of run {run.id}: its digest is "
+            f"{splits.cohort.digest}, not {run.tags['dataset_digest']}. "
+            "Samples, labels or subjects have changed. Point data.root at the original, or train a new run."
+        )
+    return splits
+
+
+def _check_like(store: Store, run: RunRecord, split: SplitConfig) -> None:
+    if split.as_published or run.tags.get("as_published") == "true":
+        raise UserError(
+            "split.like keeps the sides of subjects, which a run with split.as_published doesn't have. "
+            "Use it between runs that split by subject."
+        )
+    theirs = load_experiment({"data.root": ".", "split": store.config(run.id).get("split", {})}).split
+    for key, value in split.model_dump(exclude_defaults=True, exclude={"like", "only"}).items():
+        if not theirs.like and value != getattr(theirs, key):
+            raise UserError(
+                f"split.{key} is {value}, but split.like takes the split of run {run.id}, which has "
+                f"{getattr(theirs, key)}. Leave one of them out."
+            )

@@ -1,0 +1,86 @@
+import shutil
+from pathlib import Path
+
+import pytest
+
+import pdlightning
+from pdlightning import UserError, load_experiment, load_splits
+from pdlightning.data.cohort import load_cohort
+from pdlightning.data.splits import make_splits
+from pdlightning.data.stored_splits import restore_splits
+from pdlightning.training.splitting import data_state
+from tests import tiny
+from tests.scans import save_pictures
+from tests.stored_runs import stored_split
+
+
+def visits(people, *visits):
+    return [f"{'PD' if n % 2 else 'Control'}/sub-{n:02}_v{visit}.png" for n in people for visit in visits]
+
+
+def experiment(*settings, root="data"):
+    return load_experiment({"data.root": root}, settings)
+
+
+def people(rows):
+    return {Path(path).name[:6] for path in rows["path"]}
+
+
+def scored(fold):
+    return fold.test[["sample", "subject", "label"]].to_numpy().tolist()
+
+
+@pytest.mark.parametrize("setting", ["seed=0", "split.folds=3", "split.repeats=2"])
+def test_split_like_keeps_sides_and_test_samples_while_the_data_grows(setting):
+    save_pictures("data", visits(range(12), 0))
+    before = load_splits(experiment(setting))
+    run_id = stored_split(experiment(setting))
+    save_pictures("data", visits(range(12), 1, 2) + visits(range(12, 16), 0), first_seed=100)
+    assert not set(before.table["subject"]) <= set(load_splits(experiment()).table["subject"])
+
+    like = experiment(f"split.like={run_id[:8]}")
+    now = load_splits(like)
+    for old, new in zip(before.folds, now.folds, strict=True):
+        assert scored(new) == scored(old) and people(new.val) == people(old.val)
+        assert people(new.train) == people(old.train) | {f"sub-{n}" for n in range(12, 16)}
+        assert len(new.train) == 3 * len(old.train) + 4
+    restored = restore_splits(like, now.table)
+    assert (restored.digest, restored.cohort.digest) == (now.digest, now.cohort.digest)
+
+
+def test_split_like_refuses_what_it_cannot_keep():
+    save_pictures("data", visits(range(12), 0, 1))
+    save_pictures("other", visits(range(20, 32), 0), first_seed=100)
+    like = f"split.like={stored_split(experiment())}"
+    by_file = f"split.like={stored_split(experiment('data.subject_pattern=/(.*)'))}"
+    for wrong, cause in [
+        (experiment(like, "split.folds=3"), "split.folds is 3, but split.like"),
+        (experiment(like, "split.as_published=true"), "runs that split by subject"),
+        (experiment(like, "split.only=1"), "from 0 to 0"),
+        (experiment(like, root="other"), "has no subject of run"),
+        (experiment(by_file), "in both its test set and its training data"),
+        (experiment("split.like=0000"), "No run 0000"),
+    ]:
+        with pytest.raises(UserError, match=cause):
+            load_splits(wrong)
+    with pytest.raises(UserError, match="load_splits"):
+        make_splits(experiment(like))
+
+
+def test_data_that_changes_during_a_study_is_refused():
+    save_pictures("data", visits(range(8), 0))
+    states = [data_state(load_cohort(experiment().data))]
+    assert load_splits(experiment("control=shuffled-labels"), states).folds
+    save_pictures("data", visits([8], 0), first_seed=100)
+    with pytest.raises(UserError, match="has changed since the study or sweep began"):
+        pdlightning.train(experiment(), data_states=states)
+
+
+@pytest.mark.slow
+def test_a_run_like_another_is_resumed_and_paired_with_it(cli, trained, scans):
+    root = Path(shutil.copytree(scans, "grown"))
+    save_pictures(root, [f"test/{label}/new_{label}.png" for label in ("PD", "Non-PD")])
+    result = pdlightning.train(tiny.experiment(root, f"split.like={trained}", "protocol.epochs=1"))
+    assert "39 samples" in cli("resume", result.run_id, "protocol.epochs=2").err
+    comparison = cli("compare", trained, result.run_id, "--json").json
+    assert comparison["tests"] and not comparison["untested"]
