@@ -1,0 +1,147 @@
+"""Fits a pattern of the template to a volume, by Gauss-Newton steps."""
+
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+import numpy as np
+from scipy.ndimage import gaussian_filter, map_coordinates
+from scipy.spatial.transform import Rotation
+
+from .template import Pattern
+
+_MOST_STEPS = 25
+
+
+@dataclass(frozen=True, eq=False)
+class Volume:
+    """Voxels with their place in the scan, in mm from the scan's first voxel."""
+
+    voxels: np.ndarray = field(repr=False)
+    spacing: np.ndarray
+    origin: np.ndarray
+
+    def binned(self, mm: float) -> Self:
+        """Returns the means over blocks of about this size."""
+        factors = np.clip(np.round(mm / self.spacing), 1, self.voxels.shape).astype(int)
+        voxels = self.voxels
+        for axis, factor in enumerate(factors):
+            planes = np.moveaxis(voxels, axis, 0)
+            end = len(planes) // factor * factor
+            total = planes[:end:factor].astype(np.float32)
+            for start in range(1, factor):
+                total += planes[start:end:factor]
+            voxels = np.moveaxis(total, 0, axis)
+        voxels /= factors.prod()
+        return type(self)(voxels, self.spacing * factors, self.origin + self.spacing * (factors - 1) / 2)
+
+    def cropped(self, low: np.ndarray, high: np.ndarray) -> Self:
+        """Returns the part between two corners, which are in mm."""
+        first, last = (
+            np.rint((corner - self.origin) / self.spacing).clip(0).astype(int) for corner in (low, high)
+        )
+        box = tuple(map(slice, first, last + 1))
+        return replace(self, voxels=self.voxels[box], origin=self.origin + first * self.spacing)
+
+    def smoothed(self, mm: float, mode: str = "nearest") -> Self:
+        """Returns the volume under a Gaussian filter with this σ."""
+        voxels = gaussian_filter(self.voxels, mm / self.spacing, mode=mode, truncate=2.5)
+        return replace(self, voxels=voxels)
+
+    def at(self, positions: np.ndarray) -> np.ndarray:
+        """Returns the values at positions [3, n], interpolated linearly, and NaN outside the volume."""
+        indices = (positions - self.origin[:, None]) / self.spacing[:, None]
+        return map_coordinates(self.voxels, indices, np.float64, order=1, cval=np.nan)
+
+
+@dataclass(frozen=True, eq=False)
+class Pose:
+    """Where the template lies in a scan."""
+
+    rotation: np.ndarray  # [3, 3]; its columns are the template's axes
+    centre: np.ndarray  # the striatum's, in mm
+    scale: np.ndarray  # along the template's axes
+
+    def place(self, points: np.ndarray) -> np.ndarray:
+        """Returns the positions in the scan of the template's points [3, n]."""
+        return (self.rotation * self.scale) @ points + self.centre[:, None]
+
+    def moved(self, step: np.ndarray) -> Self:
+        """Returns the pose after a step: a shift, a rotation vector and log scales, along its own axes."""
+        shift, turn, growth = step.reshape(3, 3)
+        rotation = self.rotation @ Rotation.from_rotvec(turn).as_matrix()
+        return type(self)(rotation, self.centre + self.rotation @ shift, self.scale * np.exp(growth))
+
+    def step_to(self, other: Self) -> np.ndarray:
+        """Returns the step that leads to another pose."""
+        turn = Rotation.from_matrix(self.rotation.T @ other.rotation).as_rotvec()
+        shift = self.rotation.T @ (other.centre - self.centre)
+        return np.concatenate([shift, turn, np.log(other.scale / self.scale)])
+
+
+@dataclass(frozen=True, eq=False)
+class Match:
+    """A pattern as it was fitted to a volume."""
+
+    pose: Pose
+    amounts: np.ndarray  # of each component
+    values: np.ndarray = field(repr=False)  # the volume at the pattern's points; NaN outside it
+    residuals: np.ndarray = field(repr=False)
+    cost: float  # the negative log of its posterior, up to a constant
+
+    @property
+    def explained(self) -> float:
+        """The share of the volume's variance that the pattern explains."""
+        return float(1 - np.nanvar(self.residuals) / max(np.nanvar(self.values), 1e-12))
+
+
+def register(
+    volume: Volume, pattern: Pattern, start: Pose, expected: Pose, spread: np.ndarray, outlier: float
+) -> Match:
+    """Finds the pose near `start` in which the pattern fits the volume best.
+
+    `spread` says how far each of a step's nine numbers may be from the `expected` pose (σ). It decides
+    where the volume shows little. Residuals beyond `outlier`, such as a gland's, count less and less.
+    """
+    pose, weights = start, np.ones(pattern.points.shape[1])
+    for _ in range(_MOST_STEPS):
+        values = volume.at(pose.place(pattern.points))
+        seen = np.isfinite(values)
+        known, weights = np.where(seen, values, 0), weights * seen
+        amounts = amounts_in(known, pattern, weights)
+        residuals = known - amounts @ pattern.components
+        weights = seen / (1 + (residuals / outlier) ** 2)
+
+        # The amounts in use are solved for along with the step, since a change of one can mimic a shift.
+        rows = np.vstack([_derivatives(pattern, amounts, pose), pattern.components[amounts != 0]])
+        weighted = rows * weights
+        noise = pattern.points_per_blob * (weights @ residuals**2 + 1e-3) / (weights.sum() + 1)
+        prior, pull = np.full(len(rows), 1e-6), np.zeros(len(rows))
+        prior[:9], pull[:9] = noise / spread**2, pose.step_to(expected)
+        cost = (seen.size / pattern.points_per_blob * np.log(noise) + np.sum((pull[:9] / spread) ** 2)) / 2
+        match = Match(pose, amounts, values, np.where(seen, residuals, np.nan), float(cost))
+        step = np.linalg.solve(weighted @ rows.T + np.diag(prior), prior * pull - weighted @ residuals)[:9]
+        if np.abs(step[:3]).max() < 0.15 and np.abs(step[3:]).max() < 0.004:
+            break
+        pose = pose.moved(step)
+    return match
+
+
+def amounts_in(values: np.ndarray, pattern: Pattern, weights: np.ndarray) -> np.ndarray:
+    """Returns the least-squares amounts of a pattern's components, without those that would be negative."""
+    weighted = pattern.components * weights
+    gram, target = weighted @ pattern.components.T + 1e-4 * np.eye(len(weighted)), weighted @ values
+    used = np.ones(len(gram), bool)
+    while True:
+        amounts = np.zeros(len(gram))
+        amounts[used] = np.linalg.solve(gram[used][:, used], target[used])
+        lowest = pattern.signed + amounts[pattern.signed :].argmin()
+        if amounts[lowest] >= 0:
+            return amounts
+        used[lowest] = False
+
+
+def _derivatives(pattern: Pattern, amounts: np.ndarray, pose: Pose) -> np.ndarray:
+    """Returns how the volume's values change with a step, as [9, n]. The pattern's gradient has no noise."""
+    gradient = np.tensordot(amounts, pattern.gradients, 1) / pose.scale[:, None]
+    points = pattern.points * pose.scale[:, None]
+    return np.vstack([gradient, np.cross(points, gradient, axis=0), points * gradient])
