@@ -19,6 +19,10 @@ class DataConfig(Section):
     labels: LocalPath | None = None
     task: Literal["auto", "all", "pd-vs-nonpd", "pd-vs-control", "pd-vs-swedd", "staging"] = "auto"
     kind: Literal["spiral", "wave"] | None = None
+    layout: Literal[
+        "auto", "small", "large", "ppmi", "drawings", "bids", "sheet", "folders",
+        "subject-folders", "subject-names", "subject-column", "patient-id", "files",
+    ] = "auto"  # fmt: skip
     subject_pattern: str | None = None  # a regular expression on the path below the root; group 1 is the ID
     # How a volume becomes an image: as in the paper's Small or Large set.
     rendering: Literal["small", "large"] = "large"

@@ -19,7 +19,7 @@ _HIGHER_IS_BETTER = (
 # These decide which subjects are validated and tested, or what is recorded.
 _NOT_SEARCHABLE = (
     *("split.", "data.root", "data.labels", "data.task", "data.kind", "data.subject_pattern"),
-    *("control", "seed", "tracking.", "outputs."),
+    *("data.layout", "control", "seed", "tracking.", "outputs."),
 )
 
 

@@ -1,22 +1,23 @@
-"""Collapses copies, works out who is who, and records all that could spoil a result."""
+"""Collapses copies, gives each sample its subject, and records all that could spoil a result."""
 
 import re
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import pandas as pd
 
 from pdlightning.console import counted, printable
+from pdlightning.data.class_folders import contradicts_folder
+from pdlightning.data.columns import MANY
 from pdlightning.data.discovery import Discovery
-from pdlightning.data.entries import Entry, id_key
-from pdlightning.data.layouts import POOLED_SUBJECT, contradicts_folder
+from pdlightning.data.entries import Entry
+from pdlightning.data.layouts import POOLED_SUBJECT
+from pdlightning.data.sheets import ATTRIBUTES
+from pdlightning.data.subjects import HOW_TO_SET, Reading, Subjects
 
 CONFLICT = "the same image also has another label"
-
-_PLACEHOLDER = re.compile(r"|0|anon|anonymous|anonymi[sz]ed|unknown|none|removed|x+")
-_MOST_IDS_OF_A_PERSON = 3
 
 
 @dataclass
@@ -25,6 +26,7 @@ class Audit:
 
     root: Path = Path()
     discovery: Discovery = field(default_factory=Discovery)
+    readings: list[Reading] = field(default_factory=list)  # where the subjects come from
     duplicates: list[list[str]] = field(default_factory=list)  # files with the same pixels
     conflicts: list[list[str]] = field(default_factory=list)  # those of them whose labels differ
     subjects_in_two_classes: int = 0
@@ -49,6 +51,7 @@ class Audit:
             lines.append(
                 f"Left out {counted(copies, 'file')} with the same pixels as another: copies count once."
             )
+        lines += [f"Subjects come from {one.describe()}." for one in self.readings if one.is_guess]
         return lines + list(self.warnings())
 
     def warnings(self) -> Iterator[str]:
@@ -69,23 +72,28 @@ class Audit:
                 f"Found {counted(self.subjects_in_two_classes, 'subject')} in more than one class. "
                 "Each sample keeps its label, and a subject stays on one side of a split."
             )
+        for reading in self.readings:
+            if reading.is_guess and reading.column.width < MANY and reading.column.shared:
+                yield (
+                    f"Warning: few subjects come from {reading.describe()}. "
+                    f"If these are not people, {HOW_TO_SET}."
+                )
         if self.unverified:
             yield (
                 f"Warning: subjects unverified. No ID was found for {counted(self.unverified, 'sample')}, "
-                "so each counts as a person, and someone with two could stand on both sides of a split. "
+                "so each scan counts as a person, and someone with two could stand on both sides of a split. "
                 "Give data.subject_pattern, or a sheet with a subject column."
             )
 
 
-def audited(discovery: Discovery, root: Path) -> tuple[pd.DataFrame, Audit]:
+def audited(discovery: Discovery, subjects: Subjects, root: Path) -> tuple[pd.DataFrame, Audit]:
     """Returns a table with a row per distinct sample, sorted by sample, and the audit of its files."""
-    audit = Audit(root, discovery)
+    audit = Audit(root, discovery, subjects.readings)
     copies = defaultdict(list)
     for entry in sorted(
         discovery.entries, key=lambda entry: (entry.facts.sample, len(entry.parts), entry.parts)
     ):
         copies[entry.facts.sample].append(entry)
-    person_of, named = _people(discovery.entries)
 
     pseudonyms: dict[Hashable, str] = {}
     rows = []
@@ -98,14 +106,15 @@ def audited(discovery: Discovery, root: Path) -> tuple[pd.DataFrame, Audit]:
             discovery.skipped |= {entry.path: CONFLICT for entry in entries}
             continue
         first = entries[0]
-        subject = pseudonyms.setdefault(person_of[sample], sample)  # the least of the person's hashes
+        subject = pseudonyms.setdefault(subjects.of(sample), sample)  # the least of the person's hashes
         given = "+".join(sorted(_parts(entry.part for entry in entries)))
         pooled = any(entry.id == POOLED_SUBJECT for entry in entries)
         kind = max(entry.kind for entry in entries)
-        rows.append((sample, subject, first.label, paths[0], kind, tuple(first.facts.shape), given, pooled))
-        audit.unverified += sample not in named
+        row = (sample, subject, first.label, paths[0], kind, tuple(first.facts.shape), given, pooled)
+        rows.append((*row, *(_attribute(entries, name) for name in ATTRIBUTES)))
+        audit.unverified += sample not in subjects.verified
 
-    columns = ["sample", "subject", "label", "path", "kind", "shape", "given", "pooled"]
+    columns = ["sample", "subject", "label", "path", "kind", "shape", "given", "pooled", *ATTRIBUTES]
     table = pd.DataFrame(rows, columns=columns).astype({"pooled": bool})
     audit.subjects_in_two_classes = int((table.groupby("subject")["label"].nunique() > 1).sum())
     return table, audit
@@ -123,40 +132,7 @@ def _parts(givens: Iterable[str]) -> set[str]:
     return {part for given in givens for part in given.split("+") if part}
 
 
-def _people(entries: Sequence[Entry]) -> tuple[dict[str, Hashable], set[str]]:
-    """Returns each sample's person, and the samples that have any ID.
-
-    A shared ID, PatientID or image makes two entries one person's.
-    """
-    parents: dict[Hashable, Hashable] = {}
-
-    def leader(node: Hashable) -> Hashable:
-        while (parent := parents.setdefault(node, node)) != node:
-            parents[node] = node = parents[parent]
-        return node
-
-    patient_ids = _telling_patient_ids(entries)
-    named = set()
-    for entry in entries:
-        ids = {
-            "sheet": entry.listed_subject,
-            # A sheet may tell apart the people whom the pooled code joins.
-            "path": "" if entry.subject == POOLED_SUBJECT != entry.id else entry.subject,
-            "header": entry.facts.patient_id if entry.facts.patient_id in patient_ids else "",
-        }
-        for source, text in ids.items():
-            if text:
-                parents[leader((source, id_key(text)))] = leader(entry.facts.sample)
-                named.add(entry.facts.sample)
-    return {entry.facts.sample: leader(entry.facts.sample) for entry in entries}, named
-
-
-def _telling_patient_ids(entries: Sequence[Entry]) -> set[str]:
-    """Returns the PatientIDs that identify a person. Anonymised exports give many people one, or none."""
-    subjects = defaultdict(set)
-    for entry in entries:
-        if entry.facts.patient_id and not _PLACEHOLDER.fullmatch(id_key(entry.facts.patient_id)):
-            subjects[entry.facts.patient_id].add(entry.subject or entry.listed_subject)
-    if len(subjects) < 2:
-        return set()
-    return {patient_id for patient_id, found in subjects.items() if len(found) <= _MOST_IDS_OF_A_PERSON}
+def _attribute(copies: list[Entry], name: str) -> str:
+    known = [entry.row.attributes.get(name, "") for entry in copies]
+    known += [entry.facts.scanner for entry in copies if name == "scanner"]
+    return next(filter(None, known), "")

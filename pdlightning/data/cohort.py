@@ -1,6 +1,6 @@
 """A cohort: one row for each distinct, labelled sample of a dataset."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
@@ -14,6 +14,7 @@ from pdlightning.console import counted, notice, printable
 from pdlightning.data.audit import CONFLICT, Audit, audited
 from pdlightning.data.classes import infer_task, sort_classes, task_labels
 from pdlightning.data.discovery import discover
+from pdlightning.data.subjects import find_subjects
 from pdlightning.inference.errors import UserError
 from pdlightning.inference.forms import InputForm
 
@@ -23,7 +24,8 @@ class Cohort:
     """The distinct samples of a dataset, with their classes and the audit of their files."""
 
     # sample, subject (a pseudonym), label, path, kind, shape; given: its side in the split that came with
-    # the data ("test+train" for copies on both); pooled: its subject's code stands for several people.
+    # the data ("test+train" for copies on both); pooled: its subject's code stands for several people;
+    # site, scanner, sex, age: text from the sheet or the header, "" where unknown.
     table: pd.DataFrame
     classes: list[str]  # of two, the second is the positive one
     task: str = "all"
@@ -36,6 +38,11 @@ class Cohort:
     def digest(self) -> str:
         """Hash of the samples, labels and subjects. Moving or renaming files doesn't change it."""
         return storage.digest(self.table[["sample", "label", "subject"]].to_numpy().tolist())
+
+    @cached_property
+    def cells(self) -> dict[str, Mapping[str, str]]:
+        """Each sample's row of the label sheet, by heading. It is empty without a sheet."""
+        return {entry.facts.sample: entry.row.cells for entry in reversed(self.audit.discovery.entries)}
 
     @property
     def form(self) -> InputForm:
@@ -56,7 +63,8 @@ def load_cohort(
 ) -> Cohort:
     """Reads the whole dataset. Where it mixes forms of input, `forms` says which are wanted."""
     found = discover(data, forms)
-    table, audit = audited(found, data.root)
+    subjects = find_subjects(found.entries, found.layout, has_pattern=data.subject_pattern is not None)
+    table, audit = audited(found, subjects, data.root)
     if table.empty:
         raise UserError(f"{data.root} holds no usable sample. {audit.conflicts[0][0]}: {CONFLICT}.")
     if not quiet:
@@ -67,7 +75,7 @@ def load_cohort(
         sort_classes(table["label"].unique()),
         phantom=any(entry.facts.phantom for entry in found.entries),
         subjects_verified=not audit.unverified,
-        layout=found.layout,
+        layout=found.layout.name,
         audit=audit,
     )
 

@@ -2,15 +2,18 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from pdlightning.config.data import DataConfig
-from pdlightning.data import layouts
+from pdlightning.console import printable
+from pdlightning.data.class_folders import folders_of_people, label_by_folders
 from pdlightning.data.classes import class_names, is_known
 from pdlightning.data.entries import Entry
 from pdlightning.data.index import facts_of, inputs_in
+from pdlightning.data.layouts import BIDS, LAYOUTS, PPMI, Layout, apply_layout, read_path
+from pdlightning.data.layouts.bids import further_parts, outside_bids
 from pdlightning.data.sheet_labels import label_by_sheet
 from pdlightning.data.sheets import SUFFIXES, NotALabelSheet, Sheet, SheetRow, read_sheet
 from pdlightning.inference.errors import UserError
@@ -26,7 +29,7 @@ _UNDECODED_BYTE = re.compile("[\udc80-\udcff]")
 class Discovery:
     """What a dataset's folder holds: its layout, its label sheet, and its usable and skipped files."""
 
-    layout: str = "folders"
+    layout: Layout = LAYOUTS["folders"]
     sheet: Sheet | None = None
     entries: list[Entry] = field(default_factory=list)  # those that can be used
     skipped: dict[Path, str] = field(default_factory=dict)  # the others, each with its reason
@@ -45,16 +48,19 @@ def discover(data: DataConfig, forms: Collection[InputForm]) -> Discovery:
         found.skipped |= {listing.folder / name: reason for name, reason in listing.ignored.items()}
     found.skipped.pop(root / MANIFEST, None)
     refusals: dict[Path, NotALabelSheet] = {}
-    found.sheet = read_sheet(data.labels) if data.labels else _sheet_in(listings[0], refusals)
-    if {"participants.tsv", "dataset_description.json"} & set(listings[0].ignored) and any(
-        root.glob("sub-*/")
-    ):
-        found.layout = "bids"
-        _keep_bids_scans(listings, root, found.skipped)
+    named = LAYOUTS.get(data.layout)
+    if not named or named.labels != "folders":
+        found.sheet = read_sheet(data.labels) if data.labels else _sheet_in(listings[0], refusals)
+    elif data.labels:
+        raise UserError(f"data.layout={data.layout} takes the labels from class folders. Drop data.labels.")
+    if named is BIDS or (not named and BIDS.fits_top(listings[0])):
+        named = BIDS
+        _skip(outside_bids(listings, root), listings, found)
+    _skip(further_parts(listings), listings, found)
 
     entries = _read_entries(listings, data)
     _check_any_usable(entries, found, root)
-    _label(entries, found, data, refusals)
+    _label(entries, found, data, refusals, named)
     _check_any_usable(entries, found, root)
     _keep_one_form(_usable(entries), forms)
 
@@ -63,11 +69,15 @@ def discover(data: DataConfig, forms: Collection[InputForm]) -> Discovery:
     names = class_names((entry.label for entry in found.entries), keep_spelling=not found.sheet)
     for entry in found.entries:
         entry.label = names[entry.label]
-    if not found.sheet:
-        found.layout = layouts.name_folder_layout(found.entries)
-    elif found.layout != "bids":
-        found.layout = "ppmi" if layouts.is_ppmi_tree(found.entries) else "sheet"
+    found.layout = apply_layout(found.entries, named, has_sheet=bool(found.sheet))
     return found
+
+
+def _skip(reasons: Iterable[tuple[Path, str]], listings: list[Listing], found: Discovery) -> None:
+    if skipped := dict(reasons):
+        found.skipped |= skipped
+        for listing in listings:
+            listing.files = [name for name in listing.files if listing.folder / name not in skipped]
 
 
 def _usable(entries: list[Entry]) -> list[Entry]:
@@ -92,7 +102,11 @@ def _sheet_in(top: Listing, refusals: dict[Path, NotALabelSheet]) -> Sheet | Non
 
 
 def _label(
-    entries: list[Entry], found: Discovery, data: DataConfig, refusals: dict[Path, NotALabelSheet]
+    entries: list[Entry],
+    found: Discovery,
+    data: DataConfig,
+    refusals: dict[Path, NotALabelSheet],
+    named: Layout | None,
 ) -> None:
     if found.sheet:
         try:
@@ -105,37 +119,36 @@ def _label(
             refusals.clear()
             refusals[found.sheet.file], found.sheet = refusal, None
 
-    layouts.label_by_folders(_usable(entries))
+    label_by_folders(_usable(entries))
     labelled = _usable(entries)
-    is_sure = any(is_known(entry.label) for entry in labelled)
+    needs_sheet = named is not None and named.labels == "sheet"
+    is_sure = not needs_sheet and any(is_known(entry.label) for entry in labelled)
     if refusals and not is_sure:
         raise next(iter(refusals.values()))
-    if not is_sure and (found.layout == "bids" or not _could_be_classes(labelled)):
-        raise UserError(
-            f"{data.root} has neither class folders nor a label sheet. Sort the files into a folder per "
-            "class, or name a sheet with data.labels (for PPMI, the collection's CSV)."
-        )
+    if needs_sheet:
+        raise UserError(f"data.layout={data.layout} needs a label sheet. Name one with data.labels.")
+    if data.layout != "folders":
+        _check_classes(labelled, data, is_sure, named)
     found.skipped |= dict.fromkeys(refusals, "it is not used for labels; name it in data.labels to see why")
 
 
-def _could_be_classes(labelled: list[Entry]) -> bool:
-    """Returns whether the folders may be classes, and are not subjects or one mere container."""
-    are_subjects = all(entry.label in (entry.subject, entry.facts.patient_id) for entry in labelled)
-    return len({entry.label for entry in labelled}) > 1 and not (
-        are_subjects or layouts.is_ppmi_tree(labelled)
-    )
-
-
-def _keep_bids_scans(listings: list[Listing], root: Path, skipped: dict[Path, str]) -> None:
-    has_rest = any("_task-rest" in name for listing in listings for name in listing.files)
-    for listing in listings:
-        for name in list(listing.files):
-            reason = layouts.why_outside_bids((listing.folder / name).relative_to(root).parts)
-            if has_rest and "_task-" in name and "_task-rest" not in name:
-                reason = reason or "it is task fMRI, and the dataset has resting-state series"
-            if reason:
-                listing.files.remove(name)
-                skipped[listing.folder / name] = reason
+def _check_classes(labelled: list[Entry], data: DataConfig, is_sure: bool, named: Layout | None) -> None:
+    """Refuses folders that are no classes, and skips those of people that lie beside the classes."""
+    people, labels = folders_of_people(labelled), {entry.label for entry in labelled}
+    if not is_sure and (len(labels - people) < 2 or named is BIDS or PPMI.fits(labelled)):
+        doubt = (
+            f" Folders such as {printable(min(people))} look like people's, and runs store class names. "
+            "If they are classes, set data.layout=folders."
+            if people
+            else ""
+        )
+        raise UserError(
+            f"{data.root} has neither class folders nor a label sheet. Sort the files into a folder per "
+            f"class, or name a sheet with data.labels (for PPMI, the collection's CSV).{doubt}"
+        )
+    for entry in labelled:
+        if entry.label in people:
+            entry.problem = "its folder looks like a person's; if it is a class, set data.layout=folders"
 
 
 def _read_entries(listings: list[Listing], data: DataConfig) -> list[Entry]:
@@ -143,7 +156,7 @@ def _read_entries(listings: list[Listing], data: DataConfig) -> list[Entry]:
     entries = []
     for item, facts in zip(inputs, facts_of(inputs), strict=True):
         entry = Entry(item.path, item.file.parts[len(data.root.parts) :], facts)
-        layouts.read_names(entry, data.root, data.subject_pattern)
+        read_path(entry, data.root, data.subject_pattern)
         entry.problem = facts.error or entry.problem
         if _UNDECODED_BYTE.search(str(item.path)):
             entry.problem = "its path is not UTF-8 text, as happens with old archives; rename it"

@@ -3,12 +3,26 @@
 import re
 import unicodedata
 from dataclasses import dataclass
+from enum import StrEnum, auto
 from pathlib import Path
 
 from pdlightning.data.index import Facts
+from pdlightning.data.sheets import SheetRow
+
+_NO_ROW = SheetRow(0, "")
 
 
-@dataclass(slots=True)
+class Source(StrEnum):
+    """Where a subject's ID can come from."""
+
+    SHEET = auto()
+    HEADER = auto()  # PatientID
+    PATH = auto()  # the place that a published layout or `data.subject_pattern` gives
+    FOLDER = auto()
+    NAME = auto()
+
+
+@dataclass(slots=True, eq=False)
 class Entry:
     """One file or DICOM series, with what its path, its content and the label sheet say about it."""
 
@@ -18,6 +32,8 @@ class Entry:
     label: str = ""
     subject: str = ""  # the ID that the path gives; no ID ever reaches a run
     listed_subject: str = ""  # the ID that a sheet gives
+    scan_id: str = ""  # a sheet's key that its files share, which is no proof of a person
+    row: SheetRow = _NO_ROW
     kind: str = ""
     part: str = ""  # train, val or test, in a split that came with the data
     problem: str = ""  # why it is left out

@@ -47,6 +47,18 @@ def audit_report(cohort: Cohort) -> dict[str, Any]:
         "leaked_subjects": leaked_subjects(table),
         "subjects_in_two_classes": audit.subjects_in_two_classes,
         "subjects_verified": cohort.subjects_verified,
+        "subject_sources": [
+            {
+                "source": str(reading.column.source),
+                "title": reading.title,
+                "ids": len(reading.column.groups),
+                "files": len(reading.column.cells),
+                "guessed": reading.is_guess,
+                "proves_a_person": reading.is_proof,
+                "examples": [{"id": name, "paths": paths} for name, paths in reading.examples],
+            }
+            for reading in audit.readings
+        ],
         "skipped": {str(path): reason for path, reason in sorted(audit.discovery.skipped.items())},
         "unmatched_rows": [row.number for row in audit.discovery.unmatched_rows],
         "warnings": list(_warnings(cohort)),
@@ -67,6 +79,11 @@ def report_lines(cohort: Cohort) -> list[str]:
         lines.append(
             f"Labels: {sheet.file.name}, columns {', '.join(dict.fromkeys(sheet.headings.values()))}"
         )
+    lines.append("Subjects come from:" + " nothing, so each file counts as one" * (not audit.readings))
+    lines += [
+        f"  {reading.describe()}" + ", which is no proof of a person" * (not reading.is_proof)
+        for reading in audit.readings
+    ]
     lines.append("Classes:")
     width = max(map(len, cohort.classes))
     for name, count in found["classes"].items():
@@ -78,8 +95,7 @@ def report_lines(cohort: Cohort) -> list[str]:
                 f"{title}: {', '.join(_some([f'{name} ({n:,})' for name, n in found[key].items()]))}"
             )
     if found["given_split"]:
-        verdict = "training splits again by subject" if found["leaked_subjects"] else "it is clean"
-        lines.append(f"Subjects on two sides of it: {found['leaked_subjects']}, so {verdict}")
+        lines.append(f"Subjects on two sides of it: {_verdict(found['leaked_subjects'], cohort)}")
 
     for title, groups in (("Sets of copies", audit.duplicates), ("Conflicting labels", audit.conflicts)):
         lines.append(f"{title}: {len(groups):,}")
@@ -94,9 +110,17 @@ def write_mapping(cohort: Cohort, file: Path) -> None:
     """Writes a CSV, with a row per file, that maps runs' hashes and pseudonyms back to files and IDs."""
     sheet = cohort.audit.discovery.sheet
     file = MAPPING.check(file, [sheet.file] if sheet else [])
+    readings = [reading for reading in reversed(cohort.audit.readings) if reading.is_guess]
+    guessed = {
+        entry: cell.prefix + cell.value for one in readings for entry, cell in one.column.cells.items()
+    }
     files = pd.DataFrame(
         [
-            (entry.facts.sample, entry.id or entry.facts.patient_id, str(entry.path))
+            (
+                entry.facts.sample,
+                entry.id or entry.facts.patient_id or guessed.get(entry, entry.scan_id),
+                str(entry.path),
+            )
             for entry in cohort.audit.discovery.entries
         ],
         columns=["sample", "id", "path"],
@@ -106,6 +130,12 @@ def write_mapping(cohort: Cohort, file: Path) -> None:
     )
     with atomic_write(file) as partial:
         partial.write_text(to_csv(table), encoding="utf-8", errors="backslashreplace")
+
+
+def _verdict(leaked: int, cohort: Cohort) -> str:
+    if leaked:
+        return f"{leaked}, so training splits again by subject"
+    return "0, so it is clean" if cohort.subjects_verified else "unknown, since the subjects are unverified"
 
 
 def _warnings(cohort: Cohort) -> Iterator[str]:

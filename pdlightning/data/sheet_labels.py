@@ -4,12 +4,13 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
-from pdlightning.data.classes import canonical_name
+from pdlightning.data.classes import canonical_name, normalize_name
 from pdlightning.data.entries import Entry, id_key, stem
-from pdlightning.data.layouts import ppmi_image_id
+from pdlightning.data.layouts.ppmi import ppmi_image_id
 from pdlightning.data.sheets import NotALabelSheet, Sheet, SheetRow
 
 Key = tuple[str, ...]
@@ -41,16 +42,28 @@ def label_by_sheet(entries: Sequence[Entry], sheet: Sheet, root: Path) -> list[S
 
     for entry in unlisted:
         entry.problem = entry.problem or "the label sheet has no row for it"
+    lists_scans = _uid_is_per_scan(sheet)
     for key, matched in matches.items():
         for entry in matched:
-            _fill(entry, index[key], is_shared=len(matched) > 1)
+            _fill(entry, index[key], lists_scans)
         if key[0] == "file":
             _refuse_namesakes(matched, key)
     used = {row.number for key in matches for row in index[key]}
     return [row for row in sheet.rows if row.number not in used]
 
 
-def _fill(entry: Entry, rows: list[SheetRow], is_shared: bool) -> None:
+def _uid_is_per_scan(sheet: Sheet) -> bool:
+    """Returns whether all that could name subjects is a `uid` that differs in each row."""
+    headings = {column: normalize_name(heading) for column, heading in sheet.headings.items()}
+    # The sheet `uid,is_pathologic` is a published form, in which the uid is the subject.
+    is_published = list(map(normalize_name, sheet.rows[0].cells)) == ["uid", "ispathologic"]
+    is_per_row = len({row.subject for row in sheet.rows}) == len(
+        {(row.subject, row.path) for row in sheet.rows}
+    )
+    return headings.get("subject") == "uid" and is_per_row and not is_published
+
+
+def _fill(entry: Entry, rows: list[SheetRow], lists_scans: bool) -> None:
     labelled = [row for row in rows if row.label]
     if not labelled:
         entry.problem = entry.problem or "its row in the label sheet has no usable label"
@@ -58,9 +71,10 @@ def _fill(entry: Entry, rows: list[SheetRow], is_shared: bool) -> None:
     row = labelled[0]
     if len({canonical_name(row.label).casefold() for row in labelled}) > 1:
         entry.problem = entry.problem or "the label sheet gives it different labels"
-    entry.label = row.label
+    entry.label, entry.row = row.label, replace(row, subjects={}) if lists_scans else row
+    entry.listed_subject = "" if lists_scans else row.subject
     # Files under one row are one subject's, even where no column says so.
-    entry.listed_subject = row.subject or (row.path if is_shared and not entry.subject else "")
+    entry.scan_id = "" if entry.id else row.path or row.subject
     entry.kind = row.kind or entry.kind
     entry.part = "+".join(sorted({row.part for row in labelled} - {""})) or entry.part
 

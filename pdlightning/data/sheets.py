@@ -6,13 +6,13 @@ import re
 import unicodedata
 import warnings
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from pdlightning.data.classes import is_known, normalize_name
-from pdlightning.data.layouts import kind_named, part_named
+from pdlightning.data.names import Kind, kind_named, kind_of_word, part_named, words_of
 from pdlightning.inference.errors import UserError
 
 SUFFIXES = (".csv", ".tsv", ".xlsx", ".xls", ".ods")
@@ -25,7 +25,7 @@ _HEADINGS = {
     "image": ("imagedataid", "imageid"),
     "subject": (
         *("subject", "subjectid", "participantid", "participant", "patno"),
-        *("patientid", "patient", "person", "personid", "uid"),
+        *("patientid", "patient", "person", "personid"),
     ),
     "label": (
         *("label", "class", "researchgroup", "diagnosis", "dx", *_YES_OR_NO),
@@ -33,6 +33,17 @@ _HEADINGS = {
     ),
     "part": ("split", "part", "partition", "subset"),
     "kind": ("kind",),
+}
+# What else a sheet may say of a scan: the words that name it in any heading, and those that do so alone.
+ATTRIBUTES = {
+    "site": (("site", "centre", "center", "hospital", "institution", "clinic"), ("source", "datasource")),
+    "scanner": (("scanner", "camera", "manufacturer", "vendor"), ("model", "modelname", "device")),
+    "sex": (("sex", "gender"), ()),
+    "age": (("age",), ()),
+}
+ID_WORDS = {
+    *("id", "ids", "code", "key", "ref", "name", "nr", "no", "num", "number", "uid", "uuid", "guid", "hash"),
+    *("identifier", "pseudonym", "initials", "idx", "index"),
 }
 _ROWS_ABOVE_HEADER = 50
 _EMPTY = {"", "n/a", "nan", "null", "-", "?", "#n/a", "#ref!", "#value!", "#name?", "#div/0!"}
@@ -55,6 +66,10 @@ class SheetRow:
     subject: str = ""
     part: str = ""
     kind: str = ""
+    subjects: Mapping[str, str] = field(default_factory=dict)  # by heading, from each column of subjects
+    attributes: Mapping[str, str] = field(default_factory=dict)  # by the names in ATTRIBUTES
+    cells: Mapping[str, str] = field(default_factory=dict)  # all of them, by heading
+    spare: tuple[str, ...] = ()  # the headings that have none of these meanings
 
 
 @dataclass(frozen=True)
@@ -139,6 +154,9 @@ def _columns(file: Path, cells: Cells) -> dict[str, int]:
     for column, headings in _HEADINGS.items():
         if heading := next((heading for heading in headings if heading in names), None):
             columns[column] = names.index(heading)
+    likely = [index for index, cell in enumerate(cells) if _names_subjects(cell)]
+    if subjects := likely or [index for index, name in enumerate(names) if name == "uid"]:
+        columns.setdefault("subject", subjects[0])
     if "label" not in columns or not columns.keys() & {"path", "image", "subject"}:
         return {}
     for index in columns.values():
@@ -147,11 +165,35 @@ def _columns(file: Path, cells: Cells) -> dict[str, int]:
     return columns
 
 
+def _names_subjects(heading: str) -> bool:
+    """Returns whether a heading is a word for a person's ID, such as `subject_code` or `MRN`."""
+    words = words_of(re.sub(r"(?i)(?<=[a-z]{3})(id|code|number|name)$", r" \1", heading.strip()))
+    person = [kind_of_word(word) is Kind.PERSON or word == "pat" for word in words]
+    if not any(person):
+        return False
+    # In patient_visit_id the ID is the visit's, and patient_age is none.
+    return (person[-1] and set(words[:-1]) <= ID_WORDS) or (words[-1] in ID_WORDS and person[-2])
+
+
+def _attribute_headings(header: list[str]) -> dict[str, list[str]]:
+    """Returns the headings of each of ATTRIBUTES, the likeliest first."""
+    found = {}
+    for name, (words, alone) in ATTRIBUTES.items():
+        exact = [heading for word in words + alone for heading in header if normalize_name(heading) == word]
+        found[name] = exact + [heading for heading in header if set(words) & set(words_of(heading))]
+    return found
+
+
 def _read_rows(
     file: Path, header: Cells, columns: dict[str, int], grid: Iterator[tuple[int, Cells]]
 ) -> Sheet:
     headings = {column: header[index].strip() for column, index in columns.items()}
     is_yes_or_no = normalize_name(headings["label"]) in _YES_OR_NO
+    header = [cell.strip() for cell in header]
+    of_subjects = [cell for cell in header if cell == headings.get("subject") or _names_subjects(cell)]
+    unused = [cell for cell in header if cell and cell not in (*of_subjects, *headings.values())]
+    of_attributes = _attribute_headings(unused)
+    spare = tuple(cell for cell in unused if not any(cell in found for found in of_attributes.values()))
     rows = []
     for number, cells in grid:
         cells = cells + [""] * (len(header) - len(cells))
@@ -161,7 +203,11 @@ def _read_rows(
         where = f"{file}, row {number}"
         if any(cell.strip() for cell in cells[len(header) :]) and values["label"]:
             raise UserError(f"{where} has more cells than the header. Quote the cell that holds a separator.")
-        rows.append(_row(where, number, values, is_yes_or_no))
+        named = dict(zip(header, map(_cleaned, cells), strict=False))
+        subjects = {heading: named[heading] for heading in of_subjects}
+        attributes = {name: named[found[0]] for name, found in of_attributes.items() if found}
+        row = _row(where, number, values, is_yes_or_no)
+        rows.append(replace(row, subjects=subjects, attributes=attributes, cells=named, spare=spare))
     if not rows:
         raise UserError(f"{file} has a header and no rows. Add a row for each file or subject.")
     return Sheet(file, headings, rows)
@@ -189,5 +235,5 @@ def _row(where: str, number: int, values: dict[str, str], is_yes_or_no: bool) ->
     part = values.get("part", "")
     if part and not part_named(part):
         raise UserError(f"{where}: the split is {part!r}. Write train, val or test, or rename that column.")
-    read = {"label": label, "part": part_named(part), "kind": kind_named(values.get("kind", ""))}
-    return SheetRow(number, **values | read)
+    path, image, subject = (values.get(column, "") for column in ("path", "image", "subject"))
+    return SheetRow(number, label, path, image, subject, part_named(part), kind_named(values.get("kind", "")))

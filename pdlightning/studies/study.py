@@ -21,7 +21,7 @@ from pdlightning.tracking.logger import RunLogger
 from pdlightning.tracking.store import RunRecord
 from pdlightning.training.train import train
 
-_SPLITTING_KEYS = ("split.", "data.root", "data.labels", "data.subject_pattern")
+_SPLITTING_KEYS = ("split.", "data.root", "data.labels", "data.layout", "data.subject_pattern")
 
 
 @dataclass(frozen=True)
