@@ -82,7 +82,7 @@ def _print_comparison(comparison: "Comparison") -> None:
     tests = []
     for each in comparison.differences:
         pair = f"{ids[each.second]} - {ids[each.first]}"
-        difference = with_interval(each.difference, each.interval) if each.test == "bootstrap" else ""
+        difference = with_interval(each.difference, each.interval) if each.interval else ""
         tests.append([pair, TITLES[each.metric], difference, each.test, p_text(each.p), p_text(each.p_holm)])
     if tests:
         print(

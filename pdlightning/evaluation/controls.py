@@ -7,8 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from pdlightning.evaluation.bootstrap import BootstrapScorer
+from pdlightning.evaluation.bootstrap import estimates
 from pdlightning.evaluation.intervals import kish_size
+from pdlightning.evaluation.predictions import ScoredRows
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ def against_chance(permutations: Sequence[pd.DataFrame], classes: Sequence[str])
     from scipy.special import ndtr, stdtr
 
     values = np.array(
-        [BootstrapScorer(table, classes).estimate()["balanced_accuracy"] for table in permutations]
+        [estimates(ScoredRows.of(table, classes))["balanced_accuracy"] for table in permutations]
     )
     chance = float(np.mean([1 / table["label"].nunique() for table in permutations]))
     count, excess = len(values), values.mean() - chance

@@ -1,4 +1,4 @@
-"""95% intervals: Wilson's for proportions, and those read from resampled values."""
+"""95% intervals: Wilson's for proportions, and one for other means that lie between 0 and 1."""
 
 import numpy as np
 import pandas as pd
@@ -6,6 +6,8 @@ import pandas as pd
 Interval = tuple[float, float]
 
 Z = 1.959963984540054
+# Of an imagined subject, where a real one has 1. With 1/2, a perfect score's interval would cover only 92%.
+IMAGINED_WEIGHT = 2 / 3
 
 
 def wilson(proportion: float, size: float) -> Interval:
@@ -34,25 +36,26 @@ def effective_size(rows: pd.DataFrame, hits: np.ndarray) -> float:
     return float((rare_outcomes + 2) / (rare_outcomes * measured + 2 / fewest))
 
 
-def bootstrap_interval(
-    estimate: float, resampled: np.ndarray, is_proportion: bool = False
-) -> Interval | None:
-    """Returns the percentile interval, or None where the draws don't vary or many are undefined.
+def beta_interval(estimate: float, variance: float, size: float) -> Interval:
+    """Returns an interval for a mean of values from 0 to 1, in which a subject weighs 1 / `size`.
 
-    The percentiles of a proportion, such as the AUROC, cover too seldom as it nears 1, so its interval
-    is laid out on the logit scale, from the draws' standard error.
+    A small class may by luck hold none of its hard cases, and then its variance is too small as well. So
+    each bound allows for an imagined subject at that extreme, and is a quantile of the beta distribution
+    that has the resulting mean and variance. Clopper and Pearson's interval does so with a whole subject.
     """
-    defined = resampled[np.isfinite(resampled)]
-    if not np.isfinite(estimate) or len(defined) < 0.9 * len(resampled):
-        return None
-    low, high = np.quantile(defined, [0.025, 0.975])
-    if high - low < 1e-9:
-        return None
-    if is_proportion and 0 < estimate < 1:
-        factor = np.exp(min(Z * defined.std() / (estimate * (1 - estimate)), 50))
-        low, high = (estimate / (estimate + (1 - estimate) * each) for each in (factor, 1 / factor))
-    # Resampling inflates the ECE, at times until the estimate itself would lie outside.
-    return float(min(low, estimate)), float(max(high, estimate))
+    from scipy.special import betaincinv
+
+    def lower_bound(value: float) -> float:
+        if value < 1e-12:
+            return 0
+        imagined = IMAGINED_WEIGHT * value**2  # the more hard cases were seen, the less it is needed
+        total = size + imagined
+        mean = value * size / total
+        squares = variance * size**2 + size * (value - mean) ** 2 + imagined * mean**2
+        count = max(mean * (1 - mean) * total * (total + 1) / squares - 1, 1)
+        return min(value, float(betaincinv(mean * count, (1 - mean) * count, 0.025)))
+
+    return lower_bound(estimate), 1 - lower_bound(1 - estimate)
 
 
 def kish_size(groups: pd.Series) -> float:

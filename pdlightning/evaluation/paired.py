@@ -8,13 +8,16 @@ from functools import cache
 import numpy as np
 import pandas as pd
 
-from pdlightning.evaluation.bootstrap import BootstrapScorer
-from pdlightning.evaluation.intervals import Interval, bootstrap_interval
-from pdlightning.evaluation.predictions import is_correct, labels_of, probabilities_of
+from pdlightning.evaluation.credits import METRICS, Credits, placements
+from pdlightning.evaluation.intervals import Interval
+from pdlightning.evaluation.predictions import ScoredRows, is_correct, labels_of, probabilities_of
 
-COMPARED = ("accuracy", "balanced_accuracy", "auroc")
+SIGN_FLIP = "sign-flip"
 
-_DRAWS = 10_000  # the least p is 2 / draws, which Holm's correction multiplies by the count of pairs
+_LEVEL = 0.05
+_DRAWS = 2**14  # the least p is about 1 / draws, which Holm's correction multiplies by the count of pairs
+_SEED = 0
+_ROUNDING = 1e-12
 
 
 @dataclass(frozen=True)
@@ -24,7 +27,7 @@ class Difference:
     first: int  # positions in the list of tables
     second: int
     metric: str
-    test: str  # bootstrap, McNemar or DeLong
+    test: str  # sign-flip, McNemar or DeLong
     difference: float  # the second minus the first
     interval: Interval | None
     p: float
@@ -43,28 +46,50 @@ def paired_differences(
     samples = [(_scored_samples(table), tuple(own)) for table, own in zip(tables, classes, strict=True)]
 
     @cache
-    def resampled(index: int) -> tuple[dict[str, float], dict[str, np.ndarray] | None]:
-        scorer = BootstrapScorer(tables[index], classes[index])
-        return scorer.estimate(), scorer.resample(_DRAWS) if scorer.can_resample() else None
+    def credits_of(index: int) -> dict[str, Credits | None]:
+        scored = ScoredRows.of(tables[index], classes[index])
+        return {metric: Credits.of(scored, metric) for metric in METRICS}
 
     found = []
     for first, second in pairs:
         if samples[first] != samples[second]:
             continue
-        (before, draws_before), (after, draws_after) = resampled(first), resampled(second)
-        exact = _exact_tests(tables[first], tables[second], classes[first])
-        for metric in COMPARED:
-            if math.isnan(difference := after[metric] - before[metric]):
+        classical = _classical_tests(tables[first], tables[second], classes[first])
+        for metric in METRICS:
+            before, after = credits_of(first)[metric], credits_of(second)[metric]
+            if not (before and after):
                 continue
-            draws = draws_after[metric] - draws_before[metric] if draws_before and draws_after else None
-            interval, p = _interval_and_p(difference, draws)
-            found.append(Difference(first, second, metric, "bootstrap", difference, interval, p))
-            if metric in exact:
-                test, p = exact[metric]
+            difference = after.estimate - before.estimate
+            found.append(Difference(first, second, metric, SIGN_FLIP, difference, *sign_flip(before, after)))
+            if metric in classical:
+                test, p = classical[metric]
                 found.append(Difference(first, second, metric, test, difference, None, p))
     p_values = pd.Series([each.p for each in found], dtype=float)
     corrected = p_values.groupby([f"{each.metric} {each.test}" for each in found]).transform(holm)
     return [replace(each, p_holm=float(p)) for each, p in zip(found, corrected, strict=True)]
+
+
+def sign_flip(before: Credits, after: Credits, draws: int = _DRAWS) -> tuple[Interval, float]:
+    """Returns the 95% interval of the second model's gain, and the two-sided p of a sign-flip test.
+
+    If the models are equally good, each subject's gain is as likely as its negative. The interval leaves
+    out zero exactly when p is at most 0.05.
+    """
+    difference, middle = after.estimate - before.estimate, (after.estimate + before.estimate) / 2
+    gains = after.earned - before.earned - middle * (after.weights - before.weights)
+    # Each class is also flipped alone, and the largest p counts. In the AUROC, a few controls that change
+    # places move every patient's placement a little, which is no further evidence.
+    strata = np.unique(before.strata)
+    parts = [gains, *(gains[before.strata == stratum] for stratum in strata if len(strata) > 1)]
+    p, critical = map(float, np.max([_flip_signs(part, abs(difference), draws) for part in parts], axis=0))
+
+    low, high = _newcombe_interval(before, after)
+    if p > _LEVEL:
+        return (min(low, 0), max(high, 0)), p
+    # Where only the test rules out zero, the bound on that side is the test's own.
+    if difference > 0:
+        return (low if low > 0 else difference - critical, high), p
+    return (low, high if high < 0 else difference + critical), p
 
 
 def holm(p_values: Iterable[float]) -> np.ndarray:
@@ -89,7 +114,7 @@ def delong(positive: np.ndarray, first: np.ndarray, second: np.ndarray) -> float
     if min(positive.sum(), (~positive).sum()) < 2:
         return math.nan
     gains = [
-        _placements(second[side], second[~side]) - _placements(first[side], first[~side])
+        placements(second[side], second[~side]) - placements(first[side], first[~side])
         for side in (positive, ~positive)
     ]
     variance = sum(gain.var(ddof=1) / len(gain) for gain in gains)
@@ -98,26 +123,47 @@ def delong(positive: np.ndarray, first: np.ndarray, second: np.ndarray) -> float
     return math.erfc(abs(gains[0].mean()) / math.sqrt(2 * variance))
 
 
-def _placements(scores: np.ndarray, others: np.ndarray) -> np.ndarray:
-    """Returns, for each score, the share of the other class's scores below it. A tie counts half."""
-    others = np.sort(others)
-    first, last = (np.searchsorted(others, scores, side) for side in ("left", "right"))
-    return (first + last) / (2 * len(others))
+def _flip_signs(gains: np.ndarray, observed: float, draws: int) -> tuple[float, float]:
+    """Returns how often the gains' sum reaches `observed` under flipped signs, and its 95th percentile."""
+    gains = gains[np.abs(gains) > _ROUNDING]
+    if len(gains) <= math.log2(draws):
+        sums = _all_sums(gains)
+    else:
+        rng, sums = np.random.default_rng(_SEED), np.zeros(draws)
+        for eight in np.pad(gains, (0, -len(gains) % 8)).reshape(-1, 8):  # a random byte picks their signs
+            sums += _all_sums(eight)[rng.integers(256, size=draws, dtype=np.uint8)]
+        sums[0] = gains.sum()  # with the signs as they are among the draws, p is never 0
+    sums = np.sort(np.abs(sums))
+    return float(np.mean(sums >= observed - _ROUNDING)), float(sums[-1 - int(_LEVEL * len(sums))])
 
 
-def _interval_and_p(difference: float, draws: np.ndarray | None) -> tuple[Interval | None, float]:
-    """Returns a difference's interval, and as its p twice the share of draws on the rarer side of zero."""
-    if draws is None:
-        return None, math.nan
-    interval = bootstrap_interval(difference, draws)
-    if interval is None and abs(difference) > 1e-12:
-        return None, math.nan
-    draws = draws[np.isfinite(draws)]
-    rarer = min((draws <= 1e-12).sum(), (draws >= -1e-12).sum())
-    return interval, min(1.0, float(2 * (rarer + 1) / (len(draws) + 1)))
+def _all_sums(gains: np.ndarray) -> np.ndarray:
+    return _all_signs(len(gains)) @ gains
 
 
-def _exact_tests(
+@cache
+def _all_signs(count: int) -> np.ndarray:
+    return 1.0 - 2 * (np.arange(2**count)[:, None] >> np.arange(count) & 1)
+
+
+def _newcombe_interval(before: Credits, after: Credits) -> Interval:
+    """Joins the two models' own intervals, allowing for their correlation, as Newcombe (1998) does."""
+    # A little variance of their own keeps a few shared errors from proving the two models the same.
+    imagined = 0.1 / max(before.size, after.size) ** 2
+    squares = [float(each.residuals @ each.residuals) + imagined for each in (before, after)]
+    correlation = float(before.residuals @ after.residuals) / math.sqrt(math.prod(squares))
+
+    def margin(one: float, other: float) -> float:
+        return math.sqrt(one**2 + other**2 - 2 * correlation * one * other)
+
+    (before_low, before_high), (after_low, after_high) = before.interval(), after.interval()
+    below = margin(after.estimate - after_low, before_high - before.estimate)
+    above = margin(after_high - after.estimate, before.estimate - before_low)
+    difference = after.estimate - before.estimate
+    return max(-1, difference - below), min(1, difference + above)
+
+
+def _classical_tests(
     first: pd.DataFrame, second: pd.DataFrame, classes: Sequence[str]
 ) -> dict[str, tuple[str, float]]:
     """Runs McNemar's and DeLong's tests, by metric. They assume independence, so need a row per subject."""

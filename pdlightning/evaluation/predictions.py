@@ -1,7 +1,9 @@
 """The predictions table: a row per scored sample, with class names as labels."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -9,6 +11,29 @@ import pandas as pd
 from pdlightning.inference.errors import UserError
 from pdlightning.inference.fusion import vote_by_group
 from pdlightning.inference.predictor import ModelOutput
+
+
+@dataclass(frozen=True)
+class ScoredRows:
+    """A predictions table as arrays. Subjects are numbered in sorted order, so two tables can be paired."""
+
+    subject: np.ndarray
+    labels: np.ndarray
+    output: ModelOutput
+    classes: int
+    repeats: list[np.ndarray]  # the rows of each
+
+    @classmethod
+    def of(cls, table: pd.DataFrame, classes: Sequence[str]) -> Self:
+        """Converts a predictions table."""
+        subject = pd.factorize(table["subject"], sort=True)[0]
+        repeats = list(table.groupby("repeat").indices.values())
+        return cls(subject, labels_of(table, classes), output_of(table, classes), len(classes), repeats)
+
+    @cached_property
+    def subjects(self) -> int:
+        """The number of subjects."""
+        return int(self.subject.max()) + 1
 
 
 def make_predictions(
@@ -27,6 +52,11 @@ def make_predictions(
     if output.probabilities is not None:
         table[_probability_columns(classes)] = output.probabilities.astype(np.float64)
     return table
+
+
+def with_threshold(table: pd.DataFrame, threshold: float | None) -> pd.DataFrame:
+    """Records the decision threshold that gave these predictions, if one did."""
+    return table if threshold is None else table.assign(threshold=threshold)
 
 
 def probabilities_of(table: pd.DataFrame, classes: Sequence[str]) -> np.ndarray | None:
@@ -53,15 +83,18 @@ def is_correct(table: pd.DataFrame) -> np.ndarray:
 def by_subject(table: pd.DataFrame, classes: Sequence[str], rule: str | None = None) -> pd.DataFrame:
     """Returns a row for each subject and fold, from a `soft` or `hard` vote of the subject's samples.
 
-    By default the vote is soft where there are probabilities, and a unanimous answer stands. A subject
-    whose diagnosis changed between visits has a row for each diagnosis.
+    By default the vote is soft where there are probabilities, with the table's threshold if it has one, and
+    a unanimous answer stands. A subject whose diagnosis changed between visits has a row for each diagnosis.
     """
     grouped = table.groupby(["repeat", "fold", "subject", "label"], as_index=False)
     groups, rows, votes = grouped.ngroup().to_numpy(), grouped.size(), output_of(table, classes)
     voted = vote_by_group(rule or ("hard" if votes.probabilities is None else "soft"), votes, groups)
     if rule is None:  # a method may decide otherwise than by the largest probability
-        output = pd.Series(votes.predicted).groupby(groups)
-        voted = replace(voted, predicted=np.where(output.nunique() == 1, output.first(), voted.predicted))
+        predicted, own = voted.predicted, pd.Series(votes.predicted).groupby(groups)
+        if "threshold" in table and voted.probabilities is not None:
+            threshold = grouped["threshold"].first()["threshold"].to_numpy(dtype=float)
+            predicted = np.where(np.isnan(threshold), predicted, voted.probabilities[:, 1] >= threshold)
+        voted = replace(voted, predicted=np.where(own.nunique() == 1, own.first(), predicted))
     rows["sample"] = rows["subject"]
     return make_predictions(rows, classes, voted, rows["repeat"].to_numpy(), rows["fold"].to_numpy())
 

@@ -8,10 +8,11 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from pdlightning.evaluation.bootstrap import BootstrapScorer
-from pdlightning.evaluation.intervals import Interval, bootstrap_interval, effective_size, wilson
+from pdlightning.evaluation.bootstrap import bootstrap_intervals, estimates
+from pdlightning.evaluation.credits import Credits
+from pdlightning.evaluation.intervals import Interval, effective_size, wilson
 from pdlightning.evaluation.metrics import mean_where_defined
-from pdlightning.evaluation.predictions import by_subject, is_correct
+from pdlightning.evaluation.predictions import ScoredRows, by_subject, is_correct
 from pdlightning.inference.errors import UserError
 
 FORMAT = 1
@@ -33,7 +34,11 @@ TITLES = {
     "brier": "Brier score",
     "loss": "Cross-entropy",
 }
-_NOT_PROPORTIONS = {"kappa", "ece", "brier", "loss"}
+# How far from chance an interval may reach and still mean "at chance". With normal scores, an AUROC of 0.7
+# goes with a balanced accuracy of 0.65.
+_NEAR_CHANCE = {"auroc": 0.2, "balanced_accuracy": 0.15}
+_AT_CHANCE = "This result is at chance: its interval covers what guessing would give, and is narrow."
+_TOO_FEW = "The test subjects are too few to tell this result from guessing: its interval is wide."
 
 
 @dataclass(frozen=True)
@@ -54,11 +59,18 @@ class Summary:
         return with_interval(self.metrics[name], self.intervals[name])
 
     def at_chance(self) -> bool:
-        """Returns whether the AUROC's interval, or without one the balanced accuracy's, covers chance."""
+        """Returns whether the result's interval covers chance, and is narrow enough to mean it."""
+        return self.verdict() == _AT_CHANCE
+
+    def verdict(self) -> str:
+        """Returns a sentence if the AUROC's interval, or else the balanced accuracy's, covers chance."""
         for name, chance in (("auroc", 0.5), ("balanced_accuracy", self.chance)):
             if self.majority < 1 and (interval := self.intervals[name]):
-                return interval[0] <= chance <= interval[1]
-        return False
+                below, above = chance - interval[0], interval[1] - chance
+                if min(below, above) < 0:
+                    break
+                return _AT_CHANCE if max(below, above) <= _NEAR_CHANCE[name] else _TOO_FEW
+        return ""
 
     def counts(self) -> str:
         """Says how many samples, subjects and repeats were scored."""
@@ -75,8 +87,8 @@ class Summary:
         lines[0] += f"  (always answering the most common class: {self.majority:.3f})"
         if self.one_class:
             lines.append("The model gave the same answer for every sample.")
-        elif self.at_chance():
-            lines.append("This result is at chance: its interval covers what guessing would give.")
+        elif self.verdict():
+            lines.append(self.verdict())
         return [f"{self.counts()}, with 95% intervals:", *lines]
 
     def to_dict(self) -> dict[str, Any]:
@@ -111,24 +123,26 @@ def p_text(p: float) -> str:
 
 def point_metrics(table: pd.DataFrame, classes: Sequence[str]) -> dict[str, float]:
     """Returns the metrics of a predictions table, without intervals."""
-    metrics = BootstrapScorer(table, classes).estimate()
+    metrics = estimates(ScoredRows.of(table, classes))
     return metrics | {"subject_accuracy": _accuracy(by_subject(table, classes))}
 
 
 def summarize(table: pd.DataFrame, classes: Sequence[str]) -> Summary:
-    """Scores a predictions table, with Wilson's intervals for proportions and bootstrap ones otherwise."""
+    """Scores a predictions table, with a 95% interval for each metric that is defined."""
     if table.empty:
         raise UserError("There are no predictions to score: the test set is empty.")
-    scorer, people = BootstrapScorer(table, classes), by_subject(table, classes)
-    metrics = scorer.estimate() | {"subject_accuracy": _accuracy(people)}
-    intervals: dict[str, Interval | None] = dict.fromkeys(metrics)
-    if scorer.can_resample():
-        for name, draws in scorer.resample().items():
-            intervals[name] = bootstrap_interval(metrics[name], draws, name not in _NOT_PROPORTIONS)
+    scored, people = ScoredRows.of(table, classes), by_subject(table, classes)
+    metrics = estimates(scored) | {"subject_accuracy": _accuracy(people)}
+    intervals = bootstrap_intervals(scored)
+    for name in ("balanced_accuracy", "auroc"):
+        if parts := Credits.of(scored, name):
+            intervals[name] = parts.interval()
+    if len(classes) > 2:  # then they are the same metric
+        intervals["recall"] = intervals["balanced_accuracy"]
     for name, rows in _denominators(table, people, classes).items():
         intervals[name] = wilson(metrics[name], effective_size(rows, is_correct(rows))) if len(rows) else None
     shares = np.array(
-        [np.bincount(scorer.labels[rows], minlength=len(classes)) / len(rows) for rows in scorer.repeats]
+        [np.bincount(scored.labels[rows], minlength=len(classes)) / len(rows) for rows in scored.repeats]
     )
     return Summary(
         metrics=metrics,
@@ -137,7 +151,7 @@ def summarize(table: pd.DataFrame, classes: Sequence[str]) -> Summary:
         subjects=int(table["subject"].nunique()),
         majority=float(mean_where_defined(shares).max()),
         one_class=bool(table["prediction"].nunique() == 1 and table["label"].nunique() > 1),
-        repeats=len(scorer.repeats),
+        repeats=len(scored.repeats),
         chance=1 / max(2, table["label"].nunique()),
     )
 

@@ -15,7 +15,7 @@ def run_note(summary: Summary, tags: Mapping[str, str]) -> str:
     result = (
         f"Test set, {summary.counts()}: {shown}. The most common class has a share of {summary.majority:.3f}."
     )
-    return " ".join([result, *explain_caveats(tags)])
+    return " ".join(filter(None, [result, summary.verdict(), *explain_caveats(tags)]))
 
 
 def model_card(
@@ -58,6 +58,7 @@ def _metrics(summary: Summary | None) -> str:
         f"| {title} | {summary.text(name)} |" for name, title in TITLES.items() if name in summary.metrics
     ]
     head = f"{summary.counts()}. Always answering the most common class gives {summary.majority:.3f}."
+    head = f"{head} {summary.verdict()}".rstrip()
     return "\n".join([head, "", "| Metric | Value [95% interval] |", "| --- | --- |", *rows])
 
 

@@ -90,8 +90,7 @@ def _result(run: StoredRun, rows: list[ResultRow], heading: str) -> Section:
         note = f"The positive class is {classes[1]}, against {classes[0]}."
     if data := run.record.tags.get("data"):
         note += f" The data: {data}."
-    if rows[0].summary.at_chance():
-        note += " The result is at chance: its interval covers what guessing would give."
+    note = f"{note} {rows[0].summary.verdict()}".rstrip()
     return Section(heading, note, [results_table("Headline", rows), *_all_metrics(run, rows)])
 
 

@@ -69,6 +69,7 @@ def _overview(study: StoredRun, groups: list[Group]) -> Section:
             f"The study's headline row, {headline.label}, has a test accuracy of {summary.text('accuracy')} "
             f"on {summary.counts()}; always answering the most common class gives {summary.majority:.3f}."
         )
+        sentences += filter(None, [summary.verdict()])
     pictures = [figures.overview(group) for group in groups if len(group.rows) > 1]
     return Section("Overview", " ".join(sentences), figures=pictures)
 

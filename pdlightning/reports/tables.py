@@ -6,7 +6,8 @@ from itertools import product
 import numpy as np
 import pandas as pd
 
-from pdlightning.evaluation.paired import COMPARED
+from pdlightning.evaluation.credits import METRICS
+from pdlightning.evaluation.paired import SIGN_FLIP
 from pdlightning.evaluation.summary import TITLES, point_metrics
 from pdlightning.evaluation.variance import variance_shares
 from pdlightning.reports.compare import differences_of
@@ -52,7 +53,7 @@ def differences_table(title: str, group: Group, pairs: Sequence[tuple[ResultRow,
     found = differences_of(rows, [(rows.index(first), rows.index(second)) for first, second in pairs])
     lines: dict[tuple[int, int], dict[str, object]] = {}
     for each in found:
-        if each.test == "bootstrap":
+        if each.test == SIGN_FLIP:
             names = {"Model": group.label(rows[each.second]), "Minus": group.label(rows[each.first])}
             line = lines.setdefault((each.first, each.second), dict(names))
             line[TITLES[each.metric]] = Estimate(each.difference, each.interval)
@@ -60,7 +61,7 @@ def differences_table(title: str, group: Group, pairs: Sequence[tuple[ResultRow,
     if not lines:
         return []
     note = (
-        "Differences on the same test samples, with 95% intervals from a paired bootstrap over subjects. "
+        "Differences on the same test samples, with 95% intervals and a sign-flip test by subject. "
         "Each column of p-values has Holm's correction; the intervals have none. "
         "They judge these trained models, and leave out the luck of training."
     )
@@ -76,7 +77,7 @@ def variance_table(title: str, factorial: Factorial) -> Table:
     scores = [point_metrics(run.scored(), row.classes) for row in rows for run in row.runs[:seeds]]
     shape = (len(factorial.protocols), len(factorial.backbones), seeds)
     lines = []
-    for name in (*COMPARED, "ece"):
+    for name in (*METRICS, "ece"):
         values = np.reshape([each[name] for each in scores], shape)
         lines.append([TITLES[name], *np.round([*variance_shares(values), values.std(ddof=1)], 3)])
     note = (

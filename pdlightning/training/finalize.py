@@ -12,7 +12,7 @@ from pdlightning.config.experiment import OutputsConfig
 from pdlightning.console import notice, progress
 from pdlightning.evaluation.calibration import choose_threshold, fit_temperature
 from pdlightning.evaluation.metrics import score
-from pdlightning.evaluation.predictions import labels_of, output_of, probabilities_of
+from pdlightning.evaluation.predictions import labels_of, output_of, probabilities_of, with_threshold
 from pdlightning.evaluation.summary import Summary, point_metrics, summarize
 from pdlightning.inference.model import Calibration, Model
 from pdlightning.methods.cross_validation import Outcome
@@ -116,7 +116,8 @@ def _calibrated(
         if key not in own_val:
             return table
         calibration = _fit_calibration(own_val[key], classes, outputs)
-        parts.append(rows.assign(**calibration.columns(output_of(rows, classes), classes)))
+        answers = rows.assign(**calibration.columns(output_of(rows, classes), classes))
+        parts.append(with_threshold(answers, calibration.threshold))
     return pd.concat(parts).sort_index()
 
 

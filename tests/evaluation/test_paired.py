@@ -9,11 +9,12 @@ from statsmodels.stats import contingency_tables
 from statsmodels.stats.anova import anova_lm
 from statsmodels.stats.multitest import multipletests
 
-from pdlightning.evaluation import paired
 from pdlightning.evaluation.controls import against_chance
+from pdlightning.evaluation.credits import METRICS
 from pdlightning.evaluation.paired import delong, holm, mcnemar, paired_differences
 from pdlightning.evaluation.variance import variance_shares
 from tests.predictions import CLASSES, binormal, from_counts, table_of
+from tests.simulation import Design, paired_results
 
 
 def differences(*tables):
@@ -58,7 +59,7 @@ def test_delong_agrees_with_a_jackknife(seed):
     assert delong(positive, first, second) == pytest.approx(expected)
 
 
-def test_on_many_subjects_the_bootstrap_agrees_with_the_classical_tests():
+def test_on_many_subjects_the_sign_flip_test_agrees_with_the_classical_tests():
     random = np.random.default_rng(5)
     first, second = (table_of(*binormal(random, 200, 300, distance)) for distance in (1.2, 1.4))
     found = differences(first, second.sample(frac=1, random_state=0))
@@ -66,22 +67,21 @@ def test_on_many_subjects_the_bootstrap_agrees_with_the_classical_tests():
     assert found[1, "accuracy", "McNemar"].p == pytest.approx(
         binomtest(alone[0, 1], alone[0, 1] + alone[1, 0]).pvalue
     )
-    asymptotic = contingency_tables.mcnemar(alone, exact=False, correction=False).pvalue
-    assert found[1, "accuracy", "bootstrap"].p == pytest.approx(asymptotic, abs=0.02)
-    assert found[1, "auroc", "bootstrap"].p == pytest.approx(found[1, "auroc", "DeLong"].p, abs=0.02)
+    assert found[1, "accuracy", "sign-flip"].p == pytest.approx(found[1, "accuracy", "McNemar"].p, abs=0.02)
+    assert found[1, "auroc", "sign-flip"].p == pytest.approx(found[1, "auroc", "DeLong"].p, abs=0.02)
 
 
 def test_pairing_finds_a_small_steady_gain_and_holm_counts_the_pairs():
     labels, scores, _ = binormal(np.random.default_rng(6), 40, 40, 1)
     worse, better = table_of(labels, scores), table_of(labels, scores * 0.98 + 0.02 * labels)
     found = differences(worse, better, worse)
-    gain = found[1, "auroc", "bootstrap"]
+    gain = found[1, "auroc", "sign-flip"]
     assert 0 < gain.interval[0] < gain.difference < 0.04
     assert gain.p_holm == pytest.approx(2 * gain.p)
     assert all(each.p == 1 and each.difference == 0 for key, each in found.items() if key[0] == 2)
 
 
-def test_repeated_subjects_get_only_the_bootstrap_and_other_samples_no_test():
+def test_repeated_subjects_get_only_the_sign_flip_test_and_other_samples_no_test():
     labels, scores, subjects = binormal(np.random.default_rng(7), 10, 10, 1, visits=2)
     table = table_of(labels, scores, subjects)
     others = [
@@ -89,23 +89,33 @@ def test_repeated_subjects_get_only_the_bootstrap_and_other_samples_no_test():
         table.iloc[1:],
         table_of(1 - labels, scores, subjects),
     ]
-    assert set(differences(table, *others)) == {(1, metric, "bootstrap") for metric in paired.COMPARED}
+    assert set(differences(table, *others)) == {(1, metric, "sign-flip") for metric in METRICS}
 
 
-@pytest.mark.slow
-def test_equal_models_differ_about_5_times_in_100_when_subjects_repeat(monkeypatch):
-    monkeypatch.setattr(paired, "_DRAWS", 500)
-    random, subjects, alarms = np.random.default_rng(0), np.arange(60).repeat(3), []
-    labels = subjects >= 25
-    for _ in range(150):
-        scores = norm.cdf(
-            random.normal(size=(2, 60))[:, subjects] + 0.4 * random.normal(size=(2, 180)) + 2 * labels - 1
-        )
-        alarms += [
-            each.p < 0.05
-            for each in differences(*(table_of(labels, own, subjects) for own in scores)).values()
-        ]
-    assert 0.02 < np.mean(alarms) < 0.08
+@pytest.mark.parametrize("differing", range(8))
+@pytest.mark.parametrize("visits", [1, 4])
+def test_a_few_subjects_who_differ_get_the_p_of_as_many_coins(differing, visits):
+    subjects = np.arange(120).repeat(visits)
+    worse, better = (
+        table_of(*np.repeat(from_counts(80, 0, wrong, 40 - wrong), visits, axis=1), subjects)
+        for wrong in (differing, 0)
+    )
+    for (*_, test), each in differences(worse, better).items():
+        if test == "sign-flip":
+            low, high = each.interval
+            assert each.p == pytest.approx(min(1, 2 / 2**differing), abs=0.01)
+            assert low < each.difference < high and (low > 0) == (each.p < 0.05)
+
+
+@pytest.mark.parametrize(
+    ("design", "agreement"),
+    [(Design((43, 86), 0.9), 0.98), (Design((15, 225), 0.97), 0.8), (Design((25, 35), 0.8, samples=5), 0.5)],
+    ids=str,
+)
+def test_equal_models_differ_at_most_5_times_in_100(design, agreement):
+    for p, low, high in paired_results(design, agreement, trials=150).values():
+        assert np.mean(p <= 0.05) < 0.07
+        assert np.array_equal(p <= 0.05, (low > 0) | (high < 0))
 
 
 def test_a_control_is_a_t_test_where_permutations_vary_more_than_guessing():

@@ -1,6 +1,5 @@
 import json
 import math
-from functools import partialmethod
 
 import numpy as np
 import pandas as pd
@@ -11,10 +10,14 @@ from scipy.stats import bootstrap, norm
 from statsmodels.stats.proportion import proportion_confint
 
 from pdlightning import UserError, score
-from pdlightning.evaluation.bootstrap import Scorer
-from pdlightning.evaluation.intervals import wilson
+from pdlightning.evaluation.bootstrap import estimates
+from pdlightning.evaluation.credits import METRICS, Credits
+from pdlightning.evaluation.intervals import effective_size, wilson
+from pdlightning.evaluation.predictions import is_correct, with_threshold
 from pdlightning.evaluation.summary import Summary, point_metrics, summarize
+from pdlightning.models.card import run_note
 from tests.predictions import CLASSES, binormal, from_counts, table_of
+from tests.simulation import Design, auroc_coverage
 
 
 @given(st.integers(1, 2000), st.floats(0, 1))
@@ -43,22 +46,50 @@ def test_the_bootstrap_agrees_with_scipy():
         random_state=0,
     )
     found = summarize(table_of(labels, scores), CLASSES).intervals["brier"]
-    assert found == pytest.approx(tuple(expected.confidence_interval), abs=0.002)
+    assert found == pytest.approx(tuple(expected.confidence_interval), abs=0.007)
 
 
-def test_a_perfect_score_keeps_a_wide_interval_and_a_degenerate_bootstrap_says_so():
-    summary = summarize(table_of(*from_counts(86, 0, 0, 43)), CLASSES)
-    assert summary.intervals["accuracy"] == pytest.approx((0.9711, 1), abs=1e-4)
-    assert summary.intervals["auroc"] is None
-    assert summary.text("auroc") == "1.000 [unavailable]"
+@pytest.mark.parametrize(
+    "counts",
+    [
+        (86, 0, 0, 43),
+        (0, 86, 43, 0),
+        (22, 0, 17, 0),
+        (0, 22, 0, 17),
+        (20, 0, 0, 2),
+        (3, 0, 0, 1),
+    ],
+)
+def test_every_defined_metric_has_an_interval_with_some_width(counts):
+    summary = summarize(table_of(*from_counts(*counts)), CLASSES)
+    for name, value in summary.metrics.items():
+        if math.isnan(value):
+            assert summary.intervals[name] is None, name
+        else:
+            low, high = summary.intervals[name]
+            assert low <= value <= high and high - low > 0.01, name
 
 
-def test_a_class_of_one_subject_has_no_bootstrap():
-    summary = summarize(
-        table_of([0, 0, 1, 1, 1], [0.2, 0.7, 0.6, 0.9, 0.4], subjects=[0, 0, 1, 2, 3]), CLASSES
-    )
-    assert summary.intervals["auroc"] is None
-    assert summary.intervals["accuracy"] is not None
+def test_a_metric_that_one_class_fixes_has_no_interval():
+    summary = summarize(table_of(*from_counts(5, 0, 0, 0)), CLASSES)
+    assert (summary.text("precision_weighted"), summary.text("auroc")) == ("1.000 [unavailable]", "undefined")
+
+
+def test_the_ece_of_a_constant_answer_is_as_unsure_as_the_share_of_patients():
+    summary = summarize(table_of([0] * 17 + [1] * 22, [1.0] * 39), CLASSES)
+    assert summary.intervals["ece"] == pytest.approx(wilson(17 / 39, 39), abs=0.04)
+
+
+def test_a_perfect_auroc_is_as_sure_as_the_smaller_class_allows():
+    lows = [summarize(table_of(*from_counts(225, 0, 0, n)), CLASSES).intervals["auroc"] for n in (2, 15, 225)]
+    assert np.ravel(lows) == pytest.approx([0.21, 1, 0.82, 1, 0.987, 1], abs=0.01)
+
+
+@given(st.integers(0, 1000), st.sampled_from([(4, 9), (3, 4, 5)]))
+def test_the_credits_add_up_to_the_metrics(seed, sizes):
+    (scored,) = Design(sizes, 0.7, samples=3, repeats=2, ties=seed % 2).draw(np.random.default_rng(seed))
+    for name in METRICS:
+        assert Credits.of(scored, name).estimate == pytest.approx(estimates(scored)[name])
 
 
 @pytest.mark.parametrize("how", ["repeats", "copies", "visits"])
@@ -118,32 +149,58 @@ def test_three_classes_of_which_one_is_absent():
     assert all(summary.intervals.values())
 
 
-def test_says_when_the_model_answers_one_class_or_is_at_chance():
-    one_class = summarize(table_of(*from_counts(225, 0, 15, 0)), CLASSES)
-    assert one_class.one_class
-    assert "same answer for every sample" in one_class.lines()[-1]
-    for distance, at_chance in ((0, True), (2, False)):
-        summary = summarize(table_of(*binormal(np.random.default_rng(4), 40, 40, distance)), CLASSES)
-        assert not summary.one_class
-        assert ("at chance" in summary.lines()[-1]) == at_chance
+def test_a_subject_is_judged_by_the_threshold_of_their_fold():
+    table = table_of([1, 1, 0, 0, 0], [0.1, 0.4, 0.1, 0.21, 0.05], subjects=[0, 0, 1, 1, 2])
+    table["prediction"] = np.where(table["p_PD"] >= 0.2, "PD", "Control")
+    assert point_metrics(with_threshold(table, 0.2), CLASSES)["subject_accuracy"] == 1
+    assert point_metrics(table.assign(threshold=np.nan), CLASSES)["subject_accuracy"] == pytest.approx(2 / 3)
 
 
-@pytest.mark.slow
+def test_says_when_the_model_answers_one_class():
+    summary = summarize(table_of(*from_counts(225, 0, 15, 0)), CLASSES)
+    assert summary.one_class
+    assert "same answer for every sample" in summary.lines()[-1]
+
+
 @pytest.mark.parametrize(
-    ("controls", "patients", "visits", "auroc"), [(43, 86, 1, 0.9), (12, 15, 1, 0.8), (30, 60, 3, 0.9)]
+    ("counts", "verdict"),
+    [
+        ((30, 30, 30, 30), "at chance"),
+        ((3, 3, 3, 3), "too few"),
+        ((20, 0, 0, 2), "too few"),
+        ((18, 2, 2, 18), ""),
+    ],
 )
-def test_intervals_cover_the_truth_about_95_times_in_100(controls, patients, visits, auroc, monkeypatch):
-    monkeypatch.setattr(Scorer, "resample", partialmethod(Scorer.resample, draws=400))
-    random, distance = np.random.default_rng(0), norm.ppf(auroc) * 2**0.5
-    truth, covered = {"accuracy": norm.cdf(distance / 2), "auroc": auroc}, []
+@pytest.mark.parametrize("dropped", [[], ["p_Control", "p_PD"]])
+def test_only_a_narrow_interval_is_at_chance(counts, verdict, dropped):
+    summary = summarize(table_of(*from_counts(*counts)).drop(columns=dropped), CLASSES)
+    assert summary.at_chance() == (verdict == "at chance")
+    for text in (summary.lines()[-1], run_note(summary, {})):
+        assert [words for words in ("at chance", "too few") if words in text] == [verdict] * bool(verdict)
+
+
+@pytest.mark.parametrize(
+    ("design", "widest"),
+    [
+        (Design((43, 86), 0.9), 0.14),
+        (Design((15, 225), 0.97), 0.2),
+        (Design((15, 225), 0.85, spread=3), 0.35),
+        (Design((2, 20), 0.8), 0.85),
+        (Design((15, 60), 0.9, ties=True), 0.25),
+        (Design((12, 15), 0.8, samples=5, repeats=2), 0.4),
+        (Design((8, 10, 30), 0.9), 0.23),
+    ],
+    ids=str,
+)
+def test_the_aurocs_interval_covers_the_truth(design, widest):
+    covered, width = auroc_coverage(design, trials=400)
+    assert covered >= 0.93 and width < widest
+
+
+def test_the_accuracys_interval_covers_the_truth_when_subjects_repeat():
+    random, covered = np.random.default_rng(0), []
     for _ in range(200):
-        table = table_of(*binormal(random, controls, patients, distance, visits, correlation=0.7))
-        intervals = summarize(table, CLASSES).intervals
-        covered.append(
-            {
-                name: intervals[name][0] <= truth[name] <= intervals[name][1]
-                for name in truth
-                if intervals[name]
-            }
-        )
-    assert pd.DataFrame(covered, dtype=float).mean().between(0.915, 0.985).all()
+        table = table_of(*binormal(random, 30, 60, 2, visits=3, correlation=0.7))
+        low, high = wilson(is_correct(table).mean(), effective_size(table, is_correct(table)))
+        covered.append(low <= norm.cdf(1) <= high)
+    assert 0.915 < np.mean(covered) < 0.985

@@ -9,7 +9,7 @@ import pandas as pd
 
 from pdlightning.caveats import AS_PUBLISHED
 from pdlightning.evaluation.figures.panels import draw_confusion
-from pdlightning.evaluation.paired import paired_differences
+from pdlightning.evaluation.paired import SIGN_FLIP, paired_differences
 from pdlightning.methods.census.figures import count_figure, relevance_figure
 from pdlightning.reports.figures import panel_grid
 from pdlightning.reports.papers.fmri_results import CensusGroup, SchemeResult, SliceCount, census_groups
@@ -34,7 +34,7 @@ def _section(group: CensusGroup, in_a_study: bool) -> Section:
     tables = [
         _by_count(lines, _number_in_paper(group.rows[0])),
         _by_class(lines),
-        _wilcoxon_tests(group.compared) if as_published else _bootstrap_tests(group.compared),
+        _wilcoxon_tests(group.compared) if as_published else _sign_flip_tests(group.compared),
         _timing(lines),
         _best_models(lines),
     ]
@@ -98,19 +98,19 @@ def _by_class(lines: list[SliceCount]) -> Table:
     return Table("Classes (the paper's Table 6)", pd.DataFrame(records), note)
 
 
-def _bootstrap_tests(lines: list[SliceCount]) -> Table:
+def _sign_flip_tests(lines: list[SliceCount]) -> Table:
     results = [line.main for line in lines]
     pairs = [(index + 1, index) for index in range(len(lines) - 1)]
     found = paired_differences([one.predictions for one in results], [one.classes for one in results], pairs)
     records: dict[int, dict[str, object]] = {}
-    for each in (each for each in found if each.test == "bootstrap"):
+    for each in (each for each in found if each.test == SIGN_FLIP):
         name = each.metric.replace("_", " ")
         pair = f"{lines[each.second].name} vs {lines[each.first].name}"
         record = records.setdefault(each.first, {"Slices": pair})
         record |= {f"Gain in {name}": Estimate(each.difference, each.interval), f"p ({name})": each.p_holm}
     note = (
-        "What the larger count gains on the same test samples, with 95% intervals from a paired bootstrap "
-        "over subjects. Each column of p-values has Holm's correction."
+        "What the larger count gains on the same test samples, with 95% intervals and a sign-flip test "
+        "by subject. Each column of p-values has Holm's correction."
     )
     return Table(_TABLE_7, pd.DataFrame(records.values(), dtype=object), note)
 
