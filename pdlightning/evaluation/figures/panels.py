@@ -9,11 +9,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from pdlightning.evaluation.bootstrap import BootstrapScorer
+from pdlightning.evaluation.bootstrap import estimates
 from pdlightning.evaluation.figures.style import COLOURS, GUIDE, legend, line_style, new_figure, plain
 from pdlightning.evaluation.intervals import effective_size, wilson
 from pdlightning.evaluation.metrics import BINS, confidence_bins, confusion_matrix, ratio
-from pdlightning.evaluation.predictions import is_correct, labels_of, output_of, probabilities_of
+from pdlightning.evaluation.predictions import ScoredRows, is_correct, labels_of, output_of, probabilities_of
 
 Panel = Callable[[Axes, pd.DataFrame, Sequence[str]], None]
 
@@ -103,7 +103,7 @@ def draw_reliability(ax: Axes, table: pd.DataFrame, classes: Sequence[str]) -> N
     for index, count in zip(*np.unique(bins, return_counts=True), strict=True):
         ax.text((index + 0.5) / BINS, 1.05, str(count), ha="center", fontsize=7)
     ax.text(0.01, 1.05, "Answers:", fontsize=7)
-    ece = BootstrapScorer(table, classes).estimate()["ece"]
+    ece = estimates(ScoredRows.of(table, classes))["ece"]
     ax.text(0.01, 0.96, f"ECE {ece:.3f}\nBars: 95%\nintervals", va="top", fontsize=8.5)
     _unit_square(ax, "Confidence in the predicted class", "Accuracy")
     ax.set_ylim(top=1.11)
