@@ -10,6 +10,15 @@ DIVERGED = "diverged"
 PRUNED = "pruned"
 SHUFFLED = "shuffled labels"
 UNCHECKED = "overlap unchecked"
+# The properties that may predict the class by themselves, by their tags.
+CONFOUNDS = {
+    "confound.size": "image size",
+    "confound.background": "background",
+    "confound.scale": "intensity scale",
+    "confound.format": "file format",
+    "confound.site": "site",
+    "confound.scanner": "scanner",
+}
 
 CAVEAT_OF_TAG = {
     "as_published": AS_PUBLISHED,
@@ -19,6 +28,7 @@ CAVEAT_OF_TAG = {
     "diverged": DIVERGED,
     "pruned": PRUNED,
     "overlap_unchecked": UNCHECKED,
+    **{tag: f"confounded by {name}" for tag, name in CONFOUNDS.items()},
 }
 MEANINGS = {
     AS_PUBLISHED: "A paper's own procedure was followed, with its leaks. The figures are optimistic.",
@@ -29,6 +39,12 @@ MEANINGS = {
     DIVERGED: "Training diverged before its last epoch.",
     PRUNED: "A sweep ended this trial early.",
     SHUFFLED: "A control: labels were permuted between subjects, so the result should be at chance.",
+    **{
+        CAVEAT_OF_TAG[
+            tag
+        ]: f"The {name} alone predicts the class, so good figures may owe nothing to the disease."
+        for tag, name in CONFOUNDS.items()
+    },
 }
 
 

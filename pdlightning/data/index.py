@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from pdlightning.cache import Cache
+from pdlightning.data import pixels
 from pdlightning.inference import io as readers
 from pdlightning.inference.errors import InputError, UserError
 from pdlightning.inference.forms import InputForm
@@ -45,6 +46,8 @@ class Facts:
     phantom: bool = False
     error: str = ""
     scanner: str = ""
+    fingerprint: str = ""
+    levels: Sequence[float] = ()  # the intensities of the background, the foreground and the peak
 
     @property
     def form(self) -> InputForm:
@@ -79,10 +82,11 @@ def _decode(item: Input) -> dict[str, Any]:
         # A failure of the disk or the network may pass, so it is not remembered.
         return {"error": str(error), **({"passing": True} if getattr(error.__cause__, "errno", 0) else {})}
     sample, phantom = sample_hash(content), is_phantom(item.file)
+    measured = {"fingerprint": pixels.fingerprint(content), "levels": pixels.levels(content)}
     if isinstance(content, Scan):
         facts = Facts(sample, content.voxels.shape, content.modality, content.patient_id, phantom)
-        return asdict(facts) | {"scanner": content.scanner}
-    return asdict(Facts(sample, content.shape, phantom=phantom))
+        return asdict(facts) | measured | {"scanner": content.scanner}
+    return asdict(Facts(sample, content.shape, phantom=phantom)) | measured
 
 
 def _stamp(path: Path) -> str:
@@ -98,7 +102,7 @@ def _cached(
     keys: Sequence[tuple[str, str]], items: Sequence[T], compute: Callable[[T], Any], description: str
 ) -> list[Any]:
     """Returns `compute(item)` for each item, or the result stored under the same (path, stamp)."""
-    cache = Cache("index", code=[readers, sys.modules[__name__]])
+    cache = Cache("index", code=[readers, pixels, sys.modules[__name__]])
     file = cache.folder / "index.sqlite"
     # Processes that start on one dataset together wait for the first, and then find its results.
     with cache.lock(digest([path for path, _ in keys[:1]])):

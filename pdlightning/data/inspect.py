@@ -7,10 +7,12 @@ from typing import Any
 
 import pandas as pd
 
+from pdlightning.caveats import CONFOUNDS
 from pdlightning.config.data import DataConfig
 from pdlightning.console import counted, printable
 from pdlightning.data.audit import leaked_subjects
 from pdlightning.data.cohort import Cohort, load_cohort, select
+from pdlightning.data.confounds import find_confounds
 from pdlightning.data.layouts import POOLED_SUBJECT
 from pdlightning.inference.forms import InputForm
 from pdlightning.inference.spreadsheet import to_csv
@@ -46,6 +48,7 @@ def audit_report(cohort: Cohort) -> dict[str, Any]:
         "conflicting_labels": audit.conflicts,
         "leaked_subjects": leaked_subjects(table),
         "subjects_in_two_classes": audit.subjects_in_two_classes,
+        "confounds": {CONFOUNDS[one.tag]: one.balanced_accuracy for one in find_confounds(cohort)},
         "subjects_verified": cohort.subjects_verified,
         "subject_sources": [
             {
@@ -140,6 +143,7 @@ def _verdict(leaked: int, cohort: Cohort) -> str:
 
 def _warnings(cohort: Cohort) -> Iterator[str]:
     yield from cohort.audit.warnings()
+    yield from map(str, find_confounds(cohort))
     if pooled := cohort.table["pooled"].sum():
         yield (
             f"{POOLED_SUBJECT} appears to pool several people: splits by subject leave out its "

@@ -8,7 +8,7 @@ from itertools import combinations, permutations
 import pandas as pd
 import yaml
 
-from pdlightning.caveats import AS_PUBLISHED
+from pdlightning.caveats import AS_PUBLISHED, CONFOUNDS
 from pdlightning.config.loading import common_items
 from pdlightning.data.matching import subjects_by_hash
 from pdlightning.evaluation import ensembles
@@ -130,6 +130,7 @@ class _Fusion:
         each = [run.record.tags for run in self.runs]
         tags = {key: value for key, value in common_items(each).items() if key in _TAGS_OF_ALL}
         tags |= {key: str(any(own.get(key) == "true" for own in each)).lower() for key in _TAGS_OF_ANY}
+        tags |= {key: "true" for own in each for key in CONFOUNDS if own.get(key) == "true"}
         for key in ("dataset_digest", "split_digest"):
             tags.setdefault(key, digest(sorted(own.get(key, "") for own in each)))
         if kinds := self.kinds:

@@ -6,6 +6,7 @@ from typing import Any
 from pdlightning.config.experiment import Experiment
 from pdlightning.config.loading import flatten
 from pdlightning.data.cohort import Cohort
+from pdlightning.data.confounds import find_confounds
 from pdlightning.data.splits import Splits
 from pdlightning.inference.errors import UserError
 from pdlightning.methods.base import Method
@@ -61,6 +62,7 @@ def cohort_tags(cohort: Cohort) -> dict[str, Any]:
         "phantom": bool(cohort.phantom),
         "subjects_unverified": not cohort.subjects_verified,
         "dataset_digest": cohort.digest,
+        **{confound.tag: True for confound in find_confounds(cohort)},
     }
 
 

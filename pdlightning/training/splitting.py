@@ -5,7 +5,9 @@ from collections.abc import Collection
 from pdlightning.config.data import SplitConfig
 from pdlightning.config.experiment import Experiment
 from pdlightning.config.loading import load_experiment
+from pdlightning.console import notice
 from pdlightning.data.cohort import Cohort, load_cohort
+from pdlightning.data.confounds import find_confounds
 from pdlightning.data.splits import Splits, load_task_cohort, split_cohort
 from pdlightning.data.stored_splits import restore_splits, split_like
 from pdlightning.inference.errors import UserError
@@ -27,6 +29,8 @@ def load_splits(experiment: Experiment, data_states: Collection[str] = ()) -> Sp
             "anew on the data as it is."
         )
     whole, cohort = load_task_cohort(experiment, whole)
+    for confound in find_confounds(cohort):
+        notice(str(confound))
     split = experiment.split
     if not split.like:
         return split_cohort(whole.table, cohort, split)
