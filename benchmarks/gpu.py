@@ -1,6 +1,6 @@
 """All that must hold on a GPU before `trainer.cuda_graph` can become the default, in one command.
 
-python -m benchmarks.gpu [checks] [learning] [speed] [bare-step]
+python -m benchmarks.gpu [checks] [ranks] [learning] [speed] [bare-step]
 """
 
 import os
@@ -20,14 +20,28 @@ from pdlightning.data.datamodule import ImageDataModule
 from pdlightning.distributed import RankInfo
 from pdlightning.methods.cnn import trainer
 from pdlightning.methods.cnn.graph import GraphedClassifier
+from pdlightning.tracking.store import open_store
 
 REPOSITORY = Path(__file__).parents[1]
 GRAPH = "trainer.cuda_graph=true"
 
 
 def checks(images: Path) -> None:
-    """The graph against the eager path in fp32, exact resume, and data that doesn't fit the device."""
+    """The graph against the eager path, exact resume, deterministic VGG, and data that doesn't fit."""
     subprocess.run([sys.executable, "-m", "pytest", "-q", "-m", "gpu"], cwd=REPOSITORY, check=True)
+
+
+def ranks(images: Path) -> None:
+    """Inception-V3 over NCCL must score as one GPU does with its weights, and its ranks must part."""
+    if torch.cuda.device_count() < 2:
+        print("Skipped the ranks: they need two GPUs.")
+        return
+    settings = {"data.root": images, "model.backbone": "inception_v3", "outputs.figures": False}
+    result = train(settings, ["trainer.devices=2", "trainer.precision=32", "protocol.epochs=2"])
+    store = open_store()
+    metrics = store.run(result.run_id).metrics
+    together = store.history(result.run_id, "val/loss")[int(metrics["best_epoch"])]
+    print(f"Validation loss: {together:.4f} on two GPUs, {metrics['best_val/loss']:.4f} on one (limit: 0.01)")
 
 
 def learning(images: Path) -> None:
@@ -76,7 +90,7 @@ def bare_step(images: Path) -> None:
 if __name__ == "__main__":
     if not torch.cuda.is_available():
         raise SystemExit("torch finds no GPU.")
-    parts = {"checks": checks, "learning": learning, "speed": speed, "bare-step": bare_step}
+    parts = {"checks": checks, "ranks": ranks, "learning": learning, "speed": speed, "bare-step": bare_step}
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
         phantoms = write_images(Path(folder), 1528)

@@ -29,5 +29,5 @@ def _exit_with_rank_zero() -> None:
 if __name__ == "__main__":
     threading.Thread(target=_exit_with_rank_zero, daemon=True).start()
     own = RankInfo(int(sys.argv[1]), int(sys.argv[2]), local_rank=int(sys.argv[1]))
-    with suppress(LostRankError), process_group(own, sys.argv[3]):  # rank 0 leaves when it is done
+    with suppress(LostRankError), process_group(own, sys.argv[3]):  # rank 0 reports a failure
         serve(own)

@@ -1,6 +1,7 @@
 """The processes of a distributed run. Rank 0 owns the run; the others only train on what it sends them."""
 
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -13,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from pdlightning.inference.errors import UserError
-from pdlightning.process import environment_defaults, restored_environment
+from pdlightning.process import environment_defaults
 
 # Rank 0 decodes data and draws figures while the others wait. A rank that dies is noticed at once.
 _TIMEOUT = timedelta(hours=6)
@@ -31,41 +32,33 @@ class RankInfo:
     rank: int = 0
     world_size: int = 1
     local_rank: int = 0
-    nodes: int = 1
-
-    @property
-    def devices(self) -> int:
-        """The number of ranks on each node."""
-        return self.world_size // self.nodes
+    node_rank: int = 0
 
 
 def launcher_rank() -> RankInfo | None:
-    """Returns this process's rank if torchrun or srun started several, and otherwise None."""
+    """Returns this process's rank if torchrun or srun started several, and otherwise None.
+
+    The ranks are the launcher's own numbers, so they hold however it spreads them over the nodes.
+    """
     env = os.environ
     if int(env.get("WORLD_SIZE", 1)) > 1 and "LOCAL_WORLD_SIZE" in env:
-        world_size = int(env["WORLD_SIZE"])
-        return RankInfo(
-            int(env["RANK"]), world_size, int(env["LOCAL_RANK"]), world_size // int(env["LOCAL_WORLD_SIZE"])
-        )
-    if (tasks := int(env.get("SLURM_STEP_NUM_TASKS", 1))) > 1:
-        return RankInfo(
-            int(env["SLURM_PROCID"]), tasks, int(env["SLURM_LOCALID"]), int(env["SLURM_STEP_NUM_NODES"])
-        )
-    return None
+        names = "RANK", "WORLD_SIZE", "LOCAL_RANK", "GROUP_RANK"
+    elif int(env.get("SLURM_STEP_NUM_TASKS", 1)) > 1:
+        # Lightning's SLURMEnvironment would refuse `srun --ntasks=3`, and miscount a batch script's tasks.
+        names = "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID", "SLURM_NODEID"
+    else:
+        return None
+    return RankInfo(*(int(env.get(name, 0)) for name in names))
 
 
 @contextmanager
 def process_group(rank_info: RankInfo, init_method: str | None = None) -> Iterator[None]:
-    """Joins torch's process group for the length of the block."""
+    """Joins torch's process group for the length of the block. All ranks must reach its end together."""
     import torch
     from torch import distributed
 
-    if init_method is None and "MASTER_ADDR" not in os.environ:
-        from lightning.pytorch.plugins.environments import SLURMEnvironment
-
-        with restored_environment("MASTER_ADDR", "MASTER_PORT"):  # reading the two properties sets them
-            slurm = SLURMEnvironment(auto_requeue=False)
-            init_method = f"tcp://{slurm.main_address}:{slurm.main_port}"
+    if init_method is None and not {"MASTER_ADDR", "MASTER_PORT"} <= os.environ.keys():
+        init_method = _slurm_rendezvous()
     backend = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo"
     results = os.dup(1)
     os.dup2(2, 1)  # torch 2.9's gloo greets on standard output, which is kept for results
@@ -75,21 +68,41 @@ def process_group(rank_info: RankInfo, init_method: str | None = None) -> Iterat
         os.dup2(results, 1)
         os.close(results)
     try:
-        with translate_lost_rank():
+        # Without the variable, Lightning would give every rank all the machine's cores.
+        with translate_lost_rank(), environment_defaults({"OMP_NUM_THREADS": str(torch.get_num_threads())}):
             yield
+    except BaseException:
+        # NCCL's orderly shutdown waits for the other ranks, which are dead or waiting for this one.
+        assert distributed.group.WORLD
+        distributed.group.WORLD.abort()
+        raise
     finally:
         distributed.destroy_process_group()
 
 
+def _slurm_rendezvous() -> str:
+    """Returns the address of the step's first node, where rank 0 is, and a port that follows from the job."""
+    from lightning.pytorch.plugins.environments import SLURMEnvironment
+
+    env = os.environ
+    nodes = env.get("SLURM_STEP_NODELIST") or env.get("SLURM_NODELIST", "127.0.0.1")
+    address = env.get("MASTER_ADDR") or SLURMEnvironment.resolve_root_node_address(nodes)
+    return f"tcp://{address}:{env.get('MASTER_PORT') or 15000 + int(env.get('SLURM_JOB_ID', 0)) % 10000}"
+
+
 @contextmanager
 def translate_lost_rank() -> Iterator[None]:
-    """Turns Gloo's connection errors into LostRankError."""
+    """Turns the errors of Gloo, NCCL and the rendezvous into LostRankError."""
+    from torch.distributed import DistError
+
     try:
         yield
     except RuntimeError as error:
-        if "gloo" not in str(error):
+        if not isinstance(error, DistError) and not re.search("gloo|NCCL", str(error)):
             raise
-        raise LostRankError("Another rank has died or can't be reached.") from None
+        # NCCL reports a wrong set-up in the same way, and names it in its last line.
+        cause = str(error).strip().rpartition("\n")[2][:300]
+        raise LostRankError(f"Another rank has died or can't be reached ({cause}).") from None
 
 
 def broadcast(message: Any = None) -> Any:
@@ -143,6 +156,7 @@ def _local_ranks(world_size: int) -> Iterator[None]:
         stack.callback(torch.set_num_threads, threads)
         with process_group(RankInfo(world_size=world_size), init_method):
             yield
+            broadcast(None)  # no more jobs, so all leave the group together
 
 
 def _watch(process: subprocess.Popen[bytes], finished: threading.Event) -> None:

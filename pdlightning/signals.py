@@ -89,7 +89,10 @@ def _under_slurm() -> bool:
 
 
 def _requeue() -> None:
-    job = os.environ["SLURM_JOB_ID"]
+    env = os.environ
+    job = env["SLURM_JOB_ID"]
+    if "SLURM_ARRAY_JOB_ID" in env:  # one task's job id is also that of the whole array
+        job = f"{env['SLURM_ARRAY_JOB_ID']}_{env['SLURM_ARRAY_TASK_ID']}"
     notice(f"Requeueing SLURM job {job}.")
     try:
         subprocess.run(["scontrol", "requeue", job], check=True)

@@ -7,7 +7,7 @@ import pytest
 from pdlightning.config.loading import commands_for, load_experiment, read_yaml
 from pdlightning.config.study import load_study
 from pdlightning.config.sweep import load_sweep
-from pdlightning.inference.cnn.networks import backbone_config
+from pdlightning.inference.cnn.pretrained import backbone_config
 from pdlightning.phantoms import synth
 from pdlightning.studies.grid import expand_grid
 from pdlightning.studies.search import boundary_experiments

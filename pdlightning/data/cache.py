@@ -88,6 +88,6 @@ def _write(paths: list[str], spec: Preprocessing, file: Path) -> None:
 def _own_size(backbone: str) -> int:
     if backbone in _PAPER_SIZES:
         return _PAPER_SIZES[backbone]
-    from pdlightning.inference.cnn.networks import backbone_config  # imports torch
+    from pdlightning.inference.cnn.pretrained import backbone_config  # imports torch
 
     return int(backbone_config(backbone).input_size[-1])

@@ -1,11 +1,16 @@
 import json
 import subprocess
+from contextlib import ExitStack
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+import torch
+from torch.distributed import DistBackendError, DistNetworkError
 
 import pdlightning
 from pdlightning import distributed
+from pdlightning.methods.cnn import checkpoints
 from pdlightning.tracking.store import open_store
 from tests import forks, tiny
 from tests.servers import free_port
@@ -32,8 +37,18 @@ def test_two_ranks_make_one_run_and_survive_the_death_of_one(cli, scans, monkeyp
         return ranks[-1]
 
     monkeypatch.setattr(distributed, "subprocess", SimpleNamespace(Popen=start_rank, PIPE=subprocess.PIPE))
+    leave, saved_epochs = torch.distributed.destroy_process_group, []
+
+    def leave_the_group():
+        newest = max(Path("mlruns").rglob("last.ckpt"), key=lambda file: file.stat().st_mtime)
+        saved_epochs.append(torch.load(newest, weights_only=True)["epoch"])
+        leave()
+
+    monkeypatch.setattr(torch.distributed, "destroy_process_group", leave_the_group)
+    monkeypatch.setattr(checkpoints, "_PAUSE_FACTOR", 1e6)  # so that only the first epoch's is written early
     experiment = tiny.experiment(scans, "trainer.devices=2", "protocol.epochs=4", "split.val=0.24")
     unbroken = pdlightning.train(experiment).run_id
+    assert ranks[0].returncode == 0
     assert [run.id for run in open_store().search()] == [unbroken]
     assert_one_process_scores_the_same(unbroken)
 
@@ -45,6 +60,7 @@ def test_two_ranks_make_one_run_and_survive_the_death_of_one(cli, scans, monkeyp
         pdlightning.train(experiment, callbacks=[tiny.AfterEpoch(kill_rank_one)])
     broken = open_store().search(limit=1)[0]
     assert broken.status == "FAILED"
+    assert saved_epochs == [3, 1]  # NCCL can hang when it leaves, so the last epoch is on disk by then
     cli("resume", broken.id)
     assert tiny.state_of(broken.id) == tiny.state_of(unbroken)
 
@@ -52,19 +68,21 @@ def test_two_ranks_make_one_run_and_survive_the_death_of_one(cli, scans, monkeyp
     assert list(open_store().history(broken.id, "val/loss")) == [0, 1, 2, 3, 4]
 
 
-def train_on_two_nodes(scans, tmp_path, launch):
+def train_on_two_nodes(scans, tmp_path, launches):
     line = [
         "train",
         tiny.QUICKSTART,
         *tiny.settings(scans, "trainer.num_nodes=2", "split.val=0.24"),
         "--json",
     ]
-    with (
-        Command(tmp_path, *line, GLOO_SOCKET_IFNAME="lo", **launch(0)) as first,
-        Command(tmp_path / "other", *line, GLOO_SOCKET_IFNAME="lo", **launch(1)) as second,
-    ):
+    folders = [tmp_path, *[tmp_path / "other"] * (len(launches) - 1)]
+    with ExitStack() as stack:
+        first, *others = (
+            stack.enter_context(Command(folder, *line, GLOO_SOCKET_IFNAME="lo", **launch))
+            for folder, launch in zip(folders, launches, strict=True)
+        )
         run_id = json.loads(first.finish().out)["run_id"]
-        assert second.finish().out == ""
+        assert all(other.finish().out == "" for other in others)
     assert [(run.id, run.status) for run in open_store().search()] == [(run_id, "FINISHED")]
     assert not (tmp_path / "other" / "mlruns").exists()
     assert_one_process_scores_the_same(run_id)
@@ -78,15 +96,29 @@ def test_two_torchrun_nodes_train_one_run(scans, tmp_path):
         "--master-addr=127.0.0.1",
         f"--master-port={free_port()}",
     ]
-    train_on_two_nodes(scans, tmp_path, lambda node: {"launcher": [*torchrun, f"--node-rank={node}"]})
+    train_on_two_nodes(scans, tmp_path, [{"launcher": [*torchrun, f"--node-rank={node}"]} for node in (0, 1)])
 
 
-def test_two_slurm_tasks_train_one_run(scans, tmp_path):
-    step = {
-        "SLURM_JOB_ID": "7",
-        "SLURM_STEP_NUM_TASKS": "2",
-        "SLURM_STEP_NUM_NODES": "2",
-        "SLURM_LOCALID": "0",
-    }
-    step |= {"SLURM_NODELIST": "127.0.0.1", "MASTER_PORT": str(free_port())}
-    train_on_two_nodes(scans, tmp_path, lambda node: step | {"SLURM_PROCID": str(node)})
+def test_three_slurm_tasks_on_uneven_nodes_in_cyclic_order_train_one_run(scans, tmp_path):
+    step = {"SLURM_JOB_ID": "7", "SLURM_NTASKS": "3", "SLURM_STEP_NUM_TASKS": "3"}
+    step |= {"SLURM_STEP_NODELIST": "127.0.0.1", "MASTER_PORT": str(free_port())}
+    tasks = [
+        step | {"SLURM_PROCID": str(rank), "SLURM_NODEID": str(rank % 2), "SLURM_LOCALID": str(rank // 2)}
+        for rank in range(3)
+    ]
+    train_on_two_nodes(scans, tmp_path, tasks)
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        DistBackendError("NCCL error in: ProcessGroupNCCL.cpp\nncclRemoteError: remote process exited"),
+        DistNetworkError("Connection reset by peer"),
+        RuntimeError("NCCL communicator was aborted on rank 0."),
+    ],
+)
+def test_an_error_of_nccl_is_a_lost_rank(error):
+    with pytest.raises(distributed.LostRankError, match=str(error)[-20:]), distributed.translate_lost_rank():
+        raise error
+    with pytest.raises(RuntimeError, match="shapes"), distributed.translate_lost_rank():
+        raise RuntimeError("the shapes differ")

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import pdlightning
+from pdlightning import signals
 from pdlightning.tracking import heartbeat
 from pdlightning.tracking.store import open_store
 from tests import tiny
@@ -138,6 +139,11 @@ def test_slurm_requeues_into_the_same_run(scans, tmp_path, monkeypatch):
             callbacks=[tiny.AfterEpoch(lambda *_: signal.raise_signal(signal.SIGUSR1))],
         )
     assert (tmp_path / "asked").read_text() == "requeue 41\n"
+    monkeypatch.setenv("SLURM_ARRAY_JOB_ID", "41")  # the array's last task has the array's own id
+    monkeypatch.setenv("SLURM_ARRAY_TASK_ID", "3")
+    with pytest.raises(SystemExit), signals.stoppable():
+        signal.raise_signal(signal.SIGUSR1)
+    assert (tmp_path / "asked").read_text() == "requeue 41_3\n"
     monkeypatch.setenv("SLURM_RESTART_COUNT", "1")
     pdlightning.train(tiny.experiment(scans))
     assert [(run.status, run.tags["resumes"]) for run in open_store().search()] == [("FINISHED", "1")]

@@ -1,15 +1,19 @@
 """The networks: any timm backbone, with its own head or that of the drawings paper."""
 
-import difflib
+import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import timm
 import torch
+from timm.models.vgg import ConvMlp
 from torch import Tensor, nn
+from torch.nn.functional import adaptive_avg_pool1d
 
-from ..errors import UserError
+from .pretrained import backbone_config, classifier_parameters, pretrained_backbone
+
+Features = Tensor | list[Tensor]  # a list where the backbone's head reads several branches
 
 
 @dataclass(frozen=True)
@@ -80,65 +84,63 @@ class Network(nn.Module):
         self.backbone, self.head = backbone, None
         if architecture.head == "drawings":
             self.head = DrawingsHead(backbone.feature_info.channels()[-1], architecture)
-        statistics = (config.mean, config.std) if architecture.normalise else ((0.0,), (1.0,))
-        for buffer, values in zip(("mean", "std"), map(torch.tensor, statistics), strict=True):
-            values = values if len(values) == channels else values.mean().repeat(channels)
-            self.register_buffer(buffer, values.view(1, -1, 1, 1))
+        for layer in backbone.modules():
+            if isinstance(layer, ConvMlp):
+                layer.register_forward_pre_hook(_enlarge_for_vgg)
+        self.register_buffer("mean", torch.zeros(1, channels, 1, 1))
+        self.register_buffer("std", torch.ones(1, channels, 1, 1))
+        if architecture.normalise:
+            self.set_normalisation(torch.tensor(config.mean), torch.tensor(config.std))
 
-    def features(self, images: Tensor) -> Tensor:
+    def set_normalisation(self, mean: Tensor, std: Tensor) -> None:
+        """Sets each channel's mean and deviation. Those for another number of channels are averaged."""
+        for buffer, values in ((self.mean, mean), (self.std, std)):
+            buffer.copy_(values.view_as(buffer) if values.numel() == buffer.numel() else values.mean())
+
+    def features(self, images: Tensor) -> Features:
         """Normalises the images and returns the backbone's last features, before pooling."""
         images = (images - self.mean) / self.std
-        return self.backbone(images)[-1] if self.head else self.backbone.forward_features(images)
+        return self.as_map(self.backbone(images)[-1]) if self.head else self.backbone.forward_features(images)
 
-    def classify(self, features: Tensor) -> Tensor:
+    def classify(self, features: Features) -> Tensor:
         """Returns the logits for the result of `features`."""
         return self.head(features) if self.head else self.backbone.forward_head(features)
+
+    def embed(self, features: Features) -> Tensor:
+        """Pools the result of `features` to one vector for each image."""
+        if isinstance(features, Tensor) and features.ndim == 4:
+            return (features if self.head else self.as_map(features)).mean(dim=(2, 3))
+        return self.backbone.forward_head(features, pre_logits=True).flatten(1)
 
     def forward(self, images: Tensor) -> Tensor:
         """Returns the logits, [n, classes]."""
         return self.classify(self.features(images))
 
     def as_map(self, features: Tensor) -> Tensor:
-        """Rearranges features to [n, channels, h, w], whichever way the backbone lays them out."""
-        if features.ndim == 3:
-            patches = features[:, getattr(self.backbone, "num_prefix_tokens", 0) :]
-            side = round(patches.shape[1] ** 0.5)
-            return patches.transpose(1, 2).unflatten(2, (side, side))
-        channels_last = getattr(self.backbone, "output_fmt", None) == "NHWC"
+        """Rearranges a square image's features to [n, channels, h, w], however the backbone lays them out."""
+        if features.ndim == 3:  # tokens: any that stand for no patch come first
+            patches = max(1, features.shape[1] - getattr(self.backbone, "num_prefix_tokens", 0))
+            # Some backbones don't declare their class token, and some add it only in their last blocks.
+            side = math.isqrt(patches if math.isqrt(patches) ** 2 == patches else features.shape[1])
+            return features[:, -side * side :].transpose(1, 2).unflatten(2, (side, side))
+        first, second, third = features.shape[1:]
+        declared = getattr(self.backbone, "output_fmt", None) == "NHWC"
+        channels_last = first == second and (second != third or declared)
         return features.permute(0, 3, 1, 2) if channels_last else features
 
     def freeze_backbone(self) -> None:
         """Turns off the gradients of everything but the classification head."""
         self.backbone.requires_grad_(False)
-        if self.head is None:
-            self.backbone.get_classifier().requires_grad_(True)
+        for parameter in classifier_parameters(self.backbone):
+            parameter.requires_grad_(True)
 
 
-def backbone_config(name: str) -> Any:
-    """Returns timm's pretrained config of a backbone, or raises UserError with similar names."""
-    if not timm.is_model(name):
-        close = difflib.get_close_matches(name.lower(), timm.list_models(), n=3)
-        hint = f" Did you mean {' or '.join(close)}?" if close else ""
-        raise UserError(f"model.backbone is {name!r}, which timm doesn't have.{hint}")
-    try:
-        return timm.models.get_pretrained_cfg(name) or timm.models.PretrainedCfg()
-    except RuntimeError as error:
-        raise UserError(f"model.backbone is {name!r}: {error}") from None
-
-
-def pretrained_backbone(name: str, weights: Path | None = None, **options: Any) -> nn.Module:
-    """Builds a backbone with weights from a file or the hub. It never falls back to random weights."""
-    backbone_config(name)
-    if weights is not None and not weights.is_file():
-        raise UserError(f"model.weights: {weights} is no file.")
-    overlay = {"file": str(weights)} if weights else None
-    try:
-        return timm.create_model(name, pretrained=True, pretrained_cfg_overlay=overlay, **options)
-    except Exception as error:  # the hub, torch and safetensors each have their own
-        cause = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0][:200]}"
-        if weights:
-            raise UserError(f"model.weights: {weights} doesn't hold weights for {name} ({cause}).") from None
-        raise UserError(
-            f"The pretrained weights of {name} could not be fetched: the hub doesn't offer them to this "
-            f"machine, or can't be reached ({cause}). Give a copy as model.weights=FILE."
-        ) from None
+def _enlarge_for_vgg(layer: ConvMlp, inputs: tuple[Tensor]) -> Tensor:
+    """Stretches a small map to 7×7 as timm would, whose own way has no deterministic gradient on CUDA."""
+    (features,) = inputs
+    side = features.shape[-1]
+    if side >= layer.input_kernel_size:
+        return features
+    identity = torch.eye(side, dtype=features.dtype, device=features.device)
+    stretch = adaptive_avg_pool1d(identity, layer.input_kernel_size)
+    return stretch.T @ features @ stretch

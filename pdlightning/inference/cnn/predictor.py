@@ -44,7 +44,7 @@ class NetworkPredictor(ImagePredictor):
         with torch.no_grad(), _full_precision():
             for start in range(0, len(inputs), _BATCH):
                 features = self.network.features(self.as_images(inputs[start : start + _BATCH]))
-                pooled.append(self.network.as_map(features).mean(dim=(2, 3)))
+                pooled.append(self.network.embed(features))
                 logits.append(self.network.classify(features))
         probabilities = torch.cat(logits).cpu().double().softmax(dim=1).numpy()
         return ModelOutput.from_probabilities(probabilities), torch.cat(pooled).cpu().numpy()

@@ -10,7 +10,7 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 from torch.nn.functional import adaptive_avg_pool2d, interpolate, pad
 
-from ..cnn.networks import pretrained_backbone
+from ..cnn.pretrained import pretrained_backbone
 from ..errors import UserError
 
 _RESNET = "resnet18.a1_in1k"

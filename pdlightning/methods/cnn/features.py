@@ -3,10 +3,12 @@
 import hashlib
 from dataclasses import asdict
 from functools import partial
+from typing import cast
 
 import numpy as np
 import pandas as pd
 import torch
+from torch import Tensor
 
 from pdlightning.cache import Cache
 from pdlightning.data import augment
@@ -17,8 +19,14 @@ from pdlightning.inference.cnn.networks import Network
 _BATCH = 16
 
 
-def frozen_features(network: Network, data: ImageDataModule, device: torch.device) -> np.ndarray:
-    """Returns one row for each version of each image. Those outside training and validation stay zero."""
+def frozen_features(network: Network, data: ImageDataModule, device: torch.device) -> np.ndarray | None:
+    """Returns one row for each version of each image. Those outside training and validation stay zero.
+
+    Returns None for a backbone with several branches, whose output fits no row.
+    """
+    with torch.no_grad():
+        if not isinstance(network.features(torch.tensor(data.images[:1]) / 255), Tensor):
+            return None
     augmentation = data.protocol.model_dump(include={*augment.FIELDS, "copies"})
     settings = _backbone_digest(network), asdict(data.preprocessing), augmentation
     cache = Cache("features", *settings, code=[preprocess, augment])
@@ -46,7 +54,7 @@ def _features_of(network: Network, data: ImageDataModule, position: int) -> dict
         augment.augment(image.expand(len(params), -1, -1, -1), params, data.protocol)
         for params in torch.tensor(pool, device=device).split(_BATCH)
     )
-    return {"features": torch.cat([network.features(batch) for batch in batches]).cpu().numpy()}
+    return {"features": torch.cat([cast(Tensor, network.features(batch)) for batch in batches]).cpu().numpy()}
 
 
 def _backbone_digest(network: Network) -> str:

@@ -21,7 +21,7 @@ from pdlightning.inference.errors import UserError
 from pdlightning.inference.predictor import ModelOutput
 from pdlightning.methods.base import Context, Fit, TrainingData
 from pdlightning.methods.cnn.checkpoints import BackgroundCheckpointIO, Checkpoint, read_checkpoint
-from pdlightning.methods.cnn.devices import device_count, device_for
+from pdlightning.methods.cnn.devices import announce_hardware, device_count, device_for
 from pdlightning.methods.cnn.history import EpochHistory
 from pdlightning.methods.cnn.module import Classifier
 from pdlightning.methods.cnn.trainer import RankJob, run_trainer
@@ -111,25 +111,27 @@ def _train(
     keep_last = True
     try:
         with (
-            translate_lost_rank(),
             start_ranks(device_count(experiment), experiment.trainer.num_nodes) as rank_info,
-            progress_bar("Training", experiment.protocol.epochs, epochs_done) as advance,
+            translate_lost_rank(),
         ):
-            if rank_info.world_size > 1:
-                broadcast(RankJob.of(experiment, data, checkpoint))
-            report = partial(_report_epoch, logger, advance)
-            trained = run_trainer(
-                experiment, data, checkpoint, rank_info, checkpoints, report, context.callbacks
-            )
-        keep_last = experiment.tracking.keep_checkpoint
+            logger.set_tags(announce_hardware(experiment, rank_info))
+            try:
+                if rank_info.world_size > 1:
+                    broadcast(RankJob.of(experiment, data, checkpoint))
+                with progress_bar("Training", experiment.protocol.epochs, epochs_done) as advance:
+                    report = partial(_report_epoch, logger, advance)
+                    trained = run_trainer(
+                        experiment, data, checkpoint, rank_info, checkpoints, report, context.callbacks
+                    )
+                keep_last = experiment.tracking.keep_checkpoint
+            finally:  # before the ranks part, which can hang
+                with signals.deferred():
+                    checkpoints.finish(keep_last)
         return trained
     except torch.OutOfMemoryError:
         raise UserError(
             "The GPU ran out of memory. Free it, use more devices, or choose a smaller model."
         ) from None
-    finally:
-        with signals.deferred():
-            checkpoints.finish(keep_last)
 
 
 def _report_epoch(

@@ -36,17 +36,18 @@ class NetworkMethod(Method["NetworkFit"]):
     @classmethod
     def check_config(cls, experiment: Experiment) -> None:
         """Checks that timm has the backbone, and that the file of weights exists."""
-        from pdlightning.inference.cnn.networks import backbone_config
+        from pdlightning.inference.cnn.pretrained import backbone_config
 
         backbone_config(experiment.model.backbone)
         if (weights := experiment.model.weights) and not weights.is_file():
             raise UserError(f"model.weights: {weights} is no file.")
 
     def check(self, splits: Splits) -> None:
-        """Checks that the devices can share a batch, and that every file can be preprocessed."""
+        """Checks that the devices can share a batch, and that the network and every file will work."""
         from pdlightning.data.cache import load_images, preprocessing_for
         from pdlightning.distributed import launcher_rank
         from pdlightning.methods.cnn.devices import device_count
+        from pdlightning.methods.cnn.weights import check_network
 
         launched = launcher_rank()
         ranks = launched.world_size if launched else device_count(self.experiment)
@@ -55,8 +56,10 @@ class NetworkMethod(Method["NetworkFit"]):
             raise UserError(
                 f"{ranks} devices can't share a batch of {batch}. Raise protocol.batch_size, or use fewer."
             )
+        spec = preprocessing_for(self.experiment, self.cohort)
+        check_network(self.experiment, spec, self.cohort.classes)
         # A file that can't be preprocessed is found here, before there is a run for it to fail.
-        load_images(self.cohort.table, preprocessing_for(self.experiment, self.cohort))
+        load_images(self.cohort.table, spec)
 
     def fit(self, data: TrainingData, context: Context) -> NetworkFit:
         """Trains or resumes one network, and returns it at its best epoch."""

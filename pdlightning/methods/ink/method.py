@@ -30,7 +30,13 @@ class InkMethod(Method["InkFit"]):
     config: InkConfig
 
     def check(self, splits: Splits) -> None:
-        """Checks that the task has exactly two classes."""
+        """Checks that the task has exactly two classes, and that the given files of weights load."""
+        from pdlightning.methods.ink.features import PretrainedEncoders
+
+        encoders = PretrainedEncoders(self.config)
+        for view, file in encoders.weights.items():
+            if file:
+                encoders[view]
         if len(classes := self.cohort.classes) != 2:
             raise UserError(
                 f"model.method=ink takes two classes, and the data has {len(classes)}: {', '.join(classes)}. "

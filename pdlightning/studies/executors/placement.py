@@ -34,7 +34,7 @@ def this_machine(experiments: Sequence[Experiment]) -> Machine:
         from torch import cuda
 
         visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-        for index in range(cuda.device_count()):
+        for index in range(cuda.device_count() if cuda.is_available() else 0):  # an old driver still counts
             name = visible.split(",")[index] if visible else str(index)
             gpus[name] = cuda.get_device_properties(index).total_memory
     return Machine(count_cores(whole_machine=True), psutil.virtual_memory().total, gpus)
