@@ -14,6 +14,7 @@ from pdlightning.data.columns import MANY
 from pdlightning.data.discovery import Discovery
 from pdlightning.data.entries import Entry
 from pdlightning.data.layouts import POOLED_SUBJECT
+from pdlightning.data.near_copies import near_copies
 from pdlightning.data.sheets import ATTRIBUTES
 from pdlightning.data.subjects import HOW_TO_SET, Reading, Subjects
 
@@ -29,6 +30,7 @@ class Audit:
     readings: list[Reading] = field(default_factory=list)  # where the subjects come from
     duplicates: list[list[str]] = field(default_factory=list)  # files with the same pixels
     conflicts: list[list[str]] = field(default_factory=list)  # those of them whose labels differ
+    near_copies: list[list[str]] = field(default_factory=list)  # pairs of files, one resized or saved again
     subjects_in_two_classes: int = 0
     unverified: int = 0  # samples whose subject nothing names
 
@@ -50,6 +52,11 @@ class Audit:
         if copies := sum(len(paths) - 1 for paths in self.duplicates if paths[0] not in in_conflict):
             lines.append(
                 f"Left out {counted(copies, 'file')} with the same pixels as another: copies count once."
+            )
+        if near := {path for pair in self.near_copies for path in pair}:
+            lines.append(
+                f"Found {len(near):,} files that are resized or saved-again copies of each other. "
+                "Copies are one subject's."
             )
         lines += [f"Subjects come from {one.describe()}." for one in self.readings if one.is_guess]
         return lines + list(self.warnings())
@@ -94,6 +101,10 @@ def audited(discovery: Discovery, subjects: Subjects, root: Path) -> tuple[pd.Da
         discovery.entries, key=lambda entry: (entry.facts.sample, len(entry.parts), entry.parts)
     ):
         copies[entry.facts.sample].append(entry)
+
+    for pair in near_copies(entry.facts for entry in discovery.entries):
+        subjects.join(*pair)
+        audit.near_copies.append([str(copies[sample][0].path) for sample in pair])
 
     pseudonyms: dict[Hashable, str] = {}
     rows = []

@@ -14,7 +14,7 @@ from pdlightning.console import counted, notice, printable
 from pdlightning.data.audit import CONFLICT, Audit, audited
 from pdlightning.data.classes import infer_task, sort_classes, task_labels
 from pdlightning.data.discovery import discover
-from pdlightning.data.subjects import find_subjects
+from pdlightning.data.subjects import Subjects, find_subjects
 from pdlightning.inference.errors import UserError
 from pdlightning.inference.forms import InputForm
 
@@ -59,11 +59,25 @@ class Cohort:
 
 
 def load_cohort(
-    data: DataConfig, forms: Collection[InputForm] = tuple(InputForm), *, quiet: bool = False
+    data: DataConfig,
+    forms: Collection[InputForm] = tuple(InputForm),
+    *,
+    quiet: bool = False,
+    for_stored_run: bool = False,
 ) -> Cohort:
-    """Reads the whole dataset. Where it mixes forms of input, `forms` says which are wanted."""
+    """Reads the whole dataset. Where it mixes forms of input, `forms` says which are wanted.
+
+    A stored run has its subjects already, so for one it is no error that they can't be read.
+    """
     found = discover(data, forms)
-    subjects = find_subjects(found.entries, found.layout, has_pattern=data.subject_pattern is not None)
+    try:
+        subjects = find_subjects(found.entries, found.layout, has_pattern=data.subject_pattern is not None)
+    except UserError:
+        if not for_stored_run:
+            raise
+        subjects = Subjects()
+        if not quiet:
+            notice("It is not clear who is who in this data. The run keeps its stored subjects and split.")
     table, audit = audited(found, subjects, data.root)
     if table.empty:
         raise UserError(f"{data.root} holds no usable sample. {audit.conflicts[0][0]}: {CONFLICT}.")

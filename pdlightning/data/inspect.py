@@ -45,6 +45,7 @@ def audit_report(cohort: Cohort) -> dict[str, Any]:
         "shapes": _counts("×".join(map(str, shape)) for shape in table["shape"]),
         "given_split": _counts(table["given"]),
         "duplicates": audit.duplicates,
+        "near_copies": audit.near_copies,
         "conflicting_labels": audit.conflicts,
         "leaked_subjects": leaked_subjects(table),
         "subjects_in_two_classes": audit.subjects_in_two_classes,
@@ -100,7 +101,11 @@ def report_lines(cohort: Cohort) -> list[str]:
     if found["given_split"]:
         lines.append(f"Subjects on two sides of it: {_verdict(found['leaked_subjects'], cohort)}")
 
-    for title, groups in (("Sets of copies", audit.duplicates), ("Conflicting labels", audit.conflicts)):
+    for title, groups in (
+        ("Sets of copies", audit.duplicates),
+        ("Pairs of near copies", audit.near_copies),
+        ("Conflicting labels", audit.conflicts),
+    ):
         lines.append(f"{title}: {len(groups):,}")
         lines += _some([" = ".join(_some(_below(audit.root, paths))) for paths in groups], indent="  ")
     lines.append(f"Skipped files: {len(audit.discovery.skipped):,}")

@@ -7,14 +7,14 @@ import pandas as pd
 from pdlightning.config.data import SplitConfig
 from pdlightning.config.experiment import Experiment
 from pdlightning.console import counted, notice
-from pdlightning.data.cohort import Cohort
+from pdlightning.data.cohort import Cohort, load_cohort
 from pdlightning.data.splits import PARTS, Splits, check_fold, load_task_cohort, make_fold
 from pdlightning.inference.errors import UserError
 
 
 def restore_splits(experiment: Experiment, stored: pd.DataFrame) -> Splits:
     """Returns a run's splits of the data in `data.root`, with the subjects that the run gave its samples."""
-    cohort, split = load_task_cohort(experiment)[1], experiment.split
+    cohort, split = _task_cohort(experiment), experiment.split
     known = stored.drop_duplicates("sample")
     table = cohort.table
     extra = table[~table["sample"].isin(known["sample"])]
@@ -35,7 +35,7 @@ def restore_splits(experiment: Experiment, stored: pd.DataFrame) -> Splits:
         )
     _report_other_subjects(today, stored, split)
 
-    cohort = with_stored_rows(cohort, known)
+    cohort = _with_rows(cohort, known)
     folds = []
     for repeat, number, rows in _folds_of(stored, split.only, is_whole=False):
         masks = [cohort.table["sample"].isin(rows["sample"][rows["part"] == part]) for part in PARTS]
@@ -43,8 +43,17 @@ def restore_splits(experiment: Experiment, stored: pd.DataFrame) -> Splits:
     return Splits(cohort, folds)
 
 
-def with_stored_rows(cohort: Cohort, known: pd.DataFrame) -> Cohort:
-    """Keeps the samples that `known` lists, and gives them the subjects and labels that it has for them."""
+def restore_cohort(experiment: Experiment, known: pd.DataFrame) -> Cohort:
+    """Reads the samples that `known` lists, and gives them the subjects and labels that it has for them."""
+    return _with_rows(_task_cohort(experiment), known)
+
+
+def _task_cohort(experiment: Experiment) -> Cohort:
+    whole = load_cohort(experiment.data, experiment.method.inputs, for_stored_run=True)
+    return load_task_cohort(experiment, whole)[1]
+
+
+def _with_rows(cohort: Cohort, known: pd.DataFrame) -> Cohort:
     table = cohort.table[cohort.table["sample"].isin(known["sample"])]
     rows = known.set_index("sample").loc[table["sample"]]
     return cohort.with_rows(table.assign(subject=rows["subject"].to_numpy(), label=rows["label"].to_numpy()))

@@ -118,7 +118,7 @@ def _expected_answers(store: Store, run: RunRecord, overrides: Overrides | None)
             f"{data.root} is not here, so only the model's loading is checked. Add data.root=… to check more."
         )
         return nothing
-    cohort = load_cohort(data, input_forms(run.tags), quiet=True)
+    cohort = load_cohort(data, input_forms(run.tags), quiet=True, for_stored_run=True)
     files = cohort.table[["sample", "path"]]
     expected = answers.merge(files, on="sample").head(_CHECKED_FILES)
     if expected.empty:

@@ -75,7 +75,7 @@ def cohorts_of(store: Store, run: RunRecord, root: Path | None = None) -> list[C
         return []
     data = apply_resume_overrides(settings, {"data.root": root} if root else None).data
     try:
-        return [load_cohort(data, input_forms(run.tags), quiet=True)]
+        return [load_cohort(data, input_forms(run.tags), quiet=True, for_stored_run=True)]
     except (UserError, OSError):
         if root:
             raise

@@ -1,5 +1,6 @@
 import shutil
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 
@@ -8,6 +9,8 @@ from pdlightning import UserError, load_experiment, load_splits
 from pdlightning.data.cohort import load_cohort
 from pdlightning.data.splits import make_splits
 from pdlightning.data.stored_splits import restore_splits
+from pdlightning.data.subjects import Subjects
+from pdlightning.tracking.store import open_store
 from pdlightning.training.splitting import data_state
 from tests import tiny
 from tests.scans import save_pictures
@@ -84,3 +87,49 @@ def test_a_run_like_another_is_resumed_and_paired_with_it(cli, trained, scans):
     assert "39 samples" in cli("resume", result.run_id, "protocol.epochs=2").err
     comparison = cli("compare", trained, result.run_id, "--json").json
     assert comparison["tests"] and not comparison["untested"]
+
+
+@pytest.mark.slow
+def test_evaluate_leaves_out_follow_up_visits_or_says_that_it_could_not(cli):
+    save_pictures("data", visits(range(10), 0))
+    save_pictures("later", visits(range(14), 1), first_seed=100)
+    run_id = pdlightning.train(tiny.experiment("data", "protocol.epochs=1")).run_id
+
+    def evaluate(*options):
+        result = cli("evaluate", run_id, "later", "outputs.figures=false", *options, "--json").json
+        return result["metrics"]["test/subjects"], "overlap unchecked" in result["marks"]
+
+    assert evaluate() == (2 + 4, False)
+    assert evaluate("--unrelated-ids") == (14, True)
+    Path("data").rename("moved")
+    assert evaluate() == (14, True)
+    assert evaluate("--training-data", "moved") == (2 + 4, False)
+    assert "holds no sample" in cli("evaluate", run_id, "later", "--training-data", "later", code=2).err
+
+
+def test_runs_on_two_folders_of_the_same_people_are_fused_only_with_the_same_sides(cli):
+    for number, kind in enumerate(("spiral", "wave")):
+        names = [f"{kind}/{name}" for name in visits(range(10), 0, 1)]
+        save_pictures("data", names, first_seed=100 * number)
+    spiral, wave = (stored_split(experiment(root=f"data/{kind}")) for kind in ("spiral", "wave"))
+    assert "would leak" in cli("fuse", spiral, wave, code=2).err
+    like = stored_split(experiment(f"split.like={spiral}", root="data/wave"))
+    shutil.move("data", "moved")
+    assert "can't be ruled out" in cli("fuse", spiral, wave, code=2).err
+    assert cli("fuse", spiral, like, "--json").json["metrics"]["test/subjects"] == 2
+
+
+@pytest.mark.slow
+def test_a_run_resumes_and_registers_with_subjects_that_are_now_read_differently(cli):
+    save_pictures("data", visits(range(6), 0, 1))
+    settings = tiny.experiment("data", "protocol.epochs=1", "control=shuffled-labels")
+    with patch("pdlightning.data.cohort.find_subjects", return_value=Subjects()):  # a subject for each file
+        run_id = pdlightning.train(settings).run_id
+    split = open_store().table(run_id, "split.csv")
+
+    assert "now read differently: 6, where the run has 12" in cli("resume", run_id, "protocol.epochs=2").err
+    with patch("pdlightning.data.cohort.find_subjects", side_effect=UserError("Who is who?")):
+        assert "not clear who is who" in cli("resume", run_id).err
+        assert "repeats its run's answers" in cli("register", run_id, "old").out
+    assert open_store().table(run_id, "split.csv").equals(split)
+    assert set(open_store().table(run_id, "predictions/test.csv")["subject"]) <= set(split["subject"])

@@ -17,8 +17,8 @@ from pdlightning.config.experiment import Experiment
 from pdlightning.config.loading import load_experiment
 from pdlightning.console import notice
 from pdlightning.data.datamodule import ImageDataModule, fits_on_gpu
-from pdlightning.data.splits import Fold, Splits, load_task_cohort
-from pdlightning.data.stored_splits import with_stored_rows
+from pdlightning.data.splits import Fold, Splits
+from pdlightning.data.stored_splits import restore_cohort
 from pdlightning.distributed import RankInfo
 from pdlightning.inference.errors import UserError
 from pdlightning.methods.cnn.checkpoints import BackgroundCheckpointIO, Checkpoint
@@ -54,7 +54,7 @@ class RankJob:
         """Loads the same data as rank 0, and trains on this rank."""
         experiment = load_experiment(self.settings)
         with redirect_stderr(io.StringIO()):  # rank 0 has given these notices
-            cohort = with_stored_rows(load_task_cohort(experiment)[1], self.rows)
+            cohort = restore_cohort(experiment, self.rows)
             if len(cohort.table) < len(self.rows):
                 raise UserError(
                     f"Rank {rank_info.rank} finds other data in {experiment.data.root} than rank 0 does."
