@@ -1,12 +1,13 @@
 """Results that can be computed again, kept on disk and shared between processes."""
 
 import os
+import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
 from types import ModuleType
-from typing import Any, TypeVar
+from typing import IO, Any, TypeVar
 
 import numpy as np
 from filelock import FileLock, Timeout
@@ -17,6 +18,8 @@ from pdlightning.storage import atomic_write, digest
 
 T = TypeVar("T")
 Arrays = Mapping[str, Any]
+
+_CHECKSUM_BYTES = 4
 
 
 def cache_folder(topic: str) -> Path:
@@ -47,7 +50,7 @@ class Cache:
         return FileLock(self.folder / f"{name}.lock", timeout=timeout)
 
     def load(self, name: str, write: Callable[[Path], object], read: Callable[[Path], T]) -> T:
-        """Reads a file, after writing it if it is missing."""
+        """Reads a file, after writing it if it is missing or damaged. A checksum is appended to it."""
         self._ensure(name, write)
         return read(self.folder / name)
 
@@ -67,11 +70,27 @@ class Cache:
 
     def _ensure(self, name: str, write: Callable[[Path], object], timeout: float = -1) -> None:
         file = self.folder / name
-        if not file.exists():
+        if not _is_whole(file):
             with self.lock(name, timeout):
-                if not file.exists():
+                if not _is_whole(file):
                     with atomic_write(file) as partial_file:
                         write(partial_file)
+                        with partial_file.open("rb+") as stream:
+                            stream.write(_checksum(stream, partial_file.stat().st_size))
+
+
+def _is_whole(file: Path) -> bool:
+    with suppress(FileNotFoundError), file.open("rb") as stream:
+        return _checksum(stream, os.fstat(stream.fileno()).st_size - _CHECKSUM_BYTES) == stream.read()
+    return False
+
+
+def _checksum(stream: IO[bytes], size: int) -> bytes:
+    """Reads `size` bytes, and returns their CRC."""
+    value = 1  # so that a file of zeros doesn't pass
+    for left in range(size, 0, -(2**20)):
+        value = zlib.crc32(stream.read(min(left, 2**20)), value)
+    return value.to_bytes(_CHECKSUM_BYTES)
 
 
 def _write_arrays(compute: Callable[[], Arrays], file: Path) -> None:

@@ -13,10 +13,10 @@ import pandas as pd
 
 from pdlightning.cache import Cache
 from pdlightning.config.experiment import Experiment
+from pdlightning.data.samples import Sample, samples_of
 from pdlightning.inference import preprocess as preprocessing
 from pdlightning.inference.errors import InputError, UserError
 from pdlightning.inference.forms import InputForm
-from pdlightning.inference.io import read
 from pdlightning.inference.preprocess import Preprocessing, background_of, preprocess
 from pdlightning.parallel import map_in_threads
 from pdlightning.storage import digest
@@ -55,34 +55,35 @@ def common_background(table: pd.DataFrame, spec: Preprocessing) -> str | None:
 
 def _load(table: pd.DataFrame, spec: Preprocessing) -> tuple[np.ndarray, list[str | None]]:
     cache = Cache("images", asdict(spec), code=[preprocessing, sys.modules[__name__]])
-    return cache.load(digest(list(table["sample"])), partial(_write, list(table["path"]), spec), _read)
+    samples = samples_of(table)
+    return cache.load(digest([sample.key for sample in samples]), partial(_write, samples, spec), _read)
 
 
 def _read(file: Path) -> tuple[np.ndarray, list[str | None]]:
     images = np.load(file, mmap_mode="r")
     with file.open("rb") as stream:
         stream.seek(images.offset + images.nbytes)
-        return images, json.load(stream)
+        return images, json.loads(stream.readline())
 
 
-def _write(paths: list[str], spec: Preprocessing, file: Path) -> None:
+def _write(samples: list[Sample], spec: Preprocessing, file: Path) -> None:
     """Writes the images as an NPY file, and after them each raw image's background as JSON."""
 
-    def load(path: str) -> tuple[np.ndarray, str | None]:
+    def load(sample: Sample) -> tuple[np.ndarray, str | None]:
+        content = sample.read()
         try:
-            content = read(Path(path))
             return preprocess(content, spec), background_of(content)
         except InputError as error:
-            raise UserError(f"{path}: {error}.") from None
+            raise UserError(f"{sample.path}: {error}.") from None
 
-    shape, backgrounds = (len(paths), spec.channels, spec.size, spec.size), []
+    shape, backgrounds = (len(samples), spec.channels, spec.size, spec.size), []
     # Written as a stream: a full disk is then an error, where a memory map would crash.
     with file.open("wb") as out:
         np.lib.format.write_array_header_1_0(out, {"descr": "|u1", "fortran_order": False, "shape": shape})
-        for image, background in map_in_threads(load, paths, "Preprocessing"):
+        for image, background in map_in_threads(load, samples, "Preprocessing"):
             out.write(image.tobytes())
             backgrounds.append(background)
-        out.write(json.dumps(backgrounds).encode())
+        out.write(json.dumps(backgrounds).encode() + b"\n")
 
 
 def _own_size(backbone: str) -> int:

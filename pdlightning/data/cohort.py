@@ -81,6 +81,7 @@ def load_cohort(
     table, audit = audited(found, subjects, data.root)
     if table.empty:
         raise UserError(f"{data.root} holds no usable sample. {audit.conflicts[0][0]}: {CONFLICT}.")
+    table["header"] = table["path"].map({str(entry.path): entry.facts.header for entry in found.entries})
     if not quiet:
         for line in audit.notices():
             notice(line)

@@ -1,22 +1,23 @@
 """Writes a model as an MLflow model that needs neither this project nor a download."""
 
-import hashlib
 import shutil
 import tempfile
 import warnings
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
+import yaml
 from mlflow import pyfunc
 from mlflow.models import ModelSignature
 from mlflow.types import ColSpec, Schema
 
 from pdlightning import inference
+from pdlightning.inference.errors import UserError
+from pdlightning.inference.integrity import CARD, CONTENT, content_digest, folder_digest
 from pdlightning.inference.model import Model
 from pdlightning.tracking.connection import mlflow_settings, without_requirements_check
 
-CONTENT = "artifacts/model"
-CARD = "card.md"
 _ALWAYS_NEEDED = {"joblib", "mlflow", "numpy", "pandas", "pillow", "pydicom", "python-gdcm", "nibabel"}
 
 
@@ -46,24 +47,22 @@ def write_model(model: Model, card: str, folder: Path) -> str:
         )
     model.save(folder / CONTENT)
     (folder / CARD).write_text(card, encoding="utf-8")
-    return content_digest(folder)
+    digest, description = content_digest(folder), _description(folder)
+    description["flavors"]["python_function"]["config"]["digest"] = digest
+    (folder / "MLmodel").write_text(yaml.safe_dump(description), encoding="utf-8")
+    return digest
 
 
-def content_digest(folder: Path) -> str:
-    """Returns the hash of a written model's weights, code and card."""
-    parts = folder_digest(folder / CONTENT, "*"), folder_digest(folder / "code", "*.py")
-    return hashlib.sha256(" ".join(parts).encode() + (folder / CARD).read_bytes()).hexdigest()[:32]
+def carried_digest(folder: Path) -> str | None:
+    """Returns the digest in a model's own MLmodel file. Models of version 0.1.0 have none there."""
+    try:
+        return _description(folder)["flavors"]["python_function"].get("config", {}).get("digest")
+    except (OSError, yaml.YAMLError, KeyError, TypeError, AttributeError):
+        raise UserError(f"{folder / 'MLmodel'} is damaged, or is not a pdlightning model's.") from None
 
 
-def folder_digest(folder: Path, pattern: str) -> str:
-    """Returns the hash of the names and contents of the files that match the pattern."""
-    content = hashlib.sha256()
-    # A fusion may hold a member's code, beside which Python writes bytecode on import.
-    for path in sorted(p for p in folder.rglob(pattern) if p.is_file() and p.parent.name != "__pycache__"):
-        with path.open("rb") as file:
-            content.update(path.relative_to(folder).as_posix().encode())
-            content.update(hashlib.file_digest(file, "sha256").digest())
-    return content.hexdigest()
+def _description(folder: Path) -> Any:
+    return yaml.safe_load((folder / "MLmodel").read_bytes())
 
 
 def _requirements(model: Model) -> list[str]:

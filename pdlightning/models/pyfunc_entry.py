@@ -15,10 +15,13 @@ class PdlightningModel(PythonModel):
     """MLflow's interface to the bundled Model."""
 
     def load_context(self, context: Any) -> None:
-        """Loads the model with the bundled code."""
+        """Checks the model's files, and loads it with the bundled code."""
         # The bundled package is named after its content, so that two versions can share a process.
         self.package = context.model_config["package"]
-        _also_import_from(Path(__file__).parent / "code", self.package)
+        folder = Path(__file__).parent
+        _also_import_from(folder / "code", self.package)
+        if digest := context.model_config.get("digest"):
+            import_module(f"{self.package}.integrity").check_digest(folder, digest, f"in {folder}")
         self.model = import_module(f"{self.package}.model").Model.load(Path(context.artifacts["model"]))
 
     def predict(self, context: Any, model_input: pd.DataFrame, params: Any = None) -> pd.DataFrame:

@@ -18,7 +18,6 @@ from pdlightning.config.methods import input_forms
 from pdlightning.console import notice
 from pdlightning.data.cohort import load_cohort
 from pdlightning.inference.errors import UserError
-from pdlightning.models.packaging import content_digest
 from pdlightning.models.registry import StoredModel, model_of_run
 from pdlightning.process import restored_environment
 from pdlightning.tracking.connection import suppress_codes
@@ -49,8 +48,6 @@ def register(run_id: str, name: str, alias: str | None = None, overrides: Overri
     store = open_store(create=False)
     model = model_of_run(store, flush_outbox(store, run_id))
     run = store.run(str(model.run_id))
-    if store.client.get_logged_model(model.model_id).tags["digest"] != content_digest(model.folder):
-        raise UserError(f"The model's files in the store have changed since run {run.id} wrote them.")
     expected = _expected_answers(store, run, overrides)
     notice("Checking the model in a fresh process.")
     given = _predict_in_fresh_process(model, list(expected["path"]))

@@ -7,14 +7,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock
 from mlflow.artifacts import download_artifacts
 
 from pdlightning.cache import cache_folder
 from pdlightning.inference.bundled import BundledPredictor
 from pdlightning.inference.errors import UserError
+from pdlightning.inference.integrity import CARD, CONTENT, check_digest, folder_digest
 from pdlightning.inference.model import Model
 from pdlightning.inference.predictor import OutdatedFormatError, Predictor, load_predictor
-from pdlightning.models.packaging import CARD, CONTENT
+from pdlightning.models.packaging import carried_digest
 from pdlightning.storage import digest, local_path
 from pdlightning.tracking.connection import mlflow_settings, store_errors, suppress_codes
 from pdlightning.tracking.store import MODEL_ID, RunRecord, Store, open_store, pages
@@ -22,7 +24,7 @@ from pdlightning.tracking.store import MODEL_ID, RunRecord, Store, open_store, p
 
 @dataclass(frozen=True)
 class StoredModel:
-    """A model's files on this machine, and where they came from."""
+    """A model's files on this machine, checked against their digest, and where they came from."""
 
     name: str  # NAME/VERSION, or the run's id
     folder: Path
@@ -41,7 +43,9 @@ class StoredModel:
 
         if not (self.folder / CONTENT / "model.json").exists():
             raise UserError(f"{self.name} is not a pdlightning model.")
-        model = pyfunc.load_model(str(self.folder), suppress_warnings=True).unwrap_python_model().model
+        checked = {"digest": ""} if carried_digest(self.folder) else None  # spares a second check
+        loaded = pyfunc.load_model(str(self.folder), suppress_warnings=True, model_config=checked)
+        model = loaded.unwrap_python_model().model
         model.name = self.name
         return model
 
@@ -63,8 +67,10 @@ def load_run_predictor(store: Store, run_id: str) -> Predictor:
 
 def find_model(reference: str) -> StoredModel:
     """Finds the model that `load_model` would load, and downloads it if need be."""
-    if (local_path(reference) / "MLmodel").is_file():
-        return StoredModel(reference, local_path(reference))
+    if ((folder := local_path(reference)) / "MLmodel").is_file():
+        if expected := carried_digest(folder):
+            check_digest(folder, expected, reference)
+        return StoredModel(reference, folder)
     store = open_store(create=False)
     text = reference.strip().removeprefix("models:/")
     if run := re.fullmatch(r"(?:runs:/)?([0-9a-f]{4,32})(?:/model)?", text):
@@ -126,14 +132,30 @@ def _version(store: Store, text: str) -> Any:
 
 def _logged_model(store: Store, model_id: str, name: str) -> StoredModel:
     logged = store.client.get_logged_model(model_id)
+    if "digest" not in logged.tags:
+        raise UserError(f"{name} is not a pdlightning model.")
     if store.embedded:
-        return StoredModel(name, local_path(logged.artifact_location), logged.source_run_id, model_id)
-    folder = cache_folder("models") / digest(store.label, model_id)  # a logged model never changes
-    if not folder.exists():
-        with tempfile.TemporaryDirectory(dir=folder.parent) as partial, store_errors(store.uri):
-            fetched = download_artifacts(
-                logged.artifact_location, dst_path=f"{partial}/model", tracking_uri=store.uri
-            )
-            if not folder.exists():
-                shutil.move(fetched, folder)
+        folder = local_path(logged.artifact_location)
+        check_digest(folder, logged.tags["digest"], name)
+    else:
+        folder = _downloaded(store, logged, name)
     return StoredModel(name, folder, logged.source_run_id, model_id)
+
+
+def _downloaded(store: Store, logged: Any, name: str) -> Path:
+    """Returns the model's folder in the cache, after fetching it if a file is missing or damaged."""
+    folder = cache_folder("models") / digest(store.label, logged.model_id)  # a logged model never changes
+    record = folder.with_suffix(".digest")
+    with FileLock(folder.with_suffix(".lock")):
+        if record.exists() and record.read_bytes() == folder_digest(folder, "*").encode():
+            return folder
+        with tempfile.TemporaryDirectory(dir=folder.parent) as partial:
+            with store_errors(store.uri):
+                fetched = download_artifacts(
+                    logged.artifact_location, dst_path=f"{partial}/model", tracking_uri=store.uri
+                )
+            check_digest(Path(fetched), logged.tags["digest"], name)
+            shutil.rmtree(folder, ignore_errors=True)
+            shutil.move(fetched, folder)
+        record.write_text(folder_digest(folder, "*"))
+    return folder

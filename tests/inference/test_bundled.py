@@ -17,8 +17,8 @@ from pdlightning.inference.census.predictor import CensusPredictor
 from pdlightning.inference.census.stages import StagedClassifiers
 from pdlightning.inference.errors import InputError, UserError
 from pdlightning.inference.fusion import FusionPredictor
+from pdlightning.inference.integrity import folder_digest
 from pdlightning.inference.predictor import OutdatedFormatError, load_predictor, save_predictor
-from pdlightning.models.packaging import folder_digest
 
 ROWS = list(np.eye(3, 56))
 

@@ -14,7 +14,11 @@ _SPACING_TOLERANCE = 0.05
 
 def read_series(source: Source) -> Scan:
     """Reads an fMRI time series, or raises InputError for any other input."""
-    scan = read(source)
+    return as_series(read(source))
+
+
+def as_series(scan: Scan | np.ndarray) -> Scan:
+    """Returns a decoded input if it is an fMRI time series, and else raises InputError."""
     if not isinstance(scan, Scan):
         raise InputError("it is a flat image, not an fMRI series")
     if scan.modality not in ("MR", ""):

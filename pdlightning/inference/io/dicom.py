@@ -1,22 +1,21 @@
-"""DICOM series: which files belong together, and the volume that they make."""
+"""The volume that the files of a DICOM series make."""
 
 import zlib
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from itertools import pairwise
 from typing import IO
 
 import numpy as np
 from pydicom import Dataset, dcmread, uid
 
 from ..errors import InputError
-from .dicom_frames import Frames, frames_of, image_type
+from .dicom_frames import Frames, frames_of
+from .dicom_kinds import Header, choose_series, find_tag, frame_count
+from .dicom_times import arrange, instance_number
 from .limits import MAX_BYTES, MAX_VOXELS, check_limit
 from .scan import Scan, reorient
 
-_PLANAR = {"STATIC", "DYNAMIC", "GATED", "WHOLE BODY"}
-_CAPTURES = {"SCREEN SAVE", "SCREENSHOT"}
 _SAME_PLACE_MM = 0.05
 
 
@@ -45,75 +44,75 @@ def _check_inflated_size(file: IO[bytes]) -> None:
     file.seek(0)
 
 
-def series_of(dataset: Dataset) -> str | None:
-    """Returns the UID of the series that this file is a part of, or None if it stands alone."""
-    is_whole = _frame_count(dataset) > 1 and dataset.get("Modality") != "MR"
-    return None if is_whole or _why_no_volume(dataset) else str(dataset.get("SeriesInstanceUID", ""))
-
-
 def read_series(datasets: Iterable[Dataset]) -> Scan:
-    """Assembles the files of one series into a scan, or raises InputError if any frame is missing."""
-    files = _one_series(list(datasets))
-    check_limit(sum(file.Rows * file.Columns * _frame_count(file) for file in files), MAX_VOXELS, "voxels")
+    """Assembles the one series among the files into a scan, or raises InputError if it has a gap."""
+    given = list(datasets)
+    files = [given[index] for index in choose_series(dict(enumerate(map(Header.of, given))))]
+    check_limit(sum(file.Rows * file.Columns * frame_count(file) for file in files), MAX_VOXELS, "voxels")
     # A file that was saved twice, as "MR001 (copy)", counts once.
-    files = list({_identity(file): file for file in files}.values())
-    files.sort(key=_number)
-    voxels, steps = _stack([frames_of(file) for file in files])
-    _check_complete(files, voxels)
-    first = files[0]
-    scan = reorient(
-        voxels, steps, str(first.get("Modality") or ""), str(first.get("PatientID") or "").strip()
-    )
-    names = (str(first.get(keyword) or "").strip() for keyword in ("Manufacturer", "ManufacturerModelName"))
-    scan = replace(scan, scanner=" ".join(filter(None, names)))
-    is_reversed = first.get("PhotometricInterpretation") == "MONOCHROME1"
-    return replace(scan, voxels=_with_dark_air(scan.voxels)) if is_reversed else scan
+    files = sorted({_identity(file): file for file in files}.values(), key=instance_number)
+    _check_one_echo(files)
 
-
-def _frame_count(dataset: Dataset) -> int:
-    return int(dataset.get("NumberOfFrames") or 1)
-
-
-def _number(dataset: Dataset) -> int:
-    return int(dataset.get("InstanceNumber") or 0)
+    last = max(files, key=lambda file: (file.get("TemporalPositionIdentifier") or 0, instance_number(file)))
+    others = [file for file in files if file is not last]
+    parts = {id(file): frames_of(file) for file in others}
+    try:
+        parts[id(last)] = frames_of(last)
+    except (InputError, ValueError):
+        # A copy that was broken off ends inside a file. A time series can do without that one.
+        with suppress(InputError):
+            if others and (scan := _assemble(others, list(parts.values()))).voxels.ndim == 4:
+                note = (
+                    f"its last file is cut short, so only the first {len(scan.voxels)} time points are read"
+                )
+                return replace(scan, notes=(note,))
+        raise
+    return _assemble(files, [parts[id(file)] for file in files])
 
 
 def _identity(dataset: Dataset) -> tuple[object, ...]:
     place = str(dataset.get("ImagePositionPatient"))
-    return dataset.get("SOPInstanceUID"), _number(dataset), place, dataset.get("PixelData")
+    return dataset.get("SOPInstanceUID"), instance_number(dataset), place, dataset.get("PixelData")
 
 
-def _why_no_volume(dataset: Dataset) -> str | None:
-    types = set(image_type(dataset))
-    is_capture = str(dataset.get("SOPClassUID")).startswith(uid.SecondaryCaptureImageStorage)
-    if types & {"TOMO", "GATED TOMO"}:
-        return "it holds raw projections (TOMO), not a reconstructed volume"
-    if dataset.get("Modality") == "NM" and types & _PLANAR:
-        return "it is a planar image, not a volume"
-    if not dataset.get("Rows") or not dataset.get("Columns"):
-        return "it is a DICOM file without an image, or one that is cut short"
-    if is_capture or types & _CAPTURES or dataset.get("SamplesPerPixel", 1) != 1:
-        return "it is a screen capture, not a volume"
-    return None
+def _check_one_echo(files: Sequence[Dataset]) -> None:
+    """Echoes lie where time points would."""
+    if files[0].get("Modality") != "MR":
+        return
+    frames = [frame for file in files for frame in file.get("PerFrameFunctionalGroupsSequence") or []]
+    echoes = {file.get("EchoTime") for file in files if not frames}
+    echoes |= {find_tag([frame], "MREchoSequence", "EffectiveEchoTime") for frame in frames}
+    if (count := len({float(echo) for echo in echoes if echo})) > 1:
+        raise InputError(f"it holds {count} echoes; convert it to NIfTI, and keep one echo or combine them")
 
 
-def _one_series(datasets: list[Dataset]) -> list[Dataset]:
-    """Picks the one series. Single files give way to a series of several: they are inputs of their own."""
-    series: dict[object, list[Dataset]] = defaultdict(list)
-    for index, dataset in enumerate(datasets):
-        if not _why_no_volume(dataset):
-            key = series_of(dataset)
-            series[index if key is None else key].append(dataset)
-    if not series:
-        raise InputError(_why_no_volume(datasets[0]) if datasets else "it holds no DICOM files")
-    found = [files for files in series.values() if len(files) > 1] or list(series.values())
-    if len(found) > 1:
-        raise InputError(f"it holds {len(found)} DICOM series; give each a folder of its own")
-    return found[0]
+def _assemble(files: Sequence[Dataset], parts: Sequence[Frames]) -> Scan:
+    first = files[0]
+    slices, steps = _grid(parts)
+    if first.get("Modality") == "NM" and np.bincount(slices).min() > 1:
+        raise InputError("it holds several volumes, such as gates or reconstructions; export one alone")
+    order, note = arrange(files, [len(part.pixels) for part in parts], slices)
+    _check_slice_count(first, order.shape[1])
+    frames = [frame for part in parts for frame in part.pixels]
+    voxels = np.stack([frames[index] for index in order.flat]).reshape(*order.shape, *frames[0].shape)
+    scan = reorient(voxels, steps)
+    if first.get("PhotometricInterpretation") == "MONOCHROME1":
+        scan = replace(scan, voxels=_with_dark_air(scan.voxels))
+
+    def text(keyword: str) -> str:
+        return str(first.get(keyword) or "").strip()
+
+    return replace(
+        scan,
+        modality=text("Modality"),
+        patient_id=text("PatientID"),
+        scanner=f"{text('Manufacturer')} {text('ManufacturerModelName')}".strip(),
+        notes=tuple(filter(None, (note, parts[0].note))),
+    )
 
 
-def _stack(parts: Sequence[Frames]) -> tuple[np.ndarray, np.ndarray]:
-    """Returns the voxels as [t, slice, row, column], and the step along each of the last three axes."""
+def _grid(parts: Sequence[Frames]) -> tuple[np.ndarray, np.ndarray]:
+    """Returns each frame's slice number, and the steps from slice to slice, row to row and along a row."""
     first = parts[0]
     for part in parts:
         is_parallel = np.allclose([part.down, part.across], [first.down, first.across], atol=0.01)
@@ -121,21 +120,13 @@ def _stack(parts: Sequence[Frames]) -> tuple[np.ndarray, np.ndarray]:
             raise InputError("its files differ in size or orientation, so they make no volume")
     normal = np.cross(first.across, first.down)
     normal /= np.linalg.norm(normal) or 1
-    depths = np.concatenate([part.positions @ normal for part in parts])
-    if len(parts) > 1 and all(len(part.pixels) > 1 and _same_span(part, first, normal) for part in parts):
+    depths = [part.positions @ normal for part in parts]
+    if len(first.pixels) > 1:
         # Motion correction moves each volume a little. They all stand on the first one's grid.
-        depths = np.tile(first.positions @ normal, len(parts))
-    slices, gap = _slice_numbers(depths)
-    counts = np.bincount(slices)
-    if counts.min() != counts.max():
-        raise InputError("frames are missing: some slices have more time points than others")
-
-    # The sort is stable, so frames without a time keep the order of their files.
-    order = np.lexsort((np.concatenate([part.times for part in parts]), slices))
-    frames = [frame for part in parts for frame in part.pixels]
-    voxels = np.stack([frames[index] for index in order.reshape(len(counts), -1).T.flat])
-    steps = np.column_stack([normal * gap, first.down, first.across])
-    return voxels.reshape(-1, len(counts), *voxels.shape[1:]), steps
+        pairs = zip(parts, depths, strict=True)
+        depths = [depths[0] if _same_span(part, first, normal) else own for part, own in pairs]
+    slices, gap = _slice_numbers(np.concatenate(depths))
+    return slices, np.column_stack([normal * gap, first.down, first.across])
 
 
 def _same_span(part: Frames, other: Frames, normal: np.ndarray) -> bool:
@@ -156,21 +147,12 @@ def _slice_numbers(depths: np.ndarray) -> tuple[np.ndarray, float]:
     return np.searchsorted(levels, depths, side="right") - 1, float(gaps.mean())
 
 
-def _check_complete(files: list[Dataset], voxels: np.ndarray) -> None:
-    times, slices = voxels.shape[:2]
-    if times > 1:
-        for before, after in pairwise(map(_number, files)):
-            if after == before:
-                raise InputError(f"two of its files have InstanceNumber {after}, so their order is unknown")
-            if after > before + 1:
-                raise InputError(f"frames are missing: InstanceNumber jumps from {before} to {after}")
-    for keyword, found, unit in (
-        ("NumberOfTemporalPositions", times, "time points"),
-        ("NumberOfSlices", slices, "slices"),
-    ):
-        expected = int(files[0].get(keyword) or 0)
-        if found < expected:
-            raise InputError(f"frames are missing: it has {found} of the {expected} {unit} in its header")
+def _check_slice_count(file: Dataset, found: int) -> None:
+    expected = int(file.get("NumberOfSlices") or 0)
+    if found < expected:
+        raise InputError(f"frames are missing: it has {found} of the {expected} slices in its header")
+    if file.get("Modality") == "NM" and 1 < expected < found == frame_count(file) and not found % expected:
+        raise InputError(f"it holds {found // expected} volumes of {expected} slices; export one alone")
 
 
 def _with_dark_air(voxels: np.ndarray) -> np.ndarray:

@@ -3,13 +3,25 @@
 import os
 import re
 import zipfile
-from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from ..errors import InputError
 from .formats import HEAD_BYTES, format_of
+from .limits import MAX_FILES
+from .pairs import is_named_as_voxels, pair_of
+from .quiet import quiet_decoders
+
+if TYPE_CHECKING:
+    from .dicom_kinds import Header
+
+# After a file's name, this stands for the file's whole series, in a folder that holds others too.
+SERIES = "#series"
+DAMAGED = "it is damaged or cut short"
 
 SYSTEM_FILE = "it is a hidden or system file"
 DOCUMENT = "it is a sheet, a note or another document"
@@ -44,11 +56,12 @@ class Listing:
     folder: Path
     files: list[str] = field(default_factory=list)
     ignored: dict[str, str] = field(default_factory=dict)  # name → why it is no input
+    has_subfolders: bool = False
 
 
 def find_inputs(folder: Path) -> list[Path]:
-    """Returns the input files below a folder, and the folder of each DICOM series that has several."""
-    return sorted(listing.folder / name for listing in walk(folder) for name in input_names(listing))
+    """Returns the input files below a folder, and one path for each DICOM series that has several."""
+    return sorted(listing.folder / name for listing in walk(folder) for name in inputs_of(listing))
 
 
 def walk(root: Path) -> Iterator[Listing]:
@@ -71,6 +84,7 @@ def walk(root: Path) -> Iterator[Listing]:
                 listing.ignored[entry.name] = reason
             else:
                 listing.files.append(entry.name)
+        listing.has_subfolders = bool(subfolders)
         yield listing
         pending += [(folder / name, above | {real}) for name in reversed(subfolders)]
 
@@ -85,22 +99,45 @@ def why_ignored(name: str) -> str | None:
     return ARCHIVE if name.endswith(_ARCHIVES) else None
 
 
-def input_names(listing: Listing) -> list[str]:
-    """Returns the names of the files that stand alone, and "" for the folder itself if it holds a series."""
-    series: dict[str | None, list[str]] = defaultdict(list)
-    for name in listing.files:
-        is_alone = len(listing.files) == 1 or name.lower().endswith(_NEVER_IN_A_SERIES)
-        series[None if is_alone else _series_of(listing.folder / name)].append(name)
-    alone = [name for key, names in series.items() if key is None or len(names) == 1 for name in names]
-    return alone + [""] * (len(alone) < len(listing.files))
+def inputs_of(listing: Listing) -> dict[str, list[str]]:
+    """Returns the names of a folder's inputs, each with its files.
+
+    The name "" is the folder itself, and stands for the series that reading the folder gives.
+    """
+    inputs = {name: [name] for name in listing.files}
+    if len(inputs) == 1:
+        return inputs
+    for name in filter(is_named_as_voxels, listing.files):
+        if pair := pair_of(listing.folder / name):
+            inputs[name] += [path.name for path in (pair.header, pair.matrix) if path]
+    others = {other.lower() for files in inputs.values() for other in files[1:]}
+    inputs = {name: files for name, files in inputs.items() if name.lower() not in others}
+    if headers := dicom_headers(listing.folder / name for name in inputs):
+        from .dicom_kinds import choose_series, group_series, is_functional
+
+        chosen: list[Path] = []
+        with suppress(InputError):
+            chosen = choose_series(headers)
+        if chosen and listing.has_subfolders and not is_functional(map(headers.__getitem__, chosen)):
+            chosen = []  # reading the folder would look for the scan below it
+        for paths in group_series(headers):
+            if len(paths) > 1:
+                files = [inputs.pop(path.name)[0] for path in paths]
+                inputs["" if paths == chosen else files[0] + SERIES] = files
+    return inputs
 
 
-def is_dicom(path: Path) -> bool:
-    """Returns whether a path is a file that starts as DICOM does."""
-    if not path.is_file():
-        return False
-    with path.open("rb") as file:
-        return format_of(file.read(HEAD_BYTES)) == "dicom"
+def dicom_headers(paths: Iterable[Path]) -> "dict[Path, Header]":
+    """Returns the headers of those files that are DICOM. One that can't be read has the problem DAMAGED."""
+    headers = {}
+    for path in paths:
+        with suppress(OSError):  # reading it alone will give the cause
+            if not path.name.lower().endswith(_NEVER_IN_A_SERIES) and path.is_file():
+                status = path.stat()
+                headers[path] = _header(
+                    path.absolute(), status.st_size, status.st_mtime_ns, status.st_ctime_ns
+                )
+    return {path: header for path, header in headers.items() if header}
 
 
 def members_of(archive: zipfile.ZipFile) -> list[zipfile.ZipInfo]:
@@ -112,15 +149,18 @@ def members_of(archive: zipfile.ZipFile) -> list[zipfile.ZipInfo]:
     ]
 
 
-def _series_of(path: Path) -> str | None:
-    # A file that can't be read stands alone, and reading it will give the cause.
-    with suppress(Exception):
-        if is_dicom(path):
-            from .dicom import read_dataset, series_of
+@lru_cache(MAX_FILES)  # a folder's headers are needed again for each of its series
+def _header(path: Path, *stamp: int) -> "Header | None":
+    with path.open("rb") as file:
+        if format_of(file.read(HEAD_BYTES)) != "dicom":
+            return None
+        from .dicom import read_dataset
+        from .dicom_kinds import Header
 
-            with path.open("rb") as file:
-                return series_of(read_dataset(file, header_only=True))
-    return None
+        file.seek(0)
+        with suppress(Exception), quiet_decoders():
+            return Header.of(read_dataset(file, header_only=True))
+        return Header(DAMAGED)
 
 
 def _is_zipped_dicom(path: str) -> bool:

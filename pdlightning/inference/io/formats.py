@@ -3,6 +3,7 @@
 from ..errors import InputError
 
 HEAD_BYTES = 352
+PAIR_FORMATS = ("pair1", "pair2", "analyze")  # of a .hdr file
 
 _STARTS = {
     "image": (b"\x89PNG", b"\xff\xd8\xff", b"II*\0", b"MM\0*", b"II+\0", b"MM\0+", b"BM", b"GIF8", b"RIFF"),
@@ -13,13 +14,19 @@ _STARTS = {
 
 
 def format_of(head: bytes) -> str | None:
-    """Returns `dicom`, `nifti1`, `nifti2`, `image`, `gzip` or `zip`, or None for any other start."""
+    """Returns `dicom`, `nifti1`, `nifti2`, `image`, `gzip`, `zip` or one of PAIR_FORMATS, or else None."""
     if head[128:132] == b"DICM":  # first, because a preamble may be a TIFF header
         return "dicom"
     if head[344:348] == b"n+1\0":
         return "nifti1"
     if head[4:8] == b"n+2\0":
         return "nifti2"
+    if head[344:348] == b"ni1\0":
+        return "pair1"
+    if head[4:8] == b"ni2\0":
+        return "pair2"
+    if len(head) >= 348 and 348 in (int.from_bytes(head[:4], "little"), int.from_bytes(head[:4], "big")):
+        return "analyze"
     return next((name for name, starts in _STARTS.items() if head.startswith(starts)), None)
 
 

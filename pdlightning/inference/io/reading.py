@@ -3,6 +3,7 @@
 import gzip
 import hashlib
 import io
+import sys
 import zipfile
 from collections.abc import Iterable
 from pathlib import Path
@@ -11,11 +12,13 @@ from typing import IO, cast
 import numpy as np
 
 from ..errors import InputError
-from .finding import is_dicom, members_of, walk
+from .finding import DAMAGED, SERIES, dicom_headers, members_of, walk
 from .formats import HEAD_BYTES, format_of, unknown_format
 from .images import read_image
 from .limits import MAX_BYTES, MAX_FILES, check_limit
-from .nifti import read_nifti
+from .nifti import NO_ORIENTATION, read_nifti, read_pair
+from .pairs import is_named_as_voxels, open_unpacked, pair_of
+from .quiet import quiet_decoders
 from .scan import Scan
 
 # A file, a folder that holds one DICOM series, or a file's bytes. A zip file stands for a series folder.
@@ -25,14 +28,17 @@ Source = Path | bytes
 def read(source: Source | str) -> Scan | np.ndarray:
     """Reads a scan, or an image as upright grey uint8 [h, w]. The content decides which, not the name."""
     try:
-        content = _read_stream(io.BytesIO(source)) if isinstance(source, bytes) else _read_path(Path(source))
+        with quiet_decoders():
+            content = (
+                _read_stream(io.BytesIO(source)) if isinstance(source, bytes) else _read_path(Path(source))
+            )
     except (InputError, MemoryError, ImportError):
         raise
     except Exception as error:  # Decoders answer a damaged file with errors of every type.
         if isinstance(error, OSError) and error.strerror:
             raise InputError(f"it can't be opened: {error.strerror.lower()}") from error
         detail = " ".join(str(error).split())[:160] or type(error).__name__
-        raise InputError(f"it is damaged or cut short ({detail})") from error
+        raise InputError(f"{DAMAGED} ({detail})") from error
     values = content.voxels if isinstance(content, Scan) else content
     low, high = values.min(), values.max()
     if not np.isfinite([low, high]).all():
@@ -47,7 +53,14 @@ def read_scan(source: Source | str) -> Scan:
     content = read(source)
     if not isinstance(content, Scan):
         raise InputError("it is a flat image, not a DICOM or NIfTI scan")
+    print_notes(content, source)
     return content
+
+
+def print_notes(scan: Scan, source: Source | str) -> None:
+    """Says on standard error what was left out of a scan."""
+    for note in scan.notes:
+        print(f"{'A scan' if isinstance(source, bytes) else repr(str(source))}: {note}.", file=sys.stderr)
 
 
 def sample_hash(content: Scan | np.ndarray) -> str:
@@ -66,23 +79,46 @@ def sample_hash(content: Scan | np.ndarray) -> str:
 def _read_path(path: Path) -> Scan | np.ndarray:
     if path.is_dir():
         return _read_folder(path)
+    if path.name.endswith(SERIES) and not path.exists():
+        return _read_series_of(path.with_name(path.name.removesuffix(SERIES)))
     check_limit(path.stat().st_size, MAX_BYTES, "bytes")
     if not path.is_file():
         raise InputError("it is not a regular file")
+    if pair := pair_of(path):
+        return read_pair(pair)
+    if is_named_as_voxels(path.name):
+        with open_unpacked(path) as file:
+            if not format_of(file.read(HEAD_BYTES)):  # some scanners name their DICOM files so
+                raise InputError("it is half of a .hdr and .img pair, and no readable .hdr file is beside it")
     with path.open("rb") as file:
         return _read_stream(file)
 
 
 def _read_folder(folder: Path) -> Scan:
-    """Reads the folder's own DICOM files, or else those of the one subfolder that has any."""
-    paths: list[Path] = []
+    """Reads the folder's own SPECT, PET or fMRI series, or else the one below it."""
+    from .dicom_kinds import Header, choose_series, group_series, is_functional
+
+    headers: dict[Path, Header] = {}
     for listing in walk(folder):
-        found = [path for name in listing.files if is_dicom(path := listing.folder / name)]
-        if found and paths:
-            raise InputError("it holds several folders of DICOM files; give the folder of one series")
-        paths += found
-        if found and listing.folder == folder:
+        headers |= dicom_headers(listing.folder / name for name in listing.files)
+        found = sum(is_functional(map(headers.__getitem__, paths)) for paths in group_series(headers))
+        if found > 1 or (found and listing.folder == folder):
             break
+    paths = choose_series(headers)
+    # A file that can't be read may be the series' first or last, which nothing else would miss.
+    folders = {path.parent for path in paths} if len(paths) > 1 else ()
+    damaged = [path for path in headers if headers[path].problem == DAMAGED and path.parent in folders]
+    return _read_files(damaged + paths)
+
+
+def _read_series_of(file: Path) -> Scan:
+    from .dicom_kinds import group_series
+
+    headers = dicom_headers(file.parent / name for name in next(walk(file.parent)).files)
+    return _read_files(next((paths for paths in group_series(headers) if file in paths), [file]))
+
+
+def _read_files(paths: list[Path]) -> Scan:
     _check_series_size([path.stat().st_size for path in paths])
     return _read_dicom(io.BytesIO(path.read_bytes()) for path in paths)
 
@@ -114,6 +150,10 @@ def _read_stream(file: IO[bytes], is_unpacked: bool = False) -> Scan | np.ndarra
             return read_nifti(file, version=1)
         case "nifti2":
             return read_nifti(file, version=2)
+        case "pair1" | "pair2":
+            raise InputError("it is half of a .hdr and .img pair, and its .img file is not beside it")
+        case "analyze":
+            raise InputError(NO_ORIENTATION)
         case _ if is_unpacked:
             raise InputError("it is compressed with gzip and is not NIfTI; unpack it")
         case "gzip":

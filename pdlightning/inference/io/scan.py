@@ -19,6 +19,7 @@ class Scan:
     modality: str = ""  # "NM", "PT", "MR"…; a NIfTI file doesn't say
     patient_id: str = field(default="", repr=False)
     scanner: str = ""  # its manufacturer and model, where a DICOM header names them
+    notes: tuple[str, ...] = ()  # what was left out of it, and why
 
     @property
     def form(self) -> InputForm:
@@ -26,7 +27,7 @@ class Scan:
         return InputForm.of(self.voxels.shape)
 
 
-def reorient(voxels: np.ndarray, steps: np.ndarray, modality: str = "", patient_id: str = "") -> Scan:
+def reorient(voxels: np.ndarray, steps: np.ndarray) -> Scan:
     """Flips and transposes voxels [t, i, j, k] into a Scan's orientation.
 
     The columns of `steps` say where i, j and k lead, in mm toward (left, back, head).
@@ -42,4 +43,4 @@ def reorient(voxels: np.ndarray, steps: np.ndarray, modality: str = "", patient_
     voxels = np.flip(voxels, tuple(1 + np.flatnonzero(sign < 0))).transpose(0, *(1 + order))
     voxels = np.ascontiguousarray(voxels[0] if len(voxels) == 1 else voxels, voxels.dtype.newbyteorder("="))
     z, y, x = (round(float(size), 4) for size in np.linalg.norm(steps, axis=0)[order])
-    return Scan(voxels, (z, y, x), modality, patient_id)
+    return Scan(voxels, (z, y, x))

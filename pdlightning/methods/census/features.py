@@ -5,16 +5,16 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from pdlightning.cache import Cache
+from pdlightning.data.samples import Sample, samples_of
 from pdlightning.inference.census import features, transform
 from pdlightning.inference.census.features import FeatureExtractor
-from pdlightning.inference.census.geometry import Geometry, read_series
+from pdlightning.inference.census.geometry import Geometry, as_series
 from pdlightning.inference.errors import InputError, UserError
 
 _TISSUE = 0.2  # of the volume's 98th percentile
@@ -37,10 +37,7 @@ def load_features(table: pd.DataFrame, extractor: FeatureExtractor, highest_slic
     """Returns the features of a cohort's series, which must all have one geometry."""
     usual = _check_shapes(table, extractor, highest_slice)
     cache = Cache("census", asdict(extractor), code=[features, transform, sys.modules[__name__]])
-    entries = {
-        sample: partial(_features_of, path, extractor)
-        for sample, path in zip(table["sample"], table["path"], strict=True)
-    }
+    entries = {sample.key: partial(_features_of, sample, extractor) for sample in samples_of(table)}
     series = list(cache.all_arrays(entries, "Census features"))
     values, fill, spacings = (
         np.stack([one[name] for one in series]) for name in ("values", "fill", "spacing")
@@ -78,11 +75,11 @@ def _refuse_others(usual: Geometry, found: dict[str, Geometry]) -> None:
         raise UserError("\n".join([count, *problems[:5]]))
 
 
-def _features_of(path: str, extractor: FeatureExtractor) -> dict[str, Any]:
+def _features_of(sample: Sample, extractor: FeatureExtractor) -> dict[str, Any]:
     try:
-        scan = read_series(Path(path))
+        scan = as_series(sample.read())
     except InputError as error:
-        raise UserError(f"{path}: {error}.") from None
+        raise UserError(f"{sample.path}: {error}.") from None
     values = extractor.extract(scan.voxels, range(scan.voxels.shape[1]))
     return {"values": values, "fill": _fill(scan.voxels[0]), "spacing": scan.spacing}
 

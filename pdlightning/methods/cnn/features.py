@@ -1,6 +1,7 @@
 """A frozen backbone's output for a fixed pool of copies, computed once for all epochs, folds and seeds."""
 
 import hashlib
+import zlib
 from dataclasses import asdict
 from functools import partial
 from typing import cast
@@ -33,8 +34,9 @@ def frozen_features(network: Network, data: ImageDataModule, device: torch.devic
     needed = pd.concat([data.fold.train, data.fold.val]).drop_duplicates("sample")
     positions = data.cohort.positions(needed)
     network.to(device)
+    # By the image too: the same voxels give another one under another header.
     entries = {
-        sample: partial(_features_of, network, data, position)
+        f"{sample}-{zlib.crc32(data.images[position]):x}": partial(_features_of, network, data, position)
         for sample, position in zip(needed["sample"], positions, strict=True)
     }
     features = np.empty(0)

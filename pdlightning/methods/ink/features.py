@@ -4,7 +4,6 @@ import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,9 +11,10 @@ import pandas as pd
 
 from pdlightning.cache import Cache
 from pdlightning.console import counted, notice, printable
+from pdlightning.data.samples import Sample, samples_of
 from pdlightning.inference import ink
 from pdlightning.inference.errors import InputError, UserError
-from pdlightning.inference.ink.drawing import KINDS, read_picture
+from pdlightning.inference.ink.drawing import KINDS
 from pdlightning.inference.ink.measures import MEASURES
 from pdlightning.inference.ink.predictor import Coefficients, DrawingImage, positive_probabilities
 from pdlightning.methods.ink.config import InkConfig
@@ -76,10 +76,7 @@ def load_features(table: pd.DataFrame, views: Sequence[str], encoders: Pretraine
         for file in encoders.weights.values()
     ]
     cache = Cache("ink", views, weights, code=[ink, sys.modules[__name__]])
-    entries = {
-        sample: partial(_features_of, Path(path), views, encoders)
-        for sample, path in zip(table["sample"], table["path"], strict=True)
-    }
+    entries = {sample.key: partial(_features_of, sample, views, encoders) for sample in samples_of(table)}
     records = list(cache.all_arrays(entries, "Reading the ink"))
     causes = [str(record.get("error", "")) for record in records]
     _report_unreadable(
@@ -93,11 +90,9 @@ def load_features(table: pd.DataFrame, views: Sequence[str], encoders: Pretraine
     )
 
 
-def _features_of(path: Path, views: Sequence[str], encoders: Mapping[str, "Encoder"]) -> dict[str, Any]:
-    try:
-        grey = read_picture(path)
-    except InputError as error:  # not cached: the file may come back
-        raise UserError(f"model.method=ink can't use {printable(str(path))}: {error}.") from error
+def _features_of(sample: Sample, views: Sequence[str], encoders: Mapping[str, "Encoder"]) -> dict[str, Any]:
+    grey = sample.read()
+    assert isinstance(grey, np.ndarray)
     try:
         image = DrawingImage.of(grey)
         return {"kind": KINDS.index(image.drawing.kind), **{v: image.features(v, encoders) for v in views}}
