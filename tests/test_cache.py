@@ -1,6 +1,8 @@
 from importlib import import_module
+from pathlib import Path
 
 import numpy as np
+import pytest
 
 from pdlightning.cache import Cache, code_digest
 
@@ -28,3 +30,18 @@ def test_a_change_in_any_file_of_a_package_gives_another_cache(tmp_path, monkeyp
         code_digest.cache_clear()
         folders.add(Cache("test", code=[import_module("keyed")]).folder)
     assert len(folders) == 2
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [lambda data: b"", lambda data: data[:-1], lambda data: bytes(len(data)), lambda data: b"x" + data[1:]],
+)
+def test_a_damaged_entry_is_written_again(damage, tmp_path):
+    cache = Cache("test", tmp_path, code=[])
+
+    def load():
+        return cache.load("entry", lambda file: file.write_text("values\n"), Path.read_bytes)
+
+    whole = load()
+    (cache.folder / "entry").write_bytes(damage(whole))
+    assert load() == whole and whole.startswith(b"values\n")

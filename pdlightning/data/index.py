@@ -7,7 +7,7 @@ import sys
 import zlib
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -15,6 +15,7 @@ import numpy as np
 
 from pdlightning.cache import Cache
 from pdlightning.inference import io as readers
+from pdlightning.inference.census import head
 from pdlightning.inference.errors import InputError, UserError
 from pdlightning.inference.forms import InputForm
 from pdlightning.inference.io import Scan, read, sample_hash
@@ -52,6 +53,7 @@ class Facts:
     scanner: str = ""
     spacing: Sequence[float] = ()
     notes: Sequence[str] = ()  # what was left out of a scan
+    why_no_head: str = ""  # for a time series
 
     @property
     def form(self) -> InputForm:
@@ -105,7 +107,7 @@ def forget(path: Path) -> None:
 
 
 def _cache() -> Cache:
-    return Cache("index", code=[readers, sys.modules[__name__]])
+    return Cache("index", code=[readers, head, sys.modules[__name__]])
 
 
 def _decode(item: Input) -> dict[str, Any]:
@@ -114,7 +116,10 @@ def _decode(item: Input) -> dict[str, Any]:
     except InputError as error:
         # A failure of the disk or the network may pass, so it is not remembered.
         return {"error": str(error), **({_PASSING: True} if getattr(error.__cause__, "errno", 0) else {})}
-    return asdict(Facts.of(content)) | {"phantom": is_phantom(item.file)}
+    facts = replace(Facts.of(content), phantom=is_phantom(item.file))
+    if isinstance(content, Scan) and content.form is InputForm.TIME_SERIES:
+        facts = replace(facts, why_no_head=head.why_no_head(content.voxels))
+    return asdict(facts)
 
 
 def _stamp(path: Path) -> str:

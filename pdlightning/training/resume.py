@@ -5,6 +5,7 @@ from typing import Any
 
 from pdlightning.config.experiment import Experiment
 from pdlightning.config.loading import Overrides, flatten, load_experiment, parse_overrides
+from pdlightning.console import notice
 from pdlightning.inference.errors import UserError
 from pdlightning.storage import digest
 from pdlightning.tracking.store import MODEL_ID, RunRecord, Store
@@ -12,6 +13,8 @@ from pdlightning.tracking.store import MODEL_ID, RunRecord, Store
 IDENTITY = "pdlightning.identity"
 _MAY_CHANGE = ("data.root", "data.labels", "protocol.epochs", "trainer.", "tracking.", "outputs.")
 _MAY_NOT = ("trainer.precision", "tracking.experiment", "outputs.target_sensitivity")
+# What version 0.1.0 did where a key that it lacked, left unset, now does something else.
+_FIRST_VALUES = {"census.tolerance": "absolute"}
 _FIRST_KEYS = {"format", "seed", "control", *_MAY_NOT} | {
     f"{section}.{name}"
     for section, names in {
@@ -53,6 +56,28 @@ def apply_resume_overrides(stored: Mapping[str, Any], overrides: Overrides | Non
     return after
 
 
+def with_first_values(
+    store: Store, experiment: Experiment, earlier: RunRecord | None, parent: str | None
+) -> Experiment:
+    """Sets the keys that a run, or its study or sweep, began without to what version 0.1.0 did."""
+    settings = flatten(experiment.settings())
+    unset = {key: value for key, value in _FIRST_VALUES.items() if settings.get(key, value) is None}
+    began: Mapping[str, Any] = {}
+    if unset and earlier:
+        began = flatten(store.config(earlier.id))
+    elif unset and parent and (run := store.run(parent)).tags.get("kind") in ("study", "sweep"):
+        began = run.params
+    sections = {key.partition(".")[0] for key in began}
+    kept = {
+        key: value
+        for key, value in unset.items()
+        if key.partition(".")[0] in sections and began.get(key, value) == value
+    }
+    for key, value in kept.items():
+        notice(f"Going on with {key}={value}, as this work began.")
+    return load_experiment(experiment, kept) if kept else experiment
+
+
 def allowed_changes(store: Store, run: RunRecord, experiment: Experiment) -> dict[str, Any]:
     """Returns the settings that differ from the run's own. Raises UserError if one may not change."""
     stored = store.config(run.id)
@@ -64,6 +89,7 @@ def allowed_changes(store: Store, run: RunRecord, experiment: Experiment) -> dic
         return {}
     before = load_experiment(stored)
     old, new = flatten(before.settings()), flatten(experiment.settings())
+    old |= {key: value for key, value in _FIRST_VALUES.items() if key not in flatten(stored)}
     changes = {key: value for key, value in new.items() if old.get(key) != value}
     if refused := [f"{key} from {old.get(key)} to {changes[key]}" for key in changes if _is_fixed(key)]:
         raise UserError(

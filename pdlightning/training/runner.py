@@ -18,7 +18,12 @@ from pdlightning.tracking.logger import RunLogger, flush_outbox, reopen_run
 from pdlightning.tracking.store import RunRecord, Store
 from pdlightning.training.finalize import RunResult, finalize_run
 from pdlightning.training.metadata import create_run, describe_splits, has_fold_runs, log_setup
-from pdlightning.training.resume import allowed_changes, check_checkpoint_is_kept, is_complete
+from pdlightning.training.resume import (
+    allowed_changes,
+    check_checkpoint_is_kept,
+    is_complete,
+    with_first_values,
+)
 from pdlightning.training.splitting import load_splits, stored_splits
 
 if TYPE_CHECKING:
@@ -49,6 +54,7 @@ def run_experiment(
     store: Store, experiment: Experiment, earlier: RunRecord | None, options: RunOptions
 ) -> RunResult:
     """Runs an experiment as a new run, or continues the `earlier` one."""
+    experiment = with_first_values(store, experiment, earlier, options.parent)
     changes = allowed_changes(store, earlier, experiment) if earlier else {}
     splits = (
         stored_splits(store, earlier, experiment) if earlier else load_splits(experiment, options.data_states)

@@ -18,8 +18,9 @@ from PIL import Image
 
 import pdlightning
 from pdlightning import inference
+from pdlightning.inference.errors import UserError
 from pdlightning.models import register
-from pdlightning.models.registry import find_model
+from pdlightning.models.registry import find_model, load_run_predictor
 from pdlightning.phantoms import synth
 from pdlightning.tracking.store import open_store
 from tests import forks, tiny
@@ -173,3 +174,31 @@ def test_evaluate_leaves_out_everyone_that_the_model_has_seen(cli, volumes, tmp_
 def test_a_model_chosen_on_its_test_set_has_seen_that_too(cli, scans):
     run_id = pdlightning.train(tiny.experiment(scans, "split.as_published=true", "protocol.epochs=1")).run_id
     assert "no subject that the model hasn't seen" in cli("evaluate", run_id, scans, code=2).err
+
+
+def zero_some_weights(folder):
+    with next(folder.rglob("*.safetensors")).open("rb+") as file:
+        file.seek(-4000, os.SEEK_END)
+        file.write(bytes(4000))
+
+
+def test_a_model_with_damaged_weights_gives_no_answer(cli, scans, trained):
+    folder, file = find_model(trained).folder, next(scans.rglob("*.png"))
+    (folder / "artifacts" / "model" / ".DS_Store").write_text("harmless")
+    assert find_model(str(folder))
+    zero_some_weights(folder)
+    for command in (["predict", trained, file], ["predict", folder, file], ["evaluate", trained, scans]):
+        assert "have changed since" in cli(*command, code=2).err
+    with pytest.raises(UserError, match="have changed since"):
+        load_run_predictor(open_store(), trained)  # as `fuse` does
+    with pytest.raises(Exception, match="have changed since"):
+        pyfunc.load_model(str(folder))
+
+
+@pytest.mark.slow
+def test_a_damaged_download_is_fetched_again(server, scans):
+    run_id = pdlightning.train(tiny.experiment(scans, "protocol.epochs=1")).run_id
+    file, expected = tiny.scored_file(run_id, scans)
+    for damage in (zero_some_weights, lambda folder: os.truncate(folder / "MLmodel", 20)):
+        damage(find_model(run_id).folder)
+        assert pdlightning.load_model(run_id).predict(file)["p_PD"][0] == pytest.approx(expected, abs=1e-5)

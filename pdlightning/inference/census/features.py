@@ -8,6 +8,7 @@ import numpy as np
 
 from ..cores import count_cores
 from .compiling import compiled
+from .head import brightness
 from .transform import WINDOWS, Frames
 
 STATISTICS = ("mean", "median", "variance", "first_quartile", "third_quartile", "minimum", "maximum", "mode")
@@ -21,6 +22,14 @@ class FeatureExtractor:
     transform: str = "modified"
     frames: str | int = "pooled"  # or "mean", or a frame's number from 1
     first_frames: int | None = None
+    tolerance: str = "absolute"  # in the scanner's units, as in the paper; or "relative"
+
+    def unit_of(self, voxels: np.ndarray) -> float:
+        """Returns the tolerance's unit for a series. The relative one is a thousandth of its brightness.
+
+        That is a mean, and so no round number: a difference of integers can't lie on the tolerance's edge.
+        """
+        return brightness(voxels[: self.first_frames]) / 1000 if self.tolerance == "relative" else 1
 
     def frames_of(self, voxels: np.ndarray, index: int) -> np.ndarray:
         """Returns the images of slice `index` whose codes are pooled, [t, y, x]."""
@@ -31,9 +40,10 @@ class FeatureExtractor:
 
     def extract(self, voxels: np.ndarray, slices: Sequence[int], threads: int | None = None) -> np.ndarray:
         """Returns [slices, 56] from [t, z, y, x]. A thread holds the codes of one window at a time."""
+        unit = self.unit_of(voxels)
 
         def of_slice(index: int) -> np.ndarray:
-            frames = Frames(self.frames_of(voxels, index))
+            frames = Frames(self.frames_of(voxels, index), unit)
             return np.concatenate([_describe(frames.codes(window, self.transform)) for window in WINDOWS])
 
         with ThreadPoolExecutor(threads or count_cores()) as pool:

@@ -14,20 +14,21 @@ _SPACING_TOLERANCE = 0.05
 
 def read_series(source: Source) -> Scan:
     """Reads an fMRI time series, or raises InputError for any other input."""
-    return as_series(read(source))
-
-
-def as_series(scan: Scan | np.ndarray) -> Scan:
-    """Returns a decoded input if it is an fMRI time series, and else raises InputError."""
+    scan = read(source)
     if not isinstance(scan, Scan):
         raise InputError("it is a flat image, not an fMRI series")
-    if scan.modality not in ("MR", ""):
-        raise InputError(f"its modality is {scan.modality}, not MR")
+    check_modality(scan.modality)
     if scan.form is not InputForm.TIME_SERIES:
         raise InputError(
             "it is one volume, not a time series. Give the whole series: its folder, or 4D NIfTI"
         )
     return scan
+
+
+def check_modality(modality: str) -> None:
+    """Raises InputError unless a scan may be MRI."""
+    if modality not in ("MR", ""):
+        raise InputError(f"its modality is {modality}, not MR")
 
 
 @dataclass(frozen=True)

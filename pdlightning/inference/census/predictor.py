@@ -9,10 +9,13 @@ from typing import Any, Self
 import numpy as np
 
 from ..classical import REQUIREMENTS, read_fitted, write_fitted
+from ..errors import InputError
 from ..io import Source
+from ..io.reading import print_notes
 from ..predictor import ModelOutput, Predictor
 from .features import FeatureExtractor
 from .geometry import Geometry, read_series
+from .head import why_no_head
 from .stages import StagedClassifiers
 
 # One series already uses all the cores, so more at once would only take memory.
@@ -30,13 +33,17 @@ class CensusPredictor(Predictor):
     slices: Sequence[int]  # indices, from 0
     classifier: StagedClassifiers  # of one model
     classes: list[str]
+    wants_heads: bool = False  # its own series passed for heads, so others must too
 
     def preprocess(self, source: Source) -> np.ndarray:
-        """Returns a series' features, or raises InputError if its geometry isn't the model's."""
+        """Returns a series' features, or raises InputError if it is unlike the model's series."""
         with _one_series:
             scan = read_series(source)
+            print_notes(scan, source)
             found = Geometry.of(scan.voxels.shape, scan.spacing, self.extractor.first_frames)
             self.geometry.check(found, "the model's series")
+            if self.wants_heads and (cause := why_no_head(scan.voxels)):
+                raise InputError(cause)
             return self.extractor.extract(scan.voxels, self.slices).ravel()
 
     def predict(self, inputs: Sequence[np.ndarray]) -> ModelOutput:
@@ -62,6 +69,7 @@ class CensusPredictor(Predictor):
             "extractor": asdict(self.extractor),
             "geometry": asdict(self.geometry),
             "slices": list(self.slices),
+            "wants_heads": self.wants_heads,
         }
 
     @classmethod
@@ -70,6 +78,5 @@ class CensusPredictor(Predictor):
         stored = settings["geometry"]
         geometry = Geometry(stored["frames"], tuple(stored["grid"]), tuple(stored["spacing"]))
         classifier = StagedClassifiers.from_plain(read_fitted(folder))
-        return cls(
-            FeatureExtractor(**settings["extractor"]), geometry, settings["slices"], classifier, classes
-        )
+        extractor, wants_heads = FeatureExtractor(**settings["extractor"]), settings.get("wants_heads", False)
+        return cls(extractor, geometry, settings["slices"], classifier, classes, wants_heads)

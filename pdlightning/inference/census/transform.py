@@ -9,14 +9,14 @@ _MARGIN = 4  # half of the largest window
 
 
 class Frames:
-    """The frames of one slice, [t, y, x], padded once for all windows."""
+    """The frames of one slice, [t, y, x], padded once for all windows. The tolerance counts in `unit`s."""
 
-    def __init__(self, frames: np.ndarray) -> None:
+    def __init__(self, frames: np.ndarray, unit: float = 1) -> None:
         # Integers of up to 16 bits are exact in float32, of which a vector register holds twice as many.
         small = frames.dtype.kind in "iu" and frames.dtype.itemsize <= 2
         values = np.ascontiguousarray(frames, np.float32 if small else np.float64)
         self._padded = np.pad(values, [(0, 0), (_MARGIN, _MARGIN), (_MARGIN, _MARGIN)], mode="edge")
-        self._shape = frames.shape
+        self._shape, self._unit, self._is_whole = frames.shape, unit, frames.dtype.kind in "iu"
 
     def codes(self, window: tuple[int, int], transform: str = "modified") -> np.ndarray:
         """Returns a float64 code per pixel: the exact sum of the neighbours' digits, rounded once.
@@ -24,7 +24,9 @@ class Frames:
         Neighbour k of the window, in row-major order, has the weight 2 ** (rows * columns // 2 - k).
         """
         rows, columns = window
-        tolerance, darker_digit = (rows + columns, -1) if transform == "modified" else (0, 0)
+        tolerance, darker_digit = ((rows + columns) * self._unit, -1) if transform == "modified" else (0, 0)
+        if self._is_whole:  # the same comparisons, without a fraction for float32 to round
+            tolerance = int(tolerance)
         number = self._padded.dtype.type
         codes = np.empty(self._shape)
         _encode(self._padded, rows, columns, number(tolerance), np.float32(darker_digit), codes)

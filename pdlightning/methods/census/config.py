@@ -56,6 +56,8 @@ class CensusConfig(Section):
     """Settings of `model.method: census`. Slices count from 1 at the feet, and frames from 1."""
 
     transform: Literal["modified", "classical"] = "modified"
+    # Of the modified transform. Default: relative to the head's brightness, and absolute as published.
+    tolerance: Literal["relative", "absolute"] | None = None
     frames: Literal["pooled", "mean"] | PositiveInt = "pooled"
     first_frames: PositiveInt | None = None  # cuts longer series to this length
 

@@ -61,9 +61,9 @@ def count_figure(curves: Mapping[str, Sequence[tuple[float, Summary]]]) -> Figur
     return figure
 
 
-def transform_figure(frame: np.ndarray, number: int, transform: str) -> Figure:
+def transform_figure(frame: np.ndarray, number: int, transform: str, unit: float = 1) -> Figure:
     """Draws one frame of slice `number`, and its codes for three sizes of window."""
-    padded = Frames(frame[None])
+    padded = Frames(frame[None], unit)
     pictures = {f"Slice {number}": frame}
     for rows, columns in WINDOWS[::3]:
         pictures[f"{rows}×{columns} window"] = padded.codes((rows, columns), transform)[0]

@@ -34,8 +34,9 @@ class CensusFitter:
         self, experiment: Experiment, cohort: Cohort, config: CensusConfig, schemes: tuple[str, ...]
     ) -> None:
         self.cohort, self.scheme, self.as_published = cohort, schemes[0], experiment.split.as_published
-        self.extractor = FeatureExtractor(config.transform, config.frames, config.first_frames)
-        features = load_features(cohort.table, self.extractor, max(config.slices or [1]))
+        tolerance = config.tolerance or ("absolute" if self.as_published else "relative")
+        self.extractor = FeatureExtractor(config.transform, config.frames, config.first_frames, tolerance)
+        features = load_features(cohort, self.extractor)
         self.search = Search(features, labels_of(cohort.table, cohort.classes), config, experiment.seed)
         self._partitioner = Partitioner(cohort, experiment.split, schemes)
 
@@ -67,5 +68,7 @@ class CensusFitter:
     def predictor(self, choice: Choice, outer_fold: OuterFold) -> CensusPredictor:
         """Fits a choice of slices and presets on a fold's whole training side."""
         fitted = self.search.trial([choice.model], choice.slices, outer_fold.outer[self.scheme]).fit()
-        geometry = self.search.features.geometry
-        return CensusPredictor(self.extractor, geometry, choice.slices, fitted, self.cohort.classes)
+        features, classes = self.search.features, self.cohort.classes
+        return CensusPredictor(
+            self.extractor, features.geometry, choice.slices, fitted, classes, features.are_heads
+        )

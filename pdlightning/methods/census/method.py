@@ -33,7 +33,23 @@ class CensusMethod(Method["CensusFit"]):
     fitter: CensusFitter
 
     def check(self, splits: Splits) -> None:
-        """Refuses a pair of classifiers unless there are three classes."""
+        """Refuses unlike series, frames and slices that they lack, and two stages without three classes."""
+        from pdlightning.data.series import are_heads, common_geometry
+
+        usual = common_geometry(self.cohort, self.config.first_frames)
+        for key, asked, unit, limit in (
+            ("frames", self.config.frames, "frames", usual.frames),
+            ("first_frames", self.config.first_frames, "frames", usual.frames),
+            ("slices", max(self.config.slices or [1]), "slices", usual.grid[0]),
+        ):
+            if isinstance(asked, int) and asked > limit:
+                raise UserError(
+                    f"census.{key} asks for {asked}, and the series have {limit} {unit}. Lower it."
+                )
+        if not are_heads(self.cohort):
+            notice(
+                "Warning: most series don't look like heads, so the model can't refuse input that is none."
+            )
         classes = self.cohort.classes
         if len(self.config.classifier or ()) == 2 and len(classes) != 3:
             raise UserError(

@@ -48,9 +48,10 @@ def describe_search(
 
     number = int(tables["relevance"]["slice"][tables["relevance"]["score"].idxmax()])
     frame = fitter.extractor.frames_of(example, number - 1)[0].copy()  # so that the series can be freed
+    unit = fitter.extractor.unit_of(example)
     figures: dict[str, Callable[[], Figure]] = {
         "slice_relevance": partial(relevance_figure, tables["relevance"]),
-        "census_transform": partial(transform_figure, frame, number, fitter.extractor.transform),
+        "census_transform": partial(transform_figure, frame, number, fitter.extractor.transform, unit),
     }
     choice = final.selection.choices[final.selection.best(scheme)]
     how = "with open choices made by inner cross-validation over subjects"

@@ -8,8 +8,10 @@ import nibabel
 import numpy as np
 import pandas as pd
 import pytest
+import yaml
 from PIL import Image
 
+from pdlightning.config.loading import flatten, load_experiment
 from pdlightning.evaluation.predictions import labels_of
 from pdlightning.evaluation.summary import summarize
 from pdlightning.inference.census.features import FeatureExtractor
@@ -18,8 +20,11 @@ from pdlightning.inference.io import read_scan
 from pdlightning.inference.predictor import load_predictor, save_predictor
 from pdlightning.methods.census.folds import copy_factors
 from pdlightning.phantoms import synth
-from pdlightning.phantoms.fmri import planted_slices
+from pdlightning.phantoms.fmri import phantom_series, planted_slices
+from pdlightning.phantoms.writing import Person
+from pdlightning.tracking.logger import start_run
 from pdlightning.tracking.store import open_store
+from pdlightning.training.resume import allowed_changes, with_first_values
 from tests.census_cohorts import QUICK
 from tests.methods.fitting import split_and_fit
 
@@ -103,6 +108,46 @@ def test_a_lost_dicom_file_gets_a_message(single, series, tmp_path, lost):
         single[1].predictor.preprocess(tmp_path / "series")
 
 
+def test_the_answer_ignores_the_units_and_noise_gets_none(single, series, tmp_path):
+    predictor, voxels = single[1].predictor, read_scan(series).voxels
+    save_predictor(predictor, tmp_path)
+    predictor = load_predictor(tmp_path)
+    scaled = save_nifti((voxels * 19.37).astype("f4"), tmp_path / "scaled.nii")
+    assert np.array_equal(predictor.preprocess(scaled), predictor.preprocess(series))
+    noise = np.random.default_rng(0).integers(0, 1000, voxels.shape, np.int16)
+    with pytest.raises(InputError, match="shows no head"):
+        predictor.preprocess(save_nifti(noise, tmp_path / "noise.nii"))
+
+
+def test_units_that_differ_by_class_teach_nothing(tmp_path):
+    for number in range(40):
+        label = ("Control", "PD")[number % 2]
+        voxels = phantom_series((2, 8, 22, 24), Person(number, label, 0), effect=0)
+        (tmp_path / "data" / label).mkdir(parents=True, exist_ok=True)
+        scaled = np.rint(voxels * (19.37 if label == "PD" else 1)).astype(np.int16)
+        save_nifti(scaled, tmp_path / "data" / label / f"sub-{number}.nii")
+    scores = {}
+    for tolerance in ("null", "absolute"):
+        settings = ("split.folds=2", "census.counts=2", f"census.tolerance={tolerance}")
+        test = run(tmp_path / "data", *settings)[1].test
+        scores[tolerance] = (test["prediction"] == test["label"]).mean()
+    assert scores["absolute"] > 0.95 and scores["null"] < 0.66  # chance stays under that in 39 of 40 tries
+
+
+def test_work_that_began_without_the_key_keeps_the_absolute_tolerance(root):
+    store, experiment = open_store(), load_experiment({"data.root": root, "model.method": "census"})
+    for name, expected in (("today", None), ("earlier", "absolute")):
+        settings = experiment.settings()
+        if name == "earlier":
+            del settings["census"]["tolerance"]
+        with start_run(store, "e", name, params=flatten(settings), tags={"kind": "study"}) as logger:
+            logger.log_text("config.yaml", yaml.safe_dump(settings))
+        stored = store.run(logger.run_id)
+        resumed = with_first_values(store, experiment, stored, None)
+        assert resumed.census.tolerance == expected and not allowed_changes(store, stored, resumed)
+        assert with_first_values(store, experiment, None, stored.id) == resumed
+
+
 def test_an_image_gets_a_message(single, tmp_path):
     Image.radial_gradient("L").save(tmp_path / "slice.png")
     with pytest.raises(InputError, match="not an fMRI series"):
@@ -135,6 +180,7 @@ def test_as_published_the_stored_split_shows_the_leak(root):
     assert sides["train"] & sides["test"]
     assert outcome.details.split.query("part == 'test'")["copies"].sum() == len(outcome.test)
     assert outcome.val.equals(outcome.test)
+    assert outcome.predictor.extractor.tolerance == "absolute"
 
 
 def test_two_classes_get_one_classifier(root):

@@ -1,0 +1,82 @@
+"""A cache holds what its key stands for."""
+
+import os
+
+import nibabel
+import numpy as np
+import pytest
+
+from pdlightning.config.data import DataConfig
+from pdlightning.data import index
+from pdlightning.data.cache import load_images
+from pdlightning.data.cohort import load_cohort
+from pdlightning.inference.census.features import FeatureExtractor
+from pdlightning.inference.errors import UserError
+from pdlightning.inference.preprocess import Preprocessing
+from pdlightning.methods.census import features as census
+from pdlightning.methods.ink import features as ink
+from pdlightning.methods.ink.config import InkConfig
+from tests.scans import nm, save_dicom, save_nifti, save_pictures, volume
+
+SPEC = Preprocessing("center-crop", 32, slices=(3,), large=False, grids=((6, 10, 8),))
+SERIES = np.stack([volume(0), volume(1)])
+CACHES = {
+    "images": lambda cohort: load_images(cohort.table, SPEC),
+    "ink": lambda cohort: ink.load_features(cohort.table, ["measures"], ink.PretrainedEncoders(InkConfig())),
+    "census": lambda cohort: census.load_features(cohort, FeatureExtractor()),
+}
+
+
+@pytest.fixture(autouse=True)
+def _empty_cache(monkeypatch, tmp_path):
+    monkeypatch.setenv("PDLIGHTNING_CACHE", str(tmp_path / "cache"))
+
+
+def cohort():
+    return load_cohort(DataConfig(root="data"), quiet=True)
+
+
+@pytest.mark.parametrize("name", CACHES)
+def test_a_file_that_changed_after_indexing_is_not_cached(name, tmp_path, monkeypatch):
+    def write(seed):
+        save_nifti(SERIES + seed, "data/PD/a.nii") if name == "census" else save_pictures(
+            "data", ["PD/a.png"], seed
+        )
+
+    monkeypatch.setattr(index, "_stamp", lambda path: "a disk whose times don't tell")
+    write(0)
+    indexed = cohort()
+    write(1)
+    with pytest.raises(UserError, match="has changed since"):
+        CACHES[name](indexed)
+    assert not [file for file in tmp_path.glob(f"cache/{name}/*/*") if file.suffix != ".lock"]
+    assert cohort().digest != indexed.digest
+
+
+def test_the_same_voxels_under_another_header_are_another_image():
+    dataset = nm(volume())
+    save_dicom(dataset, "data/PD/a.dcm")
+    CACHES["images"](cohort())
+    dataset.Modality = "CT"
+    save_dicom(dataset, "data/PD/a.dcm")
+    with pytest.raises(UserError, match="its modality is CT"):
+        CACHES["images"](cohort())
+
+
+def test_census_features_follow_a_corrected_voxel_size():
+    os.makedirs("data/PD")
+    for mm in (2, 3):
+        nibabel.save(nibabel.Nifti1Image(SERIES.T, np.diag([mm, mm, mm, 1])), "data/PD/a.nii")
+        assert CACHES["census"](cohort()).geometry.spacing == (mm,) * 3
+
+
+def test_damaged_images_and_index_rows_are_made_again(tmp_path):
+    save_pictures("data", ["PD/a.png", "HC/b.png"])
+    before = cohort()
+    expected = np.array(CACHES["images"](before))
+    sample = before.table["sample"][0].encode()
+    for file in tmp_path.glob("cache/*/*/*"):
+        content = file.read_bytes().replace(sample, b"a" * 16)
+        file.write_bytes(content.replace(expected.tobytes()[:99], bytes(99)))
+    assert cohort().digest == before.digest
+    np.testing.assert_array_equal(CACHES["images"](cohort()), expected)
