@@ -74,7 +74,7 @@ def inspect(
         check_distinct(contact_sheet, filter(None, [mapping]))
     names_method = experiment_file or "model.method" in overrides
     cohort = inspection.load_for_inspection(
-        experiment.data, experiment.method.inputs if names_method else tuple(InputForm)
+        experiment, experiment.method.inputs if names_method else tuple(InputForm)
     )
     if mapping:
         inspection.write_mapping(cohort, mapping)

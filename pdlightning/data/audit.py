@@ -33,6 +33,7 @@ class Audit:
     near_copies: list[list[str]] = field(default_factory=list)  # pairs of files, one resized or saved again
     subjects_in_two_classes: int = 0
     unverified: int = 0  # samples whose subject nothing names
+    refusals: list[str] = field(default_factory=list)  # what `train` would refuse, once `inspect` has asked
 
     def skipped_by_reason(self) -> dict[str, list[Path]]:
         """Groups skipped files by reason, commonest first, ignoring each file's details in brackets."""
@@ -62,7 +63,12 @@ class Audit:
         return lines + list(self.warnings())
 
     def warnings(self) -> Iterator[str]:
-        """Yields warnings about unmatched sheet rows, inconsistent labels and unverified subjects."""
+        """Yields warnings about scans read in part, sheet rows, inconsistent labels and subjects."""
+        if noted := [entry for entry in self.discovery.entries if entry.facts.notes]:
+            yield (
+                f"Found {counted(len(noted), 'scan')} that can be used in part, {'such as ' * (len(noted) > 1)}"
+                f"{printable(noted[0].path)}: {noted[0].facts.notes[0]}."
+            )
         if sheet := self.discovery.sheet:
             if rows := self.discovery.unmatched_rows:
                 yield (

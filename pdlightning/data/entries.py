@@ -53,4 +53,4 @@ def id_key(text: str) -> str:
 
 def stem(name: str) -> str:
     """Returns a file's name without a known extension. Other dots stay: they are common in IDs."""
-    return re.sub(r"\.(nii\.gz|nii|dcm|ima|png|jpe?g|tiff?|bmp|gif|webp|zip)$", "", name, flags=re.I)
+    return re.sub(r"\.((nii|img|hdr)(\.gz)?|dcm|ima|png|jpe?g|tiff?|bmp|gif|webp|zip)$", "", name, flags=re.I)

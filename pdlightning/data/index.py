@@ -14,6 +14,7 @@ from typing import Any, Self, TypeVar
 import numpy as np
 
 from pdlightning.cache import Cache
+from pdlightning.data import pixels
 from pdlightning.inference import io as readers
 from pdlightning.inference.census import head
 from pdlightning.inference.errors import InputError, UserError
@@ -51,6 +52,8 @@ class Facts:
     phantom: bool = False
     error: str = ""
     scanner: str = ""
+    fingerprint: str = ""
+    levels: Sequence[float] = ()  # the intensities of the background, the foreground and the peak
     spacing: Sequence[float] = ()
     notes: Sequence[str] = ()  # what was left out of a scan
     why_no_head: str = ""  # for a time series
@@ -107,7 +110,7 @@ def forget(path: Path) -> None:
 
 
 def _cache() -> Cache:
-    return Cache("index", code=[readers, head, sys.modules[__name__]])
+    return Cache("index", code=[readers, head, pixels, sys.modules[__name__]])
 
 
 def _decode(item: Input) -> dict[str, Any]:
@@ -119,7 +122,7 @@ def _decode(item: Input) -> dict[str, Any]:
     facts = replace(Facts.of(content), phantom=is_phantom(item.file))
     if isinstance(content, Scan) and content.form is InputForm.TIME_SERIES:
         facts = replace(facts, why_no_head=head.why_no_head(content.voxels))
-    return asdict(facts)
+    return asdict(facts) | {"fingerprint": pixels.fingerprint(content), "levels": pixels.levels(content)}
 
 
 def _stamp(path: Path) -> str:

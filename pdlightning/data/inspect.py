@@ -8,12 +8,13 @@ from typing import Any
 import pandas as pd
 
 from pdlightning.caveats import CONFOUNDS
-from pdlightning.config.data import DataConfig
+from pdlightning.config.experiment import Experiment
 from pdlightning.console import counted, printable
 from pdlightning.data.audit import leaked_subjects
 from pdlightning.data.cohort import Cohort, load_cohort, select
 from pdlightning.data.confounds import find_confounds
 from pdlightning.data.layouts import POOLED_SUBJECT
+from pdlightning.data.trainable import training_refusals
 from pdlightning.inference.forms import InputForm
 from pdlightning.inference.spreadsheet import to_csv
 from pdlightning.outputs import OutputKind
@@ -23,10 +24,13 @@ MAPPING = OutputKind.table("mapping", "sample,subject,label,id,path")
 _EXAMPLES = 3
 
 
-def load_for_inspection(data: DataConfig, forms: Collection[InputForm] = tuple(InputForm)) -> Cohort:
+def load_for_inspection(experiment: Experiment, forms: Collection[InputForm] = tuple(InputForm)) -> Cohort:
     """Loads a cohort without notices, and keeps every class unless `data.task` names a task."""
+    data = experiment.data
     task = "all" if data.task == "auto" else data.task
-    return select(load_cohort(data, forms, quiet=True), data.model_copy(update={"task": task}))
+    whole = load_cohort(data, forms, quiet=True)
+    whole.audit.refusals = training_refusals(whole, experiment)
+    return select(whole, data.model_copy(update={"task": task}))
 
 
 def audit_report(cohort: Cohort) -> dict[str, Any]:
@@ -148,6 +152,7 @@ def _verdict(leaked: int, cohort: Cohort) -> str:
 
 def _warnings(cohort: Cohort) -> Iterator[str]:
     yield from cohort.audit.warnings()
+    yield from cohort.audit.refusals
     yield from map(str, find_confounds(cohort))
     if pooled := cohort.table["pooled"].sum():
         yield (

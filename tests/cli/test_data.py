@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from pdlightning.inference.spreadsheet import from_csv
-from tests.scans import save_pictures
+from tests.scans import save_nifti, save_pictures, volume
 
 
 def test_inspect_gives_the_audit(cli):
@@ -25,6 +25,24 @@ def test_inspect_gives_the_audit(cli):
     text = cli("inspect", "data").out
     assert "4 samples of 3 subjects" in text and "train/HC/1002.png = train/HC/1003.png" in text
     assert "bad?[2J.png" in text
+
+
+def test_inspect_says_what_train_would_refuse(cli):
+    for number in range(16):
+        name = f"{('PD', 'HC')[number % 2]}/sub-{number}.nii"
+        save_nifti(volume(number), f"volumes/{name}")
+        save_nifti(np.stack([volume(number), volume(99), volume(98)][: 2 + (number > 0)]), f"series/{name}")
+
+    def refusals(*arguments):
+        return " ".join(
+            line for line in cli("inspect", *arguments, "--json").json["warnings"] if "refuse" in line
+        )
+
+    assert "its grid is 6×10×8" in refusals("volumes")
+    assert "subjects" in refusals("volumes", "data.slices=[3]", "split.folds=12")
+    assert not refusals("volumes", "data.slices=[3]")
+    assert "sub-0.nii: it has 2 frames" in refusals("series")
+    assert not refusals("series", "model.method=census", "census.first_frames=2")
 
 
 def test_inspect_the_real_spirals(cli, real_data):

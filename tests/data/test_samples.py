@@ -1,6 +1,6 @@
 """A cache holds what its key stands for."""
 
-import os
+from pathlib import Path
 
 import nibabel
 import numpy as np
@@ -64,7 +64,7 @@ def test_the_same_voxels_under_another_header_are_another_image():
 
 
 def test_census_features_follow_a_corrected_voxel_size():
-    os.makedirs("data/PD")
+    Path("data/PD").mkdir(parents=True)
     for mm in (2, 3):
         nibabel.save(nibabel.Nifti1Image(SERIES.T, np.diag([mm, mm, mm, 1])), "data/PD/a.nii")
         assert CACHES["census"](cohort()).geometry.spacing == (mm,) * 3
