@@ -66,7 +66,7 @@ class Audit:
         """Yields warnings about scans read in part, sheet rows, inconsistent labels and subjects."""
         if noted := [entry for entry in self.discovery.entries if entry.facts.notes]:
             yield (
-                f"Found {counted(len(noted), 'scan')} that can be used in part, {'such as ' * (len(noted) > 1)}"
+                f"Found {counted(len(noted), 'scan')} read only in part, {'such as ' * (len(noted) > 1)}"
                 f"{printable(noted[0].path)}: {noted[0].facts.notes[0]}."
             )
         if sheet := self.discovery.sheet:
