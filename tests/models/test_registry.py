@@ -107,9 +107,13 @@ def test_models_of_two_versions_share_a_process(scans, trained, tmp_path, monkey
     assert names == [first.run_id, "later version", first.run_id]
 
 
-def test_a_model_works_after_an_earlier_one_with_the_same_code_is_deleted(trained, scans, monkeypatch):
-    for name in [name for name in sys.modules if name.startswith("pdlightning_inference_")]:
-        monkeypatch.delitem(sys.modules, name)
+def test_a_model_works_after_an_earlier_one_with_the_same_code_is_deleted(trained, scans, request):
+    def forget_bundled_code():
+        for name in [name for name in sys.modules if name.startswith("pdlightning_inference_")]:
+            del sys.modules[name]
+
+    forget_bundled_code()
+    request.addfinalizer(forget_bundled_code)
     earlier = shutil.copytree(find_model(trained).folder, Path("earlier").absolute())
     pyfunc.load_model(str(earlier))
     shutil.rmtree(earlier)

@@ -43,8 +43,8 @@ def _why_no_outline(tissue: np.ndarray) -> str:
     middle = tissue.ravel()[distances < 3]
     if middle.sum() <= 0.45 * middle.size:
         return "its bright parts are scattered or hollow"
-    outline = tissue.any(axis=0)
-    return "its outline is a box" if outline[np.ix_(outline.any(axis=1), outline.any(axis=0))].all() else ""
+    outline: np.ndarray = tissue.max(axis=0)
+    return "its outline is a box" if outline[np.ix_(outline.max(axis=1), outline.max(axis=0))].all() else ""
 
 
 def _is_anatomy(frame: np.ndarray, tissue: np.ndarray, contrast: float) -> bool:

@@ -119,7 +119,7 @@ def _values(files: Sequence[Dataset], sizes: Sequence[int], tag: str) -> np.ndar
 
 def _as_number(tag: str, value: Any) -> float:
     if tag.endswith("DateTime"):
-        moment = DT(value)
+        moment: datetime = DT(value)
         return (moment - datetime(1970, 1, 1, tzinfo=moment.tzinfo)).total_seconds()
     if tag in ("AcquisitionTime", "ContentTime"):
         clock = TM(value)
