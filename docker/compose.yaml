@@ -32,7 +32,7 @@ services:
       MLFLOW_AUTH_ADMIN_PASSWORD: ${MLFLOW_AUTH_ADMIN_PASSWORD:?set it in docker/.env}
       SERVER_HOST: 0.0.0.0 # inside the container; `ports` decides who can reach it
       SERVER_NAMES: ${SERVER_NAMES:-}
-      SERVER_PERMISSION: ${SERVER_PERMISSION:-MANAGE}
+      SERVER_PERMISSION: ${SERVER_PERMISSION:-EDIT}
       SERVER_WORKERS: ${SERVER_WORKERS:-4}
     ports:
       - ${SERVER_BIND:-127.0.0.1}:${SERVER_PORT:-5000}:5000

@@ -15,7 +15,7 @@ password=${MLFLOW_AUTH_ADMIN_PASSWORD:-}
 
 data=${SERVER_DATA:-/data}
 database=postgresql+psycopg2://
-permission=${SERVER_PERMISSION:-MANAGE}
+permission=${SERVER_PERMISSION:-EDIT}
 case $permission in
     MANAGE | EDIT | READ | NO_PERMISSIONS) ;;
     *) fail "SERVER_PERMISSION is $permission. Use MANAGE, EDIT, READ or NO_PERMISSIONS." ;;

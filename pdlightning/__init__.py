@@ -28,6 +28,7 @@ _PUBLIC = {
     "DrawingsDataModule": "data.datamodule",
     "Classifier": "methods.cnn.module",
     "EpochMetrics": "methods.cnn.metrics",
+    "DurableLogger": "tracking.durable",
     "UserError": "inference.errors",
 }
 __all__ = list(_PUBLIC)

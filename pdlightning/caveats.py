@@ -19,6 +19,8 @@ CONFOUNDS = {
     "confound.site": "site",
     "confound.scanner": "scanner",
 }
+MEMBER_CHANGED = "a member has changed"
+MEMBER_CHANGED_TAG = "member_changed"
 
 CAVEAT_OF_TAG = {
     "as_published": AS_PUBLISHED,
@@ -29,6 +31,7 @@ CAVEAT_OF_TAG = {
     "pruned": PRUNED,
     "overlap_unchecked": UNCHECKED,
     **{tag: f"confounded by {name}" for tag, name in CONFOUNDS.items()},
+    MEMBER_CHANGED_TAG: MEMBER_CHANGED,
 }
 MEANINGS = {
     AS_PUBLISHED: "A paper's own procedure was followed, with its leaks. The figures are optimistic.",
@@ -37,6 +40,7 @@ MEANINGS = {
     UNCHECKED: "IDs were not compared with the training data, so the model may have seen these people.",
     ONE_CLASS: "The model, or that of at least one seed, gave the same answer for every sample.",
     DIVERGED: "Training diverged before its last epoch.",
+    MEMBER_CHANGED: "A run that this one was made from has gone on since. This is the earlier result.",
     PRUNED: "A sweep ended this trial early.",
     SHUFFLED: "A control: labels were permuted between subjects, so the result should be at chance.",
     **{

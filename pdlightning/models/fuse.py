@@ -48,7 +48,7 @@ def fuse(
     store = open_store(create=False)
     fusion = _Fusion(open_runs(store, runs, "fuse"), rule, top_k)
     earlier = store.with_key(resume_key) if resume_key else None
-    if earlier and earlier.status == "FINISHED":
+    if earlier and earlier.is_up_to_date:
         if not fusion.recipe().items() <= earlier.params.items():
             raise UserError(f"Run {earlier.id} has that resume key, and is another fusion. Use a new key.")
         return RunResult.stored(store, earlier)

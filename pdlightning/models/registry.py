@@ -19,7 +19,8 @@ from pdlightning.inference.predictor import OutdatedFormatError, Predictor, load
 from pdlightning.models.packaging import carried_digest
 from pdlightning.storage import digest, local_path
 from pdlightning.tracking.connection import mlflow_settings, store_errors, suppress_codes
-from pdlightning.tracking.store import MODEL_ID, RunRecord, Store, open_store, pages
+from pdlightning.tracking.refusals import THE_MODEL
+from pdlightning.tracking.store import MODEL_ID, UNDELIVERED, RunRecord, Store, open_store, pages
 
 
 @dataclass(frozen=True)
@@ -88,6 +89,8 @@ def model_of_run(store: Store, run: RunRecord) -> StoredModel:
     """Returns the run's model."""
     if MODEL_ID not in run.tags and "model_run" in run.tags:
         run = store.run(run.tags["model_run"])  # a study's headline, or a sweep's winner
+    if run.tags.get(UNDELIVERED, "").startswith(THE_MODEL):
+        raise UserError(f"The store refused the model of run {run.id}. Run `pdlightning sync` where it ran.")
     if MODEL_ID not in run.tags:
         remedy = (
             "Name one of its child runs" if run.status == "FINISHED" else f"It is {run.status}: resume it"

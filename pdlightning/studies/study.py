@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import chain
 
+from pdlightning.caveats import MEMBER_CHANGED_TAG
 from pdlightning.config.loading import load_experiment
 from pdlightning.config.study import Study
 from pdlightning.console import notice, progress
@@ -18,7 +19,7 @@ from pdlightning.studies.executors.jobs import Job
 from pdlightning.studies.grid import ChildRun, Grid
 from pdlightning.studies.parent import UNDELIVERED, ParentRunner, experiment_digest, mean_metrics
 from pdlightning.tracking.logger import RunLogger
-from pdlightning.tracking.store import RunRecord
+from pdlightning.tracking.store import REPORT, RunRecord
 from pdlightning.training.train import train
 
 _SPLITTING_KEYS = ("split.", "data.root", "data.labels", "data.layout", "data.subject_pattern")
@@ -68,8 +69,10 @@ class _StudyRunner(ParentRunner):
             if grid.headline:
                 logger.set_tags({"headline": grid.headline.label})
             notice(f"{len(finished)} of its {len(grid.children)} runs are finished.")
+            if waiting or MEMBER_CHANGED_TAG in logger.tags:
+                logger.withdraw([REPORT])
             if workers:
-                jobs = chain(workers.run(self._cell_jobs(waiting)), workers.run(self._fusion_jobs(waiting)))
+                jobs = chain(workers.run(self._cell_jobs(waiting)), workers.run(self._fusion_jobs()))
                 for job in progress(jobs, self.config.name, len(waiting)):
                     notice(f"[{job.name}] {f'Failed: {job.error}' if job.error else 'Finished.'}")
                     if job.error:
@@ -98,10 +101,10 @@ class _StudyRunner(ParentRunner):
             experiment = load_experiment(child.row.experiment, changes)
             yield Job(child.name, partial(train, experiment, **self.train_options(child.name)))
 
-    def _fusion_jobs(self, waiting: Iterable[ChildRun]) -> Iterator[Job]:
+    def _fusion_jobs(self) -> Iterator[Job]:
         finished = _finished(self._children(self.run_id))
-        for child in waiting:
-            if not (fusion := child.row.fusion):
+        for child in self.grid.children:  # also those whose members have only now changed
+            if child in finished or not (fusion := child.row.fusion):
                 continue
             runs = [finished[member].id for member in child.members if member in finished]
             if len(runs) < len(child.members):
@@ -124,6 +127,7 @@ class _StudyRunner(ParentRunner):
         if row and not any(ChildRun(row, seed).name in self.failed for seed in self.grid.seeds):
             metrics = mean_metrics(rows[row.label])
             logger.set_tags({"model_run": rows[row.label][0].id})
+        logger.withdraw(tags=["model_run"])
         logger.log_results(metrics)
         return StudyResult(
             self.run_id, [run.id for run in records.values()], metrics, dict(rows), self.failed
@@ -147,6 +151,7 @@ def _finished(runs: dict[ChildRun, RunRecord]) -> dict[ChildRun, RunRecord]:
 
     def is_finished(child: ChildRun, run: RunRecord) -> bool:
         wants_test = child.row.experiment is None or child.row.experiment.outputs.test
-        return run.status == "FINISHED" and ("test/accuracy" in run.metrics or not wants_test)
+        is_done = run.is_up_to_date if child.row.fusion else run.status == "FINISHED"
+        return is_done and ("test/accuracy" in run.metrics or not wants_test)
 
     return {child: run for child, run in runs.items() if is_finished(child, run)}

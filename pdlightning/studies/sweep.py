@@ -12,6 +12,7 @@ import pandas as pd
 from optuna.storages import RDBStorage
 from optuna.trial import TrialState
 
+from pdlightning.caveats import MEMBER_CHANGED_TAG
 from pdlightning.config.experiment import Experiment
 from pdlightning.config.loading import flatten, load_experiment
 from pdlightning.config.sweep import Sweep
@@ -25,7 +26,7 @@ from pdlightning.studies.executors.jobs import Job, Workers
 from pdlightning.studies.parent import UNDELIVERED, ParentRunner, experiment_digest, mean_metrics
 from pdlightning.studies.search import OptunaStudy, experiment_at, open_storage
 from pdlightning.tracking.logger import RunLogger
-from pdlightning.tracking.store import RunRecord
+from pdlightning.tracking.store import REPORT, RunRecord
 from pdlightning.training.train import train
 
 
@@ -58,6 +59,10 @@ class _SweepRunner(ParentRunner):
         with self.start_workers(sweep.length) as workers, self.open_run("sweep", key) as logger:
             logger.set_tags({"objective": f"best_val/{sweep.objective}"})
             self.search = OptunaStudy(sweep, storage, self.run_id)
+            runs = [self._run_of(number) for number in range(sweep.length)] if logger.is_reopened else []
+            if MEMBER_CHANGED_TAG in logger.tags or not all(run and run.status == "FINISHED" for run in runs):
+                logger.withdraw([REPORT, "figures", "winner.yaml"], ["model_run"])
+                logger.log_results({})  # there may be another winner
             for job in progress(workers.run(self._jobs()), sweep.name, sweep.length):
                 # Optuna isn't told of a failure, so the same command tries that trial again.
                 notice(f"[{job.name}] {f'Failed: {job.error}' if job.error else self._tell(job.value)}")
@@ -132,11 +137,17 @@ class _SweepRunner(ParentRunner):
 
     def _table(self, runs: Mapping[int, RunRecord]) -> pd.DataFrame:
         states = {TrialState.COMPLETE: "complete", TrialState.PRUNED: "pruned"}
+        # Not Optuna's values: a trial may have got more epochs since it was told.
+        values = {
+            number: run.metrics.get(f"best_val/{self.config.objective}") for number, run in runs.items()
+        }
         return pd.DataFrame(
             {
                 "trial": trial.number,
                 "state": states.get(trial.state, "failed"),
-                "objective": trial.value if trial.state == TrialState.COMPLETE else math.nan,
+                "objective": values.get(trial.number, trial.value)
+                if trial.state == TrialState.COMPLETE
+                else math.nan,
                 **trial.params,
                 "run": runs[trial.number].id if trial.number in runs else "",
             }

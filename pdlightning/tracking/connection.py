@@ -1,10 +1,12 @@
 """Calls MLflow with our settings and clear errors. No other file may use MLflow's internal modules."""
 
+import html
 import logging
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import cache
 from multiprocessing.pool import ThreadPool
 from pathlib import Path
 from typing import Any
@@ -12,13 +14,16 @@ from typing import Any
 import requests
 from mlflow import MlflowClient
 from mlflow.entities import RunTag
-from mlflow.exceptions import MlflowException
+from mlflow.exceptions import MlflowException, RestException
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 from mlflow.tracking._tracking_service import utils as tracking_service
+from mlflow.tracking.context.registry import resolve_tags
 from mlflow.utils import environment
 from mlflow.utils.credentials import get_default_host_creds
 from mlflow.utils.rest_utils import http_request
+from sqlalchemy.exc import SQLAlchemyError
 
+from pdlightning.console import notice, printable
 from pdlightning.inference.errors import UserError
 from pdlightning.process import environment_defaults, quiet_loggers
 
@@ -32,15 +37,26 @@ SETTINGS = {
 }
 _PROBE_SECONDS = 5
 _UPLOADS_AT_ONCE = 8
+_SWAPS_UPLOADS = (3, 19)  # from this version on, a server keeps the old file until the new one is whole
 _LOGIN = "Check MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD."
 
 
 class StoreError(UserError):
-    """A failed call to the store. `code` is MLflow's error code."""
+    """A failed call to the store. `code` is MLflow's error code, and `status` HTTP's, if there was one."""
 
-    def __init__(self, message: str, code: str = "") -> None:
+    def __init__(self, message: str, code: str = "", status: int | None = None) -> None:
         super().__init__(message)
-        self.code = code
+        self.code, self.status = code, status
+
+    @property
+    def is_refusal(self) -> bool:
+        """Whether the answer says that the same request will never do."""
+        return self.status in (400, 403, 405, 411, 413, 414, 415, 422, 501)
+
+    @property
+    def is_outage(self) -> bool:
+        """Whether the answer says to try again later. Many a failure is neither this nor a refusal."""
+        return self.status in (408, 429, 502, 503, 504)
 
 
 class Client:
@@ -116,40 +132,88 @@ def store_errors(uri: str) -> Iterator[None]:
     try:
         with mlflow_settings():
             yield
-    except (MlflowException, requests.RequestException) as error:
-        cause = without_password(str(error)).strip().partition("\n")[0][:300]
-        forbidden = getattr(getattr(error, "response", None), "status_code", None) == 403
-        code = "PERMISSION_DENIED" if forbidden else getattr(error, "error_code", "")
-        raise StoreError(f"The store {without_password(uri)} answered: {cause}", code) from None
+    except (MlflowException, requests.RequestException, SQLAlchemyError) as error:
+        raise as_store_error(error, uri) from None
 
 
-@mlflow_settings()
+def as_store_error(error: Exception, uri: str) -> StoreError:
+    """Returns any failure of a call to the store as a StoreError, in one line of plain text."""
+    if isinstance(error, StoreError):
+        return error
+    text, code = without_password(str(error)).strip(), getattr(error, "error_code", "")
+    status = getattr(getattr(error, "response", None), "status_code", None)
+    if named := re.search(r"failed with error code (\d{3}) |too many (\d{3}) error responses", text):
+        status = int(named[1] or named[2])
+    elif isinstance(error, RestException) or (
+        isinstance(error, MlflowException) and code != "INTERNAL_ERROR"
+    ):
+        status = error.get_http_status_code()
+    if page := re.search(
+        r"(?i)(Response (body|text): '?\s*)?<(!doctype|\?xml|html|head|body|h1|title)\b", text
+    ):
+        title = re.search(r"(?i)<(?:title|h1|message)\b[^>]*>([^<]+)", text)
+        text = f"{text[: page.start()]}{re.sub('[<>]', '', html.unescape(title[1])) if title else ''}"
+    cause = printable(text.partition("\n")[0].strip())[:400] or type(error).__name__
+    code = "PERMISSION_DENIED" if status == 403 else code
+    return StoreError(f"The store {without_password(uri)} answered: {cause}", code, status)
+
+
+def with_default_tags(tags: dict[str, str]) -> dict[str, str]:
+    """Adds the tags that MLflow gives a script's run: its user, source and commit."""
+    return resolve_tags(tags)
+
+
 def probe(uri: str) -> None:
     """Raises unless the server answers a real API call: `/health` also answers those it would refuse."""
     server = f"The MLflow server {without_password(uri)}"
-    try:
-        answer = http_request(
-            get_default_host_creds(uri),
-            "/api/2.0/mlflow/experiments/search",
-            "POST",
-            json={"max_results": 1},
-            max_retries=0,
-            timeout=_PROBE_SECONDS,
-            raise_on_status=False,
-        )
-    except MlflowException as error:
-        certificate = " Its certificate was not accepted." if "SSLError" in str(error) else ""
-        raise StoreError(
-            f"{server} can't be reached.{certificate} Start it, or check MLFLOW_TRACKING_URI."
-        ) from None
+    answer = _ask(uri, "POST", "/api/2.0/mlflow/experiments/search", json={"max_results": 1})
     if answer.status_code == 401:
         raise StoreError(f"{server} refused the login. {_LOGIN}")
     if answer.status_code == 403:
         raise StoreError(f"{server} refused the request: it may not allow this host name. {_LOGIN}")
-    if not answer.ok or "json" not in answer.headers.get("content-type", ""):
+    if not answer.ok or not _is_json(answer):
         raise StoreError(
             f"{server} gave no MLflow answer (HTTP {answer.status_code}). Check MLFLOW_TRACKING_URI."
         )
+
+
+def check_version(uri: str) -> None:
+    """Raises if the server is too old to hold a model, and says so if it could tear a checkpoint."""
+    server = f"The MLflow server {without_password(uri)}"
+    # A proxy may pass on only the API, so the version alone won't do.
+    version = re.fullmatch(r"(\d+)\.(\d+)[\w.+-]{0,30}", _ask(uri, "GET", "/version").text.strip())
+    models = _ask(uri, "POST", "/api/2.0/mlflow/logged-models/search", json={"experiment_ids": []})
+    if (version and int(version[1]) < 3) or (models.status_code in (404, 405) and not _is_json(models)):
+        found = f"is version {version[0]}, and has" if version else "seems to be MLflow 2: it has"
+        raise StoreError(
+            f"{server} {found} no API for the logged models of MLflow 3. Upgrade it to 3.19 or later, "
+            "or unset MLFLOW_TRACKING_URI to keep runs in ./mlruns."
+        )
+    if version and (int(version[1]), int(version[2])) < _SWAPS_UPLOADS:
+        _notice_once(
+            f"{server} is version {version[0]}. A run that is killed during an upload can leave a damaged "
+            "checkpoint there, and then resumes only in its own folder. Upgrade it to 3.19 or later."
+        )
+
+
+_notice_once = cache(notice)
+
+
+def _is_json(answer: requests.Response) -> bool:
+    return "json" in answer.headers.get("content-type", "")
+
+
+@mlflow_settings()
+def _ask(uri: str, method: str, path: str, **content: Any) -> requests.Response:
+    limits: dict[str, Any] = {"max_retries": 0, "timeout": _PROBE_SECONDS, "raise_on_status": False}
+    try:
+        return http_request(get_default_host_creds(uri), path, method, **limits, **content)
+    except MlflowException as error:
+        certificate = " Its certificate was not accepted." if "SSLError" in str(error) else ""
+        raise StoreError(
+            f"The MLflow server {without_password(uri)} can't be reached.{certificate} "
+            "Start it, or check MLFLOW_TRACKING_URI."
+        ) from None
 
 
 def without_password(text: str) -> str:

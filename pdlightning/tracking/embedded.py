@@ -13,6 +13,7 @@ from pdlightning.storage import atomic_write
 from pdlightning.tracking.connection import Client
 
 _ROOT_TAG = "pdlightning.store_root"
+_SMALLEST_PAGE = 512
 # MLflow keeps these as absolute paths.
 _LOCATIONS = (
     ("experiments", "artifact_location"),
@@ -40,8 +41,10 @@ def create_or_relocate(database: Path) -> None:
             f"MLflow can't keep a store in {database.parent}: it reads ? and %20 in a path as in a URL. "
             "Rename the folder, or set MLFLOW_TRACKING_URI to another."
         )
-    if database.exists() and _recorded_root(database) == database.parent:
-        return
+    if database.exists():
+        _check_is_whole(database)
+        if _recorded_root(database) == database.parent:
+            return
     database.parent.mkdir(parents=True, exist_ok=True)
     with lock_of(database):
         if not database.exists():
@@ -55,6 +58,39 @@ def create_or_relocate(database: Path) -> None:
 def artifact_uri(database: Path, folder_name: str) -> str:
     """Returns the URI of an experiment's folder of artifacts."""
     return (database.parent / "artifacts" / folder_name).as_uri()
+
+
+def delete_replaced_points(database: Path, run_id: str) -> None:
+    """Deletes the metric points of a run that were replaced or withdrawn, which MLflow itself can't."""
+    later = "SELECT 1 FROM metrics AS later WHERE (later.run_uuid, later.key, later.step) = "
+    later += "(:run, metrics.key, metrics.step) AND later.timestamp > metrics.timestamp"
+    with closing(sqlite3.connect(database, timeout=60)) as connection, connection:  # one transaction
+        for statement in (
+            f"DELETE FROM metrics WHERE run_uuid = :run AND EXISTS ({later})",
+            "DELETE FROM metrics WHERE run_uuid = :run AND is_nan",
+            "DELETE FROM latest_metrics WHERE run_uuid = :run",
+            "INSERT INTO latest_metrics (run_uuid, key, value, timestamp, is_nan, step) SELECT run_uuid, "
+            "key, value, timestamp, is_nan, MAX(step) FROM metrics WHERE run_uuid = :run GROUP BY key",
+        ):
+            connection.execute(statement, {"run": run_id})
+
+
+def _check_is_whole(database: Path) -> None:
+    try:
+        _recorded_root(database)
+        # SQLite itself notices a missing page, and not a missing part of the last one.
+        if database.stat().st_size % _SMALLEST_PAGE == 0:
+            return
+        cause = "it is cut short"
+    except sqlite3.Error as error:
+        if error.sqlite_errorname not in ("SQLITE_CORRUPT", "SQLITE_NOTADB", "SQLITE_ERROR"):
+            raise UserError(f"The store {database} can't be opened: {error}.") from None
+        cause = str(error) if database.stat().st_size else "it is empty"
+    raise UserError(
+        f"{database} is damaged, or is no MLflow database ({cause}). It has been left as it is, like the "
+        f"runs' files in {database.parent / 'artifacts'}. Restore it from a copy, or move it away to start "
+        "a new store."
+    )
 
 
 def _recorded_root(database: Path) -> Path | None:

@@ -11,6 +11,7 @@ import psutil
 
 OWNER = "pdlightning.owner"  # the attempt that may write to the run: machine, process, start, nonce
 HEARTBEAT = "pdlightning.heartbeat"
+STARTING = "pdlightning.starting"  # the owner has claimed the run, and not yet set its status
 HEARTBEAT_SECONDS = 15
 SILENT_SECONDS = 120
 

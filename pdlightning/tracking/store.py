@@ -1,11 +1,12 @@
 """Finds the store, and reads runs from it."""
 
 import json
+import math
 import re
 import tempfile
-from collections.abc import Iterator
-from contextlib import nullcontext
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import Any, Self
@@ -13,19 +14,29 @@ from typing import Any, Self
 import pandas as pd
 from mlflow.entities import Run
 
+from pdlightning.caveats import MEMBER_CHANGED_TAG
 from pdlightning.config.loading import read_yaml
 from pdlightning.inference.errors import UserError
 from pdlightning.inference.spreadsheet import from_csv
 from pdlightning.storage import digest, embedded_database, local_path, tracking_uri
 from pdlightning.tracking import embedded, heartbeat
-from pdlightning.tracking.connection import Client, probe, suppress_codes, without_password
+from pdlightning.tracking.connection import Client, check_version, probe, suppress_codes, without_password
+from pdlightning.tracking.points import RESULTS
 
 PARENT = "mlflow.parentRunId"
 RESUME_KEY = "pdlightning.resume_key"
 MODEL_ID = "pdlightning.model_id"
 FORMAT_TAG = "pdlightning.format"
 FORMAT = 1  # of a run's tags and artifacts
+CLAIM = "pdlightning.claim."  # with a number, the param that a resume sets to take the run
+REPLACED = "pdlightning.replaced"  # some of the run's points have been replaced or withdrawn
+UNDELIVERED = "pdlightning.undelivered"  # what the store has refused of the run
 CHECKPOINT = "checkpoints/last.ckpt"
+REPORT = "report"
+# Takes the place of a file that may not be deleted.
+WITHDRAWN = (
+    "pdlightning has withdrawn this file: the run has gone on, and the file no longer belongs to it.\n"
+)
 
 
 class NoStoreError(UserError):
@@ -46,23 +57,38 @@ class RunRecord:
     experiment_id: str
     started: float
     artifact_uri: str
+    claims: int = 0
 
     @classmethod
     def of(cls, run: Run, experiment: str) -> Self:
         """Converts MLflow's run."""
         info, data = run.info, run.data
         died = info.status == "RUNNING" and heartbeat.has_died(data.tags)
+        params = {key: value for key, value in data.params.items() if not key.startswith(CLAIM)}
         return cls(
             info.run_id,
             info.run_name,
             "DIED" if died else info.status,
-            data.params,
+            params,
             data.tags,
             data.metrics,
             experiment,
             info.experiment_id,
             info.start_time / 1000,
             info.artifact_uri,
+            len(data.params) - len(params),
+        )
+
+    @property
+    def is_up_to_date(self) -> bool:
+        """Whether it has finished, and no run that it was made from has changed since."""
+        return self.status == "FINISHED" and MEMBER_CHANGED_TAG not in self.tags
+
+    @property
+    def is_busy(self) -> bool:
+        """Whether a live process works on the run, or is about to."""
+        return self.status == "RUNNING" or (
+            heartbeat.STARTING in self.tags and not heartbeat.has_died(self.tags)
         )
 
     @property
@@ -87,14 +113,15 @@ class Store:
 
     def check_reachable(self) -> None:
         """Raises a StoreError within seconds if the server doesn't answer."""
-        if self.uri.startswith(("http://", "https://")):
+        if not self.embedded:
             probe(self.uri)
 
-    def experiment_id(self, name: str) -> str:
-        """Returns the experiment's id, and creates the experiment if it is new."""
+    def experiment_id(self, name: str, location: str | None = None) -> str:
+        """Returns the experiment's id. A new one is created, with its artifacts at `location` if given."""
         with embedded.lock_of(self.database) if self.database else nullcontext():
             if self.client.get_experiment_by_name(name) is None:
-                location = embedded.artifact_uri(self.database, digest(name)) if self.database else None
+                if self.database and not location:
+                    location = embedded.artifact_uri(self.database, digest(name))
                 with suppress_codes("RESOURCE_ALREADY_EXISTS"):
                     tags = {"mlflow.experimentKind": "custom_model_development"}
                     return self.client.create_experiment(name, location, tags)
@@ -122,7 +149,7 @@ class Store:
         if len(prefix) == 32:  # unlike a search, this also finds a deleted run
             with suppress_codes("RESOURCE_DOES_NOT_EXIST"):
                 run = self.client.get_run(prefix)
-                found = [RunRecord.of(run, self.client.get_experiment(run.info.experiment_id).name)]
+                found = [self._record(run, self.client.get_experiment(run.info.experiment_id).name)]
         if not found:
             raise UserError(f"No run {prefix} in {self.label}. `pdlightning runs` lists them.")
         if len(found) > 1:
@@ -148,24 +175,59 @@ class Store:
         if experiment and not ids:
             raise UserError(f"No experiment {experiment!r}. The store has {sorted(names.values())}.")
         runs = pages(self.client.search_runs, ids, query, limit=limit) if ids else ()
-        return [RunRecord.of(run, names[run.info.experiment_id]) for run in runs]
+        return [self._record(run, names[run.info.experiment_id]) for run in runs]
 
     def history(self, run_id: str, key: str) -> dict[int, float]:
         """Returns a metric's values by step."""
         points = self.client.get_metric_history(run_id, key)
-        return dict(sorted((point.step, point.value) for point in points))
+        latest = {point.step: point.value for point in sorted(points, key=lambda p: (p.step, p.timestamp))}
+        return {step: value for step, value in latest.items() if not math.isnan(value)}
+
+    def dependents(self, run: RunRecord) -> list[str]:
+        """Returns the ids of the runs that were made from this one, and that aren't making it anew."""
+        found = self.search(f"params.`fusion.members` LIKE '%{run.id}%'")
+        while run.parent and (parents := self.search(f"run_id = '{run.parent}'")):
+            run = parents[0]
+            if run.is_busy or run.tags.get("kind") not in ("folds", "study", "sweep"):
+                break
+            found.append(run)
+        return [dependent.id for dependent in found]
+
+    def files(self, run_id: str, paths: Collection[str], folder: str | None = None) -> list[str]:
+        """Returns the run's files that are among these artifact paths, or lie in them."""
+        found = []
+        for entry in self.client.list_artifacts(run_id, folder):
+            is_named = any(_lies_in(entry.path, path) for path in paths)
+            if entry.is_dir and (is_named or any(_lies_in(path, entry.path) for path in paths)):
+                found += self.files(run_id, paths, entry.path)
+            elif is_named and (entry.file_size != len(WITHDRAWN) or self.download(run_id, entry.path)):
+                found.append(entry.path)
+        return found
+
+    def withdraw(self, run_id: str, paths: Collection[str], keep: Collection[str] = ()) -> None:
+        """Deletes files and folders of a run. A file that can't be deleted is overwritten with a note."""
+        stale = set(self.files(run_id, paths)) - set(keep)
+        whole = [path for path in paths if not any(_lies_in(kept, path) for kept in keep)]
+        for path in {next((path for path in whole if _lies_in(file, path)), file) for file in stale}:
+            with suppress(Exception):  # an artifact store may forbid it, lack it, or quietly do nothing
+                self.client.delete_artifact(run_id, path)
+        for file in self.files(run_id, stale) if stale else ():
+            self.client.log_text(run_id, WITHDRAWN, file)
 
     def download(self, run_id: str, artifact_path: str, folder: Path | None = None) -> Path | None:
         """Returns a run's file or folder, read-only. Without `folder` it lasts as long as this object."""
         if self.embedded:
             path = local_path(self.client.get_run(run_id).info.artifact_uri) / artifact_path
-            return path if path.exists() else None
+            return path if path.exists() and not _is_withdrawn(path) else None
         parent = PurePosixPath(artifact_path).parent
         listed = self.client.list_artifacts(run_id, str(parent) if parent.name else None)
         if artifact_path.rstrip("/") not in {entry.path for entry in listed}:
             return None
         target = str(folder or tempfile.mkdtemp(dir=self._downloads.name))
-        return Path(self.client.download_artifacts(run_id, artifact_path, target))
+        path = Path(self.client.download_artifacts(run_id, artifact_path, target))
+        for file in filter(_is_withdrawn, [path, *path.rglob("*")]):
+            file.unlink()
+        return path if path.exists() else None
 
     def table(self, run_id: str, artifact_path: str) -> pd.DataFrame | None:
         """Returns a CSV artifact, if the run has it."""
@@ -177,26 +239,72 @@ class Store:
         file = self.download(run_id, "config.yaml")
         return read_yaml(file) if file else {}
 
+    def _record(self, run: Run, experiment: str) -> RunRecord:
+        """Converts MLflow's run, without the points that were withdrawn."""
+        record = RunRecord.of(run, experiment)
+        if REPLACED not in record.tags:
+            return record
+        metrics = {key: value for key, value in record.metrics.items() if not math.isnan(value)}
+        for key in record.metrics.keys() - metrics.keys():
+            if not key.startswith(RESULTS) and (curve := self.history(record.id, key)):
+                metrics[key] = curve[max(curve)]
+        return replace(record, metrics=metrics)
+
     @cached_property
     def _downloads(self) -> tempfile.TemporaryDirectory[str]:
         return tempfile.TemporaryDirectory(prefix="pdlightning-")
 
 
-def open_store(create: bool = True) -> Store:
-    """Opens the store that MLFLOW_TRACKING_URI names, or else `mlruns/` in the working folder."""
-    uri = tracking_uri()
-    if re.fullmatch(r"[\w.-]+:\d+/?", uri):
-        raise UserError(f"MLFLOW_TRACKING_URI is {uri}, without a scheme. Write http://{uri}.")
-    if not (database := embedded_database(uri)):
-        store = Store(uri)
-        store.check_reachable()
-        return store
+def open_store(create: bool = True, uri: str | None = None) -> Store:
+    """Opens the store that `uri` or MLFLOW_TRACKING_URI names, or else `mlruns/` in the working folder."""
+    uri = uri or tracking_uri()
+    if uri.lower().startswith(("http://", "https://")):
+        probe(uri)
+        check_version(uri)
+        return Store(uri)
+    database = _database_at(uri)
     if not create and not database.exists():
         raise NoStoreError(
             f"No store in {database.parent}. Go to the folder you trained in, or set MLFLOW_TRACKING_URI."
         )
     embedded.create_or_relocate(database)
     return Store(embedded.uri_of(database), database)
+
+
+def status_after(error: BaseException | None) -> str:
+    """Returns the status of a run that didn't finish: Ctrl-C and SIGTERM are no failures."""
+    return "FAILED" if error is None or isinstance(error, Exception) else "KILLED"
+
+
+def _database_at(uri: str) -> Path:
+    """Returns the file of an embedded store, or raises a UserError for any other kind of address."""
+    if re.fullmatch(r"[\w.-]+:\d+/?", uri):
+        raise UserError(f"MLFLOW_TRACKING_URI is {uri}, without a scheme. Write http://{uri}.")
+    # The rest of the address may hold a password. One letter and a colon is a drive.
+    found = re.match(r"(?i)databricks(-uc)?$|[a-z][\w+.-]+(?=:)", uri)
+    scheme = found[0].lower() if found else "file"
+    is_file = scheme == "file" or re.fullmatch(r"sqlite:///(?!:memory:).+", uri)
+    if is_file and (database := embedded_database(uri)):
+        return database
+    remedy = "Give a server's http:// or https:// address, a folder such as ./mlruns, or sqlite:///FILE."
+    if scheme.startswith("databricks"):
+        raise UserError(f"MLFLOW_TRACKING_URI names Databricks, which pdlightning doesn't support. {remedy}")
+    if scheme.startswith(("postgres", "mysql", "mssql")):
+        raise UserError(
+            f"MLFLOW_TRACKING_URI names a {scheme} database, which can't hold checkpoints and models. Start "
+            "`mlflow server --backend-store-uri` on that database, and give the server's http:// address."
+        )
+    raise UserError(f"MLFLOW_TRACKING_URI starts with {scheme}:, and pdlightning can't use it. {remedy}")
+
+
+def _lies_in(path: str, folder: str) -> bool:
+    return PurePosixPath(path).is_relative_to(folder)
+
+
+def _is_withdrawn(file: Path) -> bool:
+    return (
+        file.is_file() and file.stat().st_size == len(WITHDRAWN) and file.read_bytes() == WITHDRAWN.encode()
+    )
 
 
 def pages(search: Any, *arguments: Any, limit: int | None = None) -> Iterator[Any]:

@@ -1,22 +1,19 @@
-"""Sends an outbox to the store, in the background during a run. Sending anything twice is harmless."""
+"""Sends an outbox to the store: in the background during a run, or later with `sync`."""
 
-import json
+import os
 import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
-from itertools import groupby
-from pathlib import Path
-
-from mlflow.entities import Dataset, DatasetInput, LoggedModelOutput, Metric, Param, RunTag
 
 from pdlightning.console import notice
 from pdlightning.inference.errors import UserError
 from pdlightning.tracking import heartbeat
-from pdlightning.tracking.connection import StoreError
-from pdlightning.tracking.outbox import Message, Outbox, OutboxInUseError
-from pdlightning.tracking.store import CHECKPOINT, MODEL_ID, Store
+from pdlightning.tracking.connection import StoreError, as_store_error
+from pdlightning.tracking.outbox import DamagedOutboxError, Outbox, OutboxInUseError
+from pdlightning.tracking.refusals import Refusals
+from pdlightning.tracking.sender import Sender, TakenOverError
+from pdlightning.tracking.store import Store, open_store
 
 _ROUND_SECONDS = 5
 _PROBE_SECONDS = 3
@@ -24,31 +21,27 @@ _UPLOAD_PAUSE_FACTOR = 4  # a slow link spends at most a fifth of its time on ch
 PATIENCE_SECONDS = 8  # at the end of a run, with a store that fails
 
 
-class TakenOverError(UserError):
-    """Another process has resumed the run, so this one must write no more to it."""
-
-
 class Uploader:
-    """Sends one run's outbox. A slow or absent server never holds up training."""
+    """Sends one run's outbox in the background. A slow or absent server never holds up training."""
 
     def __init__(self, store: Store, outbox: Outbox) -> None:
-        self.store, self.client, self.outbox, self.run_id = store, store.client, outbox, outbox.run_id
-        self.owner = outbox.metadata()["owner"]
+        self.store, self.outbox = store, outbox
+        self.sender = Sender(store, outbox, outbox.metadata()["owner"], patient=True)
         self.taken_over: TakenOverError | None = None
-        self._failure: Exception | None = None
+        self.failure: StoreError | None = None  # of the last round of messages
+        self._announced: set[str] = set()
         self._last_heartbeat = time.monotonic()
-        self._checkpoint_lock = threading.Lock()
-        self._uploaded: tuple[int, int] | None = None
         self.wake = threading.Event()  # starts the next round of messages now
         self._stopped = threading.Event()
 
-    def start(self, upload_seconds: float) -> None:
+    def start(self, upload_seconds: float | None = None) -> None:
         """Starts a thread for messages and the heartbeat, and one for checkpoints, which can take minutes."""
         threading.Thread(target=self._message_loop, daemon=True).start()
-        threading.Thread(target=self._checkpoint_loop, args=[upload_seconds], daemon=True).start()
+        if upload_seconds is not None:
+            threading.Thread(target=self._checkpoint_loop, args=[upload_seconds], daemon=True).start()
 
     def drain(self, patient: bool = True) -> bool:
-        """Waits for as long as the store answers. Returns whether it has every message."""
+        """Waits for as long as the store answers. Returns whether no message waits any more."""
         healthy = probed = time.monotonic()
         reachable = True
         self.wake.set()
@@ -61,187 +54,165 @@ class Uploader:
                     self.store.check_reachable()
                     reachable = True
                 probed = time.monotonic()
-            if reachable and not self._failure:
+            if reachable and not self.failure:
                 healthy = time.monotonic()
             elif time.monotonic() - healthy > PATIENCE_SECONDS * patient:
-                return False
+                if not (patient and reachable and self.sender.patient):
+                    return False
+                # What still fails on a store that answers must not keep back the rest.
+                self.sender.patient, self.failure = False, None
+                self.wake.set()
         return not self.taken_over
+
+    def finish(self, patient: bool = True) -> str | None:
+        """Sends what it can, and says what stays behind. For a refused result it returns that message."""
+        self._announced.add("refusal")
+        delivered = self.drain(patient)
+        refusals, run_id = Refusals.of(self.outbox), self.outbox.run_id
+        if self.taken_over:
+            return None
+        if not delivered and self.failure and self.failure.is_refusal:
+            return (
+                f"The store takes nothing more of run {run_id}: it may have been deleted, or you may not "
+                f"write to it. {self.failure} Its results are kept in {self.outbox.folder}. "
+                "Once that is mended, run `pdlightning sync`."
+            )
+        if not delivered:
+            notice(f"The store doesn't have all of run {run_id} yet. Send it later with: pdlightning sync")
+        if refusals.is_result:
+            return refusals.explanation
+        if refusals.subject:
+            notice(refusals.explanation)
+        elif delivered:
+            self.outbox.remove()
+        return None
 
     def stop(self) -> None:
         """Lets the threads end, without waiting for a call that hangs."""
         self._stopped.set()
         self.wake.set()
 
-    def send_all(self) -> None:
-        """Sends what an ended process left in the outbox, in the caller's thread."""
-        self._check_owner()
-        self._send_messages()
-        self._send_checkpoint()
-
-    def adopt_checkpoint(self, file: Path) -> None:
-        """Moves a checkpoint that the store has already into the outbox, and doesn't upload it."""
-        with self._checkpoint_lock:
-            self.outbox.checkpoint.parent.mkdir(exist_ok=True)
-            file.replace(self.outbox.checkpoint)
-            self._uploaded = self._checkpoint_version()
-
     def _message_loop(self) -> None:
         while not self._stopped.is_set():
             self.wake.clear()
-            self._try(self._send_round)
+            was_patient = self.sender.patient
+            failure = self._try(self._send_round)
+            if failure:
+                self._last_heartbeat = float("-inf")
+                self._announce(
+                    "outage", f"Results wait in {self.outbox.folder} while the run goes on. {failure}"
+                )
+            elif "outage" in self._announced:
+                self._announced.remove("outage")
+                notice("The store answers again.")
+            if was_patient == self.sender.patient:  # otherwise the next round decides
+                self.failure = failure
             self.wake.wait(_ROUND_SECONDS)
 
     def _send_round(self) -> None:
         if time.monotonic() - self._last_heartbeat > heartbeat.HEARTBEAT_SECONDS:
-            self._check_owner()
-            self.client.set_tags(self.run_id, heartbeat.heartbeat_tags())
+            self.sender.check_owner()
+            self.store.client.set_tags(self.outbox.run_id, heartbeat.heartbeat_tags())
             self._last_heartbeat = time.monotonic()
-        self._send_messages()
-        if self._failure:
-            notice("The store answers again.")
-        self._failure = None
+        if not self.outbox.hold.exists():
+            self.sender.send_messages()
+            if (refusals := Refusals.of(self.outbox)).subject:
+                self._announce("refusal", f"{refusals.explanation} The run goes on.")
 
     def _checkpoint_loop(self, upload_seconds: float) -> None:
         pause = 0.0
-        while not self._stopped.wait(max(pause, 0.2)):
-            started = time.monotonic()
-            sent = self._try(self._send_checkpoint)
-            rest = max(upload_seconds, _UPLOAD_PAUSE_FACTOR * (time.monotonic() - started))
-            pause = rest if sent else _ROUND_SECONDS if sent is None else 0
 
-    def _try(self, send: Callable[[], bool | None]) -> bool | None:
+        def send() -> None:
+            nonlocal pause
+            started = time.monotonic()
+            offered = not self.outbox.hold.exists() and self.sender.send_checkpoint()
+            shortest = _ROUND_SECONDS if self.outbox.checkpoint_refusal.exists() else 0
+            rest = max(upload_seconds, shortest, _UPLOAD_PAUSE_FACTOR * (time.monotonic() - started))
+            pause = rest if offered else 0
+
+        while not self._stopped.wait(max(pause, 0.2)):
+            if failure := self._try(send):
+                pause = _ROUND_SECONDS
+                self._announce("checkpoint", f"The checkpoint waits in {self.outbox.folder}. {failure}")
+
+    def _try(self, send: Callable[[], None]) -> StoreError | None:
         try:
-            return send()
+            send()
         except TakenOverError as error:
             self.taken_over = error
             self.stop()
         except Exception as error:  # whatever it is, the content is still on disk
-            if not self._failure and not self._stopped.is_set():
-                notice(f"Results wait in {self.outbox.folder} while the run goes on. {error}")
-            self._failure, self._last_heartbeat = error, float("-inf")
+            return as_store_error(error, self.store.uri)
         return None
 
-    def _check_owner(self) -> None:
-        tags = self.client.get_run(self.run_id).data.tags
-        if tags.get(heartbeat.OWNER, self.owner) != self.owner:
-            raise TakenOverError(f"Run {self.run_id} was taken over by {heartbeat.describe(tags)}.")
-
-    def _send_messages(self) -> None:
-        """Sends them in order, with neighbouring values joined into one call."""
-        pending = {path: json.loads(path.read_bytes()) for path in self.outbox.messages()}
-        for message_type, group in groupby(pending, key=lambda path: pending[path]["kind"]):
-            paths = list(group)
-            if message_type == "values":
-                self._send_values([pending[path] for path in paths])
-            for path in paths:
-                if message_type != "values":
-                    getattr(self, f"_send_{message_type}")(pending[path], self.outbox.attachments(path))
-                self.outbox.mark_delivered(path)
-
-    def _send_checkpoint(self) -> bool:
-        """Returns whether there was a new one. The server swaps it in only once it is whole."""
-        with self._checkpoint_lock:
-            version = self._checkpoint_version()
-            if version in (None, self._uploaded):
-                return False
-            self._check_owner()
-            self.client.log_artifact(self.run_id, str(self.outbox.checkpoint), "checkpoints")
-            self._uploaded = version
-            return True
-
-    def _checkpoint_version(self) -> tuple[int, int] | None:
-        with suppress(FileNotFoundError):
-            status = self.outbox.checkpoint.stat()
-            return status.st_ino, status.st_mtime_ns
-        return None
-
-    def _send_values(self, messages: list[Message]) -> None:
-        def joined(field: str) -> dict[str, str]:
-            return {key: value for message in messages for key, value in message.get(field, {}).items()}
-
-        self.client.log_batch(
-            self.run_id,
-            [Metric(*point) for message in messages for point in message.get("metrics", ())],
-            [Param(*entry) for entry in joined("params").items()],
-            [RunTag(*entry) for entry in joined("tags").items()],
-        )
-
-    def _send_files(self, message: Message, files: Path) -> None:
-        self.client.log_artifacts(self.run_id, str(files))
-
-    def _send_dataset(self, message: Message, files: Path) -> None:
-        dataset = Dataset(message["name"], message["digest"], "local", "{}", profile=message["profile"])
-        send = partial(self.client.log_inputs, self.run_id, [DatasetInput(dataset, [])])
-        try:
-            send()
-        except StoreError:  # of two runs that bring a new dataset at once, MLflow refuses one
-            send()
-
-    def _send_model(self, message: Message, files: Path) -> None:
-        run = self.client.get_run(self.run_id)
-        experiment, tags = run.info.experiment_id, {"digest": message["digest"]}
-        # An earlier try may have made it already.
-        earlier = self.client.search_logged_models([experiment], f"tags.digest = '{message['digest']}'")
-        create = partial(self.client.create_logged_model, experiment, message["name"], self.run_id)
-        model = earlier[0] if earlier else create(tags, run.data.params)
-        model_id = model.model_id
-        if model.status != "READY":
-            self.client.upload_folder(files, model.artifact_location)
-            self.client.finalize_logged_model(model_id, "READY")
-        if model_id not in {output.model_id for output in run.outputs.model_outputs}:
-            self.client.log_outputs(self.run_id, [LoggedModelOutput(model_id, step=0)])
-        metrics = [Metric(*point, model_id=model_id) for point in message["metrics"]]  # type: ignore[misc]
-        self.client.log_batch(self.run_id, metrics, [], [RunTag(MODEL_ID, model_id)])
-
-    def _send_discard(self, message: Message, files: Path) -> None:
-        with self._checkpoint_lock:
-            self.outbox.checkpoint.unlink(missing_ok=True)
-        try:
-            self.client.delete_artifact(self.run_id, CHECKPOINT)
-        except StoreError as error:
-            if error.code != "PERMISSION_DENIED":
-                raise
-            notice(f"The checkpoint of run {self.run_id} stays in the store: you may not delete files there.")
-
-    def _send_status(self, message: Message, files: Path) -> None:
-        if message["status"] == "RUNNING":
-            self.client.update_run(self.run_id, "RUNNING")
-            return
-        # Last, so that a run that shows as ended has everything.
-        self._send_checkpoint()
-        self._check_owner()
-        self.client.set_terminated(self.run_id, message["status"], message["time"])
+    def _announce(self, topic: str, message: str) -> None:
+        if topic not in self._announced and not self._stopped.is_set():
+            self._announced.add(topic)
+            notice(message)
 
 
-def send_outbox(store: Store, outbox: Outbox, keep_checkpoint: bool = False) -> None:
-    """Sends what an ended process left, and deletes it. An unfinished run may keep its checkpoint."""
+def send_outbox(store: Store, outbox: Outbox, keep_checkpoint: bool = False) -> Refusals:
+    """Sends what an ended process left, and deletes it unless the store refuses a part, which it returns.
+
+    With `keep_checkpoint`, an unfinished run's checkpoint stays for a resume in this folder.
+    """
     outbox.acquire()
     try:
-        uploader = Uploader(store, outbox)
-        uploader.send_all()
-        kept = outbox.uploaded_checkpoint(uploader.owner)
-        with suppress(FileNotFoundError):
-            outbox.checkpoint.replace(kept)
-        if not (keep_checkpoint and kept.exists() and store.run(outbox.run_id).status != "FINISHED"):
-            outbox.remove()
+        owner = _owner_of(store, outbox)
+        Sender(store, outbox, owner, patient=False).send_leftovers()
+        refusals, kept = Refusals.of(outbox), outbox.uploaded_checkpoint(owner)
+        if not refusals.subject:
+            with suppress(FileNotFoundError):
+                outbox.checkpoint.replace(kept)
+            if not (keep_checkpoint and kept.exists() and store.run(outbox.run_id).status != "FINISHED"):
+                outbox.remove()
+        return refusals
     finally:
         outbox.lock.release()
 
 
 def sync(store: Store) -> dict[str, str]:
     """Sends every outbox that no process is using. Returns how it went, by run id."""
-    outcomes = {}
-    for file in sorted(store.work_folder.glob("*/outbox.json")):
-        outbox = Outbox(store.work_folder, file.parent.name)
-        try:
-            send_outbox(store, outbox)
-            outcome = "delivered"
-        except OutboxInUseError:
-            outcome = "running"
-        except TakenOverError:
-            outcome = f"resumed elsewhere since; {outbox.folder} is no longer needed"
-        except StoreError as error:
-            elsewhere = f"set MLFLOW_TRACKING_URI={outbox.metadata()['store']}"
-            outcome = f"not delivered: {elsewhere if error.code == 'RESOURCE_DOES_NOT_EXIST' else error}"
-        outcomes[outbox.run_id] = outcome
+    outcomes: dict[str, str] = {}
+    for folder in sorted(store.work_folder.glob("*/")):
+        outbox = Outbox(store.work_folder, folder.name)
+        if outbox.exists():
+            outcome = _outcome_of_sync(store, outbox)
+            if not outcomes.get(outbox.run_id, "").startswith("not delivered"):
+                outcomes[outbox.run_id] = outcome
     return outcomes
+
+
+def _outcome_of_sync(store: Store, outbox: Outbox) -> str:
+    meant_for = ""
+    try:
+        with suppress(DamagedOutboxError):
+            meant_for = outbox.metadata().get("store", "")
+        # A script may have named its server in code.
+        if meant_for.startswith(("http://", "https://")) and not os.environ.get("MLFLOW_TRACKING_URI"):
+            store = open_store(uri=meant_for)
+        refusals = send_outbox(store, outbox)
+        return f"not delivered: {refusals.explanation}" if refusals.subject else "delivered"
+    except OutboxInUseError:
+        return "running"
+    except TakenOverError:
+        return f"resumed elsewhere since; {outbox.folder} is no longer needed"
+    except (UserError, OSError) as error:
+        unknown = isinstance(error, StoreError) and error.code == "RESOURCE_DOES_NOT_EXIST"
+        elsewhere = unknown and meant_for not in ("", store.label)
+        return f"not delivered: {f'set MLFLOW_TRACKING_URI={meant_for}' if elsewhere else error}"
+
+
+def _owner_of(store: Store, outbox: Outbox) -> str:
+    """Returns the attempt that wrote an outbox. Where that isn't recorded, it is the run's last."""
+    try:
+        if metadata := outbox.metadata():
+            return metadata["owner"]
+    except DamagedOutboxError:
+        run = store.run(outbox.run_id)
+        if not outbox.is_shared and (run.claims or "resumes" in run.tags):
+            raise
+        notice(f"{outbox.metadata_file} was damaged, and has been written anew. Nothing is lost.")
+    owner = store.run(outbox.run_id).tags.get(heartbeat.OWNER, "")
+    outbox.open(store.label, owner)
+    return owner

@@ -19,10 +19,12 @@ from pdlightning.methods.cross_validation import Outcome
 from pdlightning.models.card import model_card, run_note
 from pdlightning.models.packaging import write_model
 from pdlightning.tracking.logger import RunLogger
-from pdlightning.tracking.store import RunRecord, Store
+from pdlightning.tracking.store import REPORT, RunRecord, Store
 
 MODEL_ANSWERS = "predictions/model_check.csv"
 _CHECKED_FILES = 2
+_NOTE = "mlflow.note.content"
+_RESULT_FILES = ("predictions", "tables", "figures", "summary.json", "model_card.md", REPORT)
 
 
 @dataclass(frozen=True)
@@ -63,8 +65,11 @@ def finalize_run(
         val, test = (None if t is None else _calibrated(t, val, classes, outputs) for t in (val, test))
     summary = None if test is None else summarize(test, classes)
     results = dict(details.metrics) | _results(val, test, summary, calibration, classes)
-    if val is not None and not logger.next_step("train/loss"):
+    if val is not None and not logger.has_curves:
         results |= {f"val/{name}": value for name, value in point_metrics(val, classes).items()}
+    # A resumed run may hold these of an earlier model. Without a test score, its note is the user's own.
+    had_note = not summary and "test/accuracy" in logger.metrics
+    logger.withdraw(_RESULT_FILES, [] if summary else ["one_class", *[_NOTE] * had_note])
     logger.log_results(results)
     logger.set_tags(dict(details.tags) | ({"one_class": summary.one_class} if summary else {}))
 
@@ -73,7 +78,7 @@ def finalize_run(
         if table is not None:
             logger.log_table(f"{name}.csv", table)
     if summary:
-        logger.set_tags({"mlflow.note.content": run_note(summary, logger.tags)})
+        logger.set_tags({_NOTE: run_note(summary, logger.tags)})
         logger.log_text("summary.json", json.dumps(summary.to_dict(), indent=1))
     scored = val if test is None else test
     if outcome.predictor is not None:

@@ -8,6 +8,7 @@ from pdlightning.config.loading import Overrides, flatten, load_experiment, pars
 from pdlightning.console import notice
 from pdlightning.inference.errors import UserError
 from pdlightning.storage import digest
+from pdlightning.tracking.logger import has_checkpoint
 from pdlightning.tracking.store import MODEL_ID, RunRecord, Store
 
 IDENTITY = "pdlightning.identity"
@@ -107,12 +108,12 @@ def allowed_changes(store: Store, run: RunRecord, experiment: Experiment) -> dic
 def is_complete(run: RunRecord, changes: Mapping[str, Any]) -> bool:
     """Whether the run has finished, and the changes ask for neither more epochs nor more outputs."""
     more_outputs = any(value for key, value in changes.items() if key.startswith("outputs."))
-    return run.status == "FINISHED" and "protocol.epochs" not in changes and not more_outputs
+    return run.is_up_to_date and "protocol.epochs" not in changes and not more_outputs
 
 
 def check_checkpoint_is_kept(store: Store, run: RunRecord) -> None:
     """Raises UserError for a run that has its model, and no checkpoint to train on from."""
-    if MODEL_ID in run.tags and not store.client.list_artifacts(run.id, "checkpoints"):
+    if MODEL_ID in run.tags and not has_checkpoint(store, run):
         raise UserError(
             f"Run {run.id} kept only its best weights, so it can't get more epochs. "
             "Train a new run, with tracking.keep_checkpoint=true."

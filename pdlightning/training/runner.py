@@ -13,7 +13,6 @@ from pdlightning.inference.errors import UserError
 from pdlightning.methods.base import Context, Method
 from pdlightning.methods.cross_validation import Outcome, cross_validate, join_fold_runs
 from pdlightning.models.registry import load_run_predictor
-from pdlightning.signals import Pruned
 from pdlightning.tracking.logger import RunLogger, flush_outbox, reopen_run
 from pdlightning.tracking.store import RunRecord, Store
 from pdlightning.training.finalize import RunResult, finalize_run
@@ -69,10 +68,9 @@ def run_experiment(
     notice(f"Data: {describe_splits(splits)}")
     try:
         return _execute(run, options.callbacks)[0]
-    except Pruned:
-        raise
     except BaseException:
-        notice(f"Run {run_id} stopped early. Continue it with: pdlightning resume {run_id}")
+        if not run.logger.has_finished:
+            notice(f"Run {run_id} stopped early. Continue it with: pdlightning resume {run_id}")
         raise
 
 
@@ -161,6 +159,7 @@ def _open_fold_runs(parent: _Run) -> tuple[list[Outcome], list[_Run]]:
             method = experiment.method(experiment, parent.splits.cohort)
             splits = replace(parent.splits, folds=[fold])
             pending.append(_create_or_resume_run(store, method, splits, earlier, changes, options, True))
+            parent.logger.adopt(pending[-1].logger)
     return finished, pending
 
 

@@ -50,6 +50,10 @@ def test_the_repository_uploads_and_deletes_files(tmp_path):
     assert store.download(run.id, "inner/a.txt") is None
 
 
+def test_a_scripts_run_gets_mlflows_default_tags():
+    assert {"mlflow.user", "mlflow.source.name", "own"} <= connection.with_default_tags({"own": ""}).keys()
+
+
 def test_the_probe_can_still_limit_its_request():
     assert {"max_retries", "timeout", "raise_on_status"} <= set(
         inspect.signature(connection.http_request).parameters

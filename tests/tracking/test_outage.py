@@ -9,8 +9,8 @@ import pytest
 import pdlightning
 from pdlightning.tracking import heartbeat, uploader
 from pdlightning.tracking.logger import reopen_run, start_run
+from pdlightning.tracking.sender import TakenOverError
 from pdlightning.tracking.store import open_store
-from pdlightning.tracking.uploader import TakenOverError
 from tests import forks, tiny
 from tests.servers import free_port, wait_for
 from tests.tiny import Command

@@ -1,5 +1,7 @@
 import shutil
+import socket
 import sys
+from pathlib import Path
 
 import pytest
 import requests
@@ -18,7 +20,7 @@ def logged_run(name="run"):
     return logger.run_id
 
 
-def test_a_point_is_logged_once_and_a_result_replaces_the_last():
+def test_a_later_point_or_result_replaces_the_earlier_and_a_param_stays():
     store, run_id = open_store(), logged_run()
     with reopen_run(store, store.run(run_id)) as logger:
         logger.log_metrics({"val/loss": 0.7})
@@ -26,8 +28,8 @@ def test_a_point_is_logged_once_and_a_result_replaces_the_last():
         for accuracy in (0.8, 0.8, 0.9):
             logger.log_results({"test/accuracy": accuracy})
     run = store.run(run_id[:5])
-    assert (run.metrics, run.params) == ({"val/loss": 0.5, "test/accuracy": 0.9}, {"seed": "1"})
-    assert store.history(run_id, "test/accuracy") == {0: 0.8, 1: 0.9}
+    assert (run.metrics, run.params) == ({"val/loss": 0.7, "test/accuracy": 0.9}, {"seed": "1"})
+    assert store.history(run_id, "test/accuracy") == {0: 0.9}
 
 
 def test_a_store_that_was_deleted_starts_empty():
@@ -54,12 +56,44 @@ def test_a_run_that_cannot_be_found_or_read_is_a_clear_error():
 
 
 @pytest.mark.parametrize(
-    ("uri", "message"), [("localhost:5000", "Write http://"), ("a?b", "Rename the folder")]
+    ("uri", "message"),
+    [
+        ("localhost:5000", "Write http://"),
+        ("a?b", "Rename the folder"),
+        ("databricks", "Databricks"),
+        ("databricks://profile", "Databricks"),
+        ("databricks-uc", "Databricks"),
+        ("postgresql://ada:se/cret@127.0.0.1:1/mlflow", "mlflow server --backend-store-uri"),
+        ("mysql+pymysql://127.0.0.1:1/mlflow", "mlflow server --backend-store-uri"),
+        ("plugin://127.0.0.1:1/store", "starts with plugin:"),
+        ("arn:some:name", "starts with arn:"),
+        ("sqlite://", "sqlite:///FILE"),
+        ("sqlite:///:memory:", "sqlite:///FILE"),
+    ],
 )
-def test_a_store_address_that_would_mislead_is_refused(monkeypatch, uri, message):
+def test_a_store_address_that_would_mislead_is_refused_without_contact(cli, monkeypatch, uri, message):
+    def contact(*_):
+        pytest.fail("a connection was tried")
+
+    monkeypatch.setattr(socket.socket, "connect", contact)
+    monkeypatch.setattr(socket, "getaddrinfo", contact)
+    monkeypatch.setattr("pdlightning.tracking.store.Client", contact)
     monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
-    with pytest.raises(UserError, match=message):
-        open_store()
+    printed = cli("sync", code=2)
+    assert message in printed.err and "cret" not in printed.err
+    assert not list(Path().iterdir())
+
+
+@pytest.mark.parametrize("kept", [0, 50, 0.5, -100, -4096])
+def test_a_truncated_database_is_named_and_left_as_it_is(cli, kept):
+    logged_run()
+    database = Path("mlruns/mlflow.db")
+    whole = database.read_bytes()
+    rest = whole[: int(len(whole) * kept) if isinstance(kept, float) else kept]
+    database.write_bytes(rest)
+    for command in ("runs", "sync"):
+        assert "mlflow.db is damaged" in cli(command, code=2).err
+    assert database.read_bytes() == rest
 
 
 @pytest.mark.slow
