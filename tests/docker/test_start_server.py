@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import requests
 
-from pdlightning.tracking.store import open_store
+from pdlightning.tracking.store import CHECKPOINT, MODEL_ID, WITHDRAWN, open_store
 from tests import tiny
 from tests.conftest import REPOSITORY
 from tests.postgres import postgres
@@ -19,6 +19,7 @@ pytestmark = pytest.mark.slow
 SCRIPT = REPOSITORY / "docker" / "start-server.sh"
 ADMIN = ("admin", "the admin's 100% secret")
 MEMBER = ("member", "a-member's-password")
+FOUNDER = ("founder", 'the "founder\'s" password')
 SEARCH = "/api/2.0/mlflow/experiments/search"
 
 
@@ -54,6 +55,31 @@ def server(environment):
     finally:
         process.terminate()
         process.wait(60)
+
+
+def add_member(server, name, *passwords):
+    command = [sys.executable, SCRIPT.with_name("add-member.py"), name, "--server", server]
+    typed = "".join(f"{password}\n" for password in passwords)
+    return subprocess.run(command, input=typed, capture_output=True, text=True, start_new_session=True)
+
+
+def deletions(server, auth, run):
+    """The statuses of the ways to delete a run, its model, and the first version of `detector`."""
+    calls = [
+        ("POST", "runs/delete", {"run_id": run.id}),
+        ("POST", "experiments/delete", {"experiment_id": run.experiment_id}),
+        ("DELETE", f"logged-models/{run.tags[MODEL_ID]}", {}),
+        ("DELETE", "model-versions/delete", {"name": "detector", "version": "1"}),
+        ("DELETE", "registered-models/delete", {"name": "detector"}),
+    ]
+    api = f"{server}/api/2.0/mlflow"
+    calls = [(method, f"{api}/{path}", content) for method, path, content in calls]
+    calls.append(
+        ("DELETE", f"{api}-artifacts/artifacts/{run.experiment_id}/{run.id}/artifacts/split.csv", {})
+    )
+    return {
+        requests.request(method, url, json=content, auth=auth).status_code for method, url, content in calls
+    }
 
 
 def search(server, auth, **headers):
@@ -97,19 +123,26 @@ def test_without_a_login_train_is_refused_and_with_one_a_team_works(
         monkeypatch.setenv("MLFLOW_TRACKING_USERNAME", name)
         monkeypatch.setenv("MLFLOW_TRACKING_PASSWORD", password)
 
-    train = ["train", tiny.QUICKSTART, *tiny.settings(scans, "tracking.keep_checkpoint=false"), "--json"]
+    train = ["train", tiny.QUICKSTART, *tiny.settings(scans, "protocol.epochs=1"), "--json"]
     monkeypatch.setenv("MLFLOW_TRACKING_URI", server)
     assert "MLFLOW_TRACKING_PASSWORD" in cli(*train, code=2).err
 
-    # The member works in an experiment that someone else made.
-    experiment = {"name": "shared"}
-    requests.post(
-        f"{server}/api/2.0/mlflow/experiments/create", json=experiment, auth=ADMIN
-    ).raise_for_status()
+    assert "password is wrong" in add_member(server, FOUNDER[0], "mistyped").stderr
+    assert add_member(server, FOUNDER[0], ADMIN[1], FOUNDER[1]).returncode == 0
+    assert add_member(server, FOUNDER[0], ADMIN[1]).returncode == 0
+    log_in(*FOUNDER)
+    run = cli(*train).json["run_id"]
+
+    # Another member resumes it, in an experiment that is the founder's.
     log_in(*MEMBER)
-    run = cli(*train, "tracking.experiment=shared").json["run_id"]
-    assert not open_store().client.list_artifacts(run, "checkpoints")
+    cli("resume", run, "protocol.epochs=2", "tracking.keep_checkpoint=false")
+    store = open_store()
+    assert (store.run(run).status, len(store.history(run, "val/loss"))) == ("FINISHED", 2)
+    assert Path(store.client.download_artifacts(run, CHECKPOINT, ".")).read_text() == WITHDRAWN
+    assert "kept only its best weights" in cli("resume", run, "protocol.epochs=3", code=2).err
+    log_in(*FOUNDER)
     cli("register", run, "detector", "--alias", "best")
+    assert deletions(server, MEMBER, store.run(run)) == deletions(server, FOUNDER, store.run(run)) == {403}
 
     log_in(*ADMIN)
     monkeypatch.setenv("PDLIGHTNING_CACHE", str(tmp_path / "another machine"))
@@ -117,3 +150,4 @@ def test_without_a_login_train_is_refused_and_with_one_a_team_works(
     (answer,) = cli("predict", "detector@best", file, "--json").json
     assert answer["p_PD"] == pytest.approx(expected, abs=1e-5)
     assert not Path("mlruns/mlflow.db").exists()
+    assert deletions(server, ADMIN, store.run(run)) == {200}
