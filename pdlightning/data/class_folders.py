@@ -96,6 +96,6 @@ def folders_of_people(labelled: Sequence[Entry]) -> set[str]:
 
 def _says_class(name: str) -> bool:
     return any(
-        _CLASS_WORDS.fullmatch(word) or kind_of_word(word) in (Kind.PREFIXED, Kind.SCAN)
+        _CLASS_WORDS.fullmatch(word) or kind_of_word(word) in (Kind.PREFIXED, Kind.TAGGED)
         for word in words_of(name)
     ) and not re.search(r"\d{3}", name)

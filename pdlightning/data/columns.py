@@ -6,14 +6,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from pdlightning.data.classes import is_known
+from pdlightning.data.affixes import personal_words, without_affixes
+from pdlightning.data.classes import canonical_name, is_known
 from pdlightning.data.entries import Entry, Source, id_key, stem
 from pdlightning.data.names import Field, Kind, is_date, is_side_or_kind, read_fields, words_of
 from pdlightning.data.sheets import ID_WORDS
 
 MANY = 6  # as many values in one class are seldom visits, sites or views
 
-_NUMBERS = (Kind.NUMBER, Kind.PREFIXED, Kind.SCAN, Kind.CASE)
+_NUMBERS = (Kind.NUMBER, Kind.PREFIXED, Kind.TAGGED, Kind.SCAN, Kind.CASE)
 _NO_ID_WORDS = {
     *("visit", "session", "date", "time", "year", "slice", "frame", "view", "fold", "batch", "modality"),
     *("description", "type", "format", "notes", "comment", "score", "stage", "weight", "height", "width"),
@@ -66,7 +67,9 @@ class Column:
         return (
             self.lowest[0] == self.lowest[1]
             and len(first & second) > max(1, len(second) / 2)
-            and all(any(map(is_known, words_of(" ".join(entry.parts)))) for entry in self.cells)
+            and all(map(_has_class_in_path, self.cells))
+            # Classes such as "on" and "off" may well hold the same people.
+            and any(is_known(entry.label) or "group" in words_of(entry.label) for entry in self.cells)
         )
 
     @cached_property
@@ -120,6 +123,11 @@ def path_fields(entries: Sequence[Entry]) -> dict[Entry, dict[Source, list[Field
     }
 
 
+def _has_class_in_path(entry: Entry) -> bool:
+    names = (*entry.parts[:-1], *(word for word in words_of(entry.parts[-1]) if word != "patient"))
+    return entry.label in entry.parts or canonical_name(entry.label) in map(canonical_name, names)
+
+
 def _is_class_or_side(folder: str, entry: Entry) -> bool:
     return folder.strip() == entry.label or is_known(folder) or is_side_or_kind(folder)
 
@@ -138,50 +146,23 @@ def path_columns(fields: dict[Entry, dict[Source, list[Field]]]) -> list[Column]
                 columns[key] = Column(*key, position=position)
             columns[key].cells[entry] = one
     for column in columns.values():
-        if column.kind is Kind.WORDS:
-            _keep_personal_words(column)
+        _shorten(column)
     return sorted(columns.values(), key=lambda column: (column.source is Source.NAME, column.position))
 
 
-def _keep_personal_words(column: Column) -> None:
-    """Shortens each phrase to the words that all of a person's files have: "ann rest" becomes "ann"."""
-    labels = defaultdict(set)
-    for entry, cell in column.cells.items():
-        labels[cell.value].add(entry.label)
-    phrases = {phrase: phrase.split() for phrase in labels}
-    uses = Counter(word for words in phrases.values() for word in set(words))
-    classes: dict[str, set[str]] = defaultdict(set)
-    for phrase, words in phrases.items():
-        for word in words:
-            classes[word] |= labels[phrase]
+def _shorten(column: Column) -> None:
+    """Cuts from a column's values what varies between the files of one person."""
 
-    def names_one_person(word: str) -> bool:
-        return uses[word] > 1 and len(classes[word]) == 1
+    def replace(values: dict[str, str]) -> None:
+        column.cells = {
+            entry: cell._replace(value=values[cell.value]) for entry, cell in column.cells.items()
+        }
 
-    def is_tag(word: str) -> bool:
-        return uses[word] >= (3 if len(classes[word]) > 1 else MANY)
-
-    def without_tags(words: list[str]) -> list[str]:
-        rarest = min(uses[word] for word in words)
-        return (
-            [word for word in words if not is_tag(word)]
-            or [word for word in words if names_one_person(word)]
-            or [word for word in words if uses[word] < 1.5 * rarest]
-        )
-
-    kept = {phrase: without_tags(words) for phrase, words in phrases.items()}
-    for end in (0, -1):
-        # Most phrases share this word with others of their class only, so the other words vary by file.
-        ends = Counter(words[end] for words in {tuple(words) for words in kept.values()})
-        personal = [word for word, count in ends.items() if count > 1 and len(classes[word]) == 1]
-        if len(personal) >= max(4, 0.7 * len(ends)):
-            kept = {phrase: [words[end]] for phrase, words in kept.items()}
-    whole = {" ".join(words) for words in kept.values()}
-    for entry, cell in column.cells.items():
-        words = kept[cell.value]
-        # "ann old" is "ann", if that is a name too.
-        starts = (" ".join(words[:length]) for length in range(1, len(words) + 1))
-        column.cells[entry] = cell._replace(value=next(filter(whole.__contains__, starts)).replace(" ", ""))
+    if is_text := column.kind is Kind.WORDS:
+        replace(personal_words({(cell.value, entry.label) for entry, cell in column.cells.items()}))
+    values = {cell.value for cell in column.cells.values()}
+    if column.source is Source.NAME and (is_text or 2 * len(values) > len(column.cells)):
+        replace(without_affixes(values, at_start=is_text))
 
 
 def sheet_columns(entries: Sequence[Entry]) -> list[Column]:

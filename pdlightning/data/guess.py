@@ -42,7 +42,7 @@ def guess_subjects(
         chosen = _choose([column for column in columns if column.kind is not Kind.PERSON], marked, left)
         guessed = [*marked[len(stated) :], *sorted(chosen, key=lambda column: -len(column.cells))]
         for column in guessed:
-            rival = None if marked else _rival(column, columns)
+            rival = None if stated else _rival(column, columns)
             yield Guess(column, _is_proof(column, left), column is guessed[0], rival)
         if guessed and guessed[0].source is not Source.SHEET:
             known |= {cell.value for cell in guessed[0].cells.values()}
@@ -89,22 +89,16 @@ def _choose(columns: list[Column], marked: list[Column], fields: Fields) -> list
         ]
         return [column for column in likely if column.width >= _FEWEST] + _likeliest(possible)
 
-    possible = [column for column in possible if not any(_rules_out(one, column) for one in likely)]
-    chosen = likely + _likeliest(possible)
-    if any(column.width >= _FEWEST for column in chosen):
-        return [column for column in chosen if column.width >= _FEWEST]
     # A date or a series proves no person, but the files that share one belong together.
-    return (
-        chosen
-        + [
-            column
-            for column in varied
-            if column.kind in _COUNTERS
-            and column.shared
-            and column.width >= MANY
-            and (column.follows_class or column.kind is Kind.DATE)
-        ][:1]
-    )
+    scans = [c for c in varied if c.kind in _COUNTERS and c.shared and c.width >= MANY]
+    scans = [column for column in scans if column.follows_class or column.kind is Kind.DATE][:1]
+    telling = [column for column in scans if column.follows_class and column.shared > 0.5]
+    possible = [c for c in possible if not any(_rules_out(one, c) for one in (*likely, *telling))]
+    chosen = likely + _likeliest(possible)
+    wide = [column for column in chosen if column.width >= _FEWEST]
+    if not any(column.shared > 0.5 or column.source is Source.FOLDER for column in wide):
+        return wide + scans or chosen
+    return wide if likely else wide + telling
 
 
 def _is_lone_folder(column: Column) -> bool:
@@ -119,9 +113,21 @@ def _could_count_people(column: Column, fields: Fields) -> bool:
         return False  # a score or a measure
     if column.source is Source.NAME and (not column.shared or _is_running_number(column, fields)):
         return False
+    if column.source is Source.NAME and column.width < MANY and _follows_own_number(column, fields):
+        return False
     is_year = all(value.isdecimal() and 1990 <= int(value) < 2040 for value in column.values[0])
-    fewest = _FEWEST if column.is_numeric and column.kind not in (Kind.SCAN, Kind.WORDS) else MANY
+    fewest = (
+        _FEWEST if column.is_numeric and column.kind not in (Kind.SCAN, Kind.TAGGED, Kind.WORDS) else MANY
+    )
     return column.width >= fewest and 2 * max(sizes) <= sum(sizes) and not (is_year and column.width < MANY)
+
+
+def _follows_own_number(column: Column, fields: Fields) -> bool:
+    """Returns whether each name starts with a number of its own, which this one qualifies, as in 1043_2."""
+    firsts = [fields[entry][Source.NAME][0] for entry in column.cells]
+    return column.kind is Kind.NUMBER and len({one for one in firsts if one.kind is not Kind.DATE}) == len(
+        firsts
+    )
 
 
 def _is_running_number(column: Column, fields: Fields) -> bool:
@@ -131,12 +137,13 @@ def _is_running_number(column: Column, fields: Fields) -> bool:
         for entry, cell in column.cells.items()
     }
     rests = {
-        tuple(
-            one.value for one in fields[entry][Source.NAME] if one is not cell and one.kind is not Kind.BATCH
+        (
+            entry.label,
+            *(one for one in fields[entry][Source.NAME] if one is not cell and one.kind is not Kind.BATCH),
         )
         for entry, cell in column.cells.items()
     }
-    return column.is_numeric and len(places) == len(column.cells) and len(rests) <= len(column.values)
+    return column.is_numeric and len(places) == len(column.cells) and len(rests) == len(column.values)
 
 
 def _all(found: dict[Source, list[Field]]) -> list[Field]:
@@ -145,12 +152,18 @@ def _all(found: dict[Source, list[Field]]) -> list[Field]:
 
 def _rules_out(likely: Column, column: Column) -> bool:
     """Returns whether a likely column shows another to be no person, as a name does a slice number."""
-    if likely.width < _FEWEST or (likely.shared <= 0.5 and likely.source is not Source.FOLDER):
+    if not column.is_numeric:
+        # One name under every diagnosis is a site or a view. Under "on" and "off" it may be a person.
+        return likely.width >= _FEWEST and all(is_known(entry.label) for entry in column.cells)
+    if likely.width < _FEWEST:
+        names_all = not likely.is_numeric and len(likely.cells) >= len(column.cells)
+        return names_all and not column.lies_within(likely)
+    if likely.kind is Kind.DATE and (likely.source is column.source or column.kind is not Kind.NUMBER):
+        return column.width < MANY  # a day's files may be its slices or its people
+    if likely.shared <= 0.5 and likely.source is not Source.FOLDER:
         return column.width < MANY <= likely.width
-    # One name under every diagnosis is a site or a view. Under "on" and "off" it may be a person.
-    is_tag = not column.is_numeric and all(is_known(entry.label) for entry in column.cells)
     is_site = column.width < MANY and likely.kind in (Kind.WORDS, Kind.CASE)
-    return is_tag or is_site or not likely.lies_within(column)
+    return is_site or not likely.lies_within(column)
 
 
 def _likeliest(columns: list[Column]) -> list[Column]:
@@ -165,7 +178,7 @@ def _likeliest(columns: list[Column]) -> list[Column]:
         return cases
     is_first = (
         (is_folder and (is_widest or first.width >= MANY))
-        or all(column.kind is Kind.SCAN for column in rest)
+        or all(column.kind in (Kind.SCAN, Kind.TAGGED) for column in rest)
         or (is_widest and (first.kind in (Kind.PREFIXED, Kind.WORDS) or len(first.lowest[0]) >= 3))
     )
     return [first, *cases] if is_first else columns
@@ -177,7 +190,11 @@ def _rival(column: Column, columns: list[Column]) -> Column | None:
         other
         for other in columns
         if other.kind not in (*_COUNTERS, Kind.SCAN)
-        and other.width >= max(2 * MANY, 4 * column.width)
+        and (
+            column.kind is not Kind.PERSON
+            or (column.restarts and other.source is column.source is Source.NAME)
+        )
+        and other.width >= max(MANY, 2 * column.width) * (2 if column.follows_class else 1)
         and other.follows_class
         and other.shared > 0.5
     )

@@ -18,7 +18,8 @@ class Kind(Enum):
     CASE = auto()  # case7, id7, P7: most often a person
     NUMBER = auto()  # 7
     PREFIXED = auto()  # AB7, PD_7
-    SCAN = auto()  # img7, spiral7: counts files, though sometimes people
+    TAGGED = auto()  # spiral7, left_7: counts people or their files
+    SCAN = auto()  # img7: counts files, though sometimes people
     REPEAT = auto()  # slice7, visit7: counts the files of a person
     BATCH = auto()  # site7, batch7: counts groups of people
     DATE = auto()
@@ -39,7 +40,8 @@ _WORDS = {
     "pid mrn patno patientid subjectid paciente paziente sujet sujeto writer",
     Kind.CASE: "case id user",
     Kind.SCAN: "img image im scan file pic picture photo dsc dscn pxl sample drawing screenshot uid acc "
-    "accession study exam spiral wave meander circle left right baseline followup copy kopie copia copie "
+    "accession study exam",
+    Kind.TAGGED: "spiral wave meander circle left right baseline followup copy kopie copia copie "
     "dat datscan spect pet mri fmri bold dicom png jpg nifti raw recon axial coronal sagittal pre post "
     "mild moderate severe early late male female original resized cropped flipped rotated",
     Kind.REPEAT: "slice sl visit vis session ses run series se take frame echo rep repeat trial attempt tp "
@@ -48,7 +50,7 @@ _WORDS = {
     "dataset",
 }
 _KINDS = {word: kind for kind, words in _WORDS.items() for word in words.split()}
-_LETTERS = {"p": Kind.CASE, "v": Kind.SCAN, "z": Kind.SCAN}  # only right before a number
+_LETTERS = {"p": Kind.CASE, "v": Kind.TAGGED, "z": Kind.SCAN}  # only right before a number
 _FILLERS = {"id", "no", "nr", "num", "number", "code"}
 
 _PART = re.compile(
@@ -168,7 +170,7 @@ def _fields(chunks: list[str | Field], codes: set[str]) -> list[Field]:
             if atom.isdecimal() or is_letter_id:
                 fields.append(Field(kind, atom.lstrip("0") or "0", prefix))
                 kind, prefix = Kind.NUMBER, ""
-            elif atom in _FILLERS and prefix:
+            elif atom in _FILLERS and prefix and kind not in (Kind.TAGGED, Kind.PREFIXED):
                 continue
             elif known := kind_of_word(atom) or (is_glued and _LETTERS.get(atom)):
                 kind, prefix = known, atom

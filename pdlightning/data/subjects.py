@@ -101,8 +101,9 @@ def find_subjects(entries: Sequence[Entry], layout: Layout, has_pattern: bool) -
         subjects.add(reading)
 
     sources = layout.sources - ({Source.FOLDER, Source.NAME} if has_pattern else set())
-    unnamed = [entry for entry in entries if not (layout.is_published and entry.subject)]
-    marked = [] if layout.is_published else [one.column for one in stated if one.is_proof]
+    is_settled = layout.is_published and layout.is_sure(entries)
+    unnamed = [entry for entry in entries if not (is_settled and entry.subject)]
+    marked = [] if is_settled else [one.column for one in stated if one.is_proof]
     for guess in guess_subjects(unnamed, marked, sources):
         is_path = guess.is_main and guess.column.source is not Source.SHEET
         reading = Reading(guess.column, guess.is_proof, is_guess=True, namespace="path" * is_path)
@@ -166,7 +167,7 @@ def _check_enough_remain(subjects: Subjects) -> None:
         (largest, size), *_ = sizes.most_common()
         remain = [count for (label, _), count in joined.items() if label == largest]
         if (
-            reading.is_proof
+            (reading.is_proof or reading.column.shared > 0.5)
             and size >= 3
             and (len(remain) < min(3, size - 1) or max(remain) > max(size / 2, 3))
         ):
