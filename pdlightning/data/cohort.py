@@ -1,6 +1,6 @@
 """A cohort: one row for each distinct, labelled sample of a dataset."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Container, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
@@ -64,12 +64,18 @@ def load_cohort(
     *,
     quiet: bool = False,
     for_stored_run: bool = False,
+    samples: Container[str] | None = None,
 ) -> Cohort:
     """Reads the whole dataset. Where it mixes forms of input, `forms` says which are wanted.
 
-    A stored run has its subjects already, so for one it is no error that they can't be read.
+    A stored run has its subjects already, so for one it is no error that they can't be read. It also keeps
+    its `samples`, by default all, where a new run would leave them out.
     """
-    found = discover(data, forms)
+    found = discover(
+        data,
+        forms,
+        (lambda entry: samples is None or entry.facts.sample in samples) if for_stored_run else None,
+    )
     try:
         subjects = find_subjects(found.entries, found.layout, has_pattern=data.subject_pattern is not None)
     except UserError:

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -36,8 +36,13 @@ class Discovery:
     unmatched_rows: list[SheetRow] = field(default_factory=list)
 
 
-def discover(data: DataConfig, forms: Collection[InputForm]) -> Discovery:
-    """Finds, reads and labels a dataset's files. Where it mixes forms of input, `forms` is preferred."""
+def discover(
+    data: DataConfig, forms: Collection[InputForm], is_stored: Callable[[Entry], bool] | None = None
+) -> Discovery:
+    """Finds, reads and labels a dataset's files. Where it mixes forms of input, `forms` is preferred.
+
+    `is_stored` tells the samples of a stored run. It keeps them, even where a new run would leave them out.
+    """
     root = data.root
     if not root.is_dir():
         cause = "is a file: unpack it, or give its folder" if root.exists() else "doesn't exist"
@@ -56,11 +61,18 @@ def discover(data: DataConfig, forms: Collection[InputForm]) -> Discovery:
     if named is BIDS or (not named and BIDS.fits_top(listings[0])):
         named = BIDS
         _skip(outside_bids(listings, root), listings, found)
-    _skip(further_parts(listings), listings, found)
+    further = dict(further_parts(listings))
+    if not is_stored:
+        _skip(further.items(), listings, found)
 
     entries = _read_entries(listings, data)
+    for entry in entries:
+        if is_stored and entry.path in further and not is_stored(entry):
+            entry.problem = further[entry.path]
     _check_any_usable(entries, found, root)
     _label(entries, found, data, refusals, named)
+    if not found.sheet and data.layout != "folders":
+        _check_classes(_usable(entries), data, named, is_stored or (lambda _: False))
     _check_any_usable(entries, found, root)
     _keep_one_form(_usable(entries), forms)
 
@@ -127,14 +139,16 @@ def _label(
         raise next(iter(refusals.values()))
     if needs_sheet:
         raise UserError(f"data.layout={data.layout} needs a label sheet. Name one with data.labels.")
-    if data.layout != "folders":
-        _check_classes(labelled, data, is_sure, named)
     found.skipped |= dict.fromkeys(refusals, "it is not used for labels; name it in data.labels to see why")
 
 
-def _check_classes(labelled: list[Entry], data: DataConfig, is_sure: bool, named: Layout | None) -> None:
+def _check_classes(
+    labelled: list[Entry], data: DataConfig, named: Layout | None, is_stored: Callable[[Entry], bool]
+) -> None:
     """Refuses folders that are no classes, and skips those of people that lie beside the classes."""
-    people, labels = folders_of_people(labelled), {entry.label for entry in labelled}
+    labels = {entry.label for entry in labelled}
+    people = folders_of_people(labelled) - {entry.label for entry in labelled if is_stored(entry)}
+    is_sure = any(map(is_known, labels))
     if not is_sure and (len(labels - people) < 2 or named is BIDS or PPMI.fits(labelled)):
         doubt = (
             f" Folders such as {printable(min(people))} look like people's, and runs store class names. "

@@ -69,6 +69,7 @@ def audit_report(cohort: Cohort) -> dict[str, Any]:
         ],
         "skipped": {str(path): reason for path, reason in sorted(audit.discovery.skipped.items())},
         "unmatched_rows": [row.number for row in audit.discovery.unmatched_rows],
+        "train_refusals": audit.refusals,
         "warnings": list(_warnings(cohort)),
         "phantom": cohort.phantom,
         "digest": cohort.digest,

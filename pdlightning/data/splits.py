@@ -106,7 +106,7 @@ def split_cohort(
         seen=whole["subject"].isin(whole["subject"][whole["sample"].isin(seen)]),
     )
     selected = whole["task_label"].notna().to_numpy()
-    given = _given_split(whole, selected, split)
+    given = _given_split(whole, selected, split, cohort.subjects_verified)
     if given is None and split.folds != "loso":
         _check_class_sizes(cohort, split)
     if whole["seen"][selected].any():
@@ -169,7 +169,9 @@ def _hold_out(
     return held
 
 
-def _given_split(whole: pd.DataFrame, selected: np.ndarray, split: SplitConfig) -> Masks | None:
+def _given_split(
+    whole: pd.DataFrame, selected: np.ndarray, split: SplitConfig, is_verified: bool
+) -> Masks | None:
     """Returns the split that came with the data, or None if it is not to be used."""
     train, val, test = (whole["given"].str.contains(part).to_numpy(dtype=bool) for part in PARTS)
     has_test = test.any()
@@ -200,7 +202,12 @@ def _given_split(whole: pd.DataFrame, selected: np.ndarray, split: SplitConfig) 
         )
         return None
     extra = f" {counted(unassigned.sum(), 'sample')} outside it went to training." if unassigned.any() else ""
-    notice(f"The folder's own split is kept: no known subject or copy stands on two sides.{extra}")
+    finding = (
+        "no subject or copy stands on two sides"
+        if is_verified
+        else "the subjects are unverified, so whether a person stands on two sides is unknown"
+    )
+    notice(f"The folder's own split is kept: {finding}.{extra}")
     return train | unassigned, val, test
 
 

@@ -14,7 +14,7 @@ from pdlightning.inference.errors import UserError
 
 def restore_splits(experiment: Experiment, stored: pd.DataFrame) -> Splits:
     """Returns a run's splits of the data in `data.root`, with the subjects that the run gave its samples."""
-    cohort, split = _task_cohort(experiment), experiment.split
+    cohort, split = _task_cohort(experiment, stored), experiment.split
     known = stored.drop_duplicates("sample")
     table = cohort.table
     extra = table[~table["sample"].isin(known["sample"])]
@@ -45,11 +45,13 @@ def restore_splits(experiment: Experiment, stored: pd.DataFrame) -> Splits:
 
 def restore_cohort(experiment: Experiment, known: pd.DataFrame) -> Cohort:
     """Reads the samples that `known` lists, and gives them the subjects and labels that it has for them."""
-    return _with_rows(_task_cohort(experiment), known)
+    return _with_rows(_task_cohort(experiment, known), known)
 
 
-def _task_cohort(experiment: Experiment) -> Cohort:
-    whole = load_cohort(experiment.data, experiment.method.inputs, for_stored_run=True)
+def _task_cohort(experiment: Experiment, known: pd.DataFrame) -> Cohort:
+    whole = load_cohort(
+        experiment.data, experiment.method.inputs, for_stored_run=True, samples=set(known["sample"])
+    )
     return load_task_cohort(experiment, whole)[1]
 
 

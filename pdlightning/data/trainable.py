@@ -1,4 +1,4 @@
-"""What `train` would refuse in a cohort, as far as that shows without preprocessing it."""
+"""What `train` would refuse in a cohort, before any run exists."""
 
 import io
 from collections.abc import Callable
@@ -6,7 +6,7 @@ from contextlib import redirect_stderr
 
 from pdlightning.config.experiment import Experiment
 from pdlightning.console import counted, printable
-from pdlightning.data.cache import preprocessing_for
+from pdlightning.data.cache import load_images, preprocessing_for
 from pdlightning.data.cohort import Cohort
 from pdlightning.data.samples import samples_of
 from pdlightning.data.series import common_geometry
@@ -16,7 +16,7 @@ from pdlightning.inference.forms import InputForm
 from pdlightning.inference.preprocess import preprocess
 
 _MOST_GRIDS = 20
-_ANY_SIZE = 64  # the network's own would take torch to find
+_ANY_SIZE = 32  # the network's own would take torch to find
 
 
 def training_refusals(cohort: Cohort, experiment: Experiment) -> list[str]:
@@ -24,8 +24,8 @@ def training_refusals(cohort: Cohort, experiment: Experiment) -> list[str]:
     checks: list[Callable[[Cohort, Experiment], object]] = [_check_split]
     if cohort.form is InputForm.TIME_SERIES:
         checks.append(_check_series)
-    elif cohort.form is InputForm.VOLUME and InputForm.IMAGE in experiment.method.inputs:
-        checks.append(_check_grids)
+    elif InputForm.IMAGE in experiment.method.inputs:
+        checks.append(_check_preprocessing)
     lines = []
     for check in checks:
         try:
@@ -33,7 +33,7 @@ def training_refusals(cohort: Cohort, experiment: Experiment) -> list[str]:
                 check(cohort, experiment)
         except UserError as error:
             lines.append(f"With these settings `train` would refuse: {' '.join(str(error).splitlines())}")
-    return lines
+    return list(dict.fromkeys(lines))
 
 
 def _check_split(cohort: Cohort, experiment: Experiment) -> None:
@@ -43,6 +43,14 @@ def _check_split(cohort: Cohort, experiment: Experiment) -> None:
 
 def _check_series(cohort: Cohort, experiment: Experiment) -> None:
     common_geometry(cohort, experiment.settings().get("census", {}).get("first_frames"))
+
+
+def _check_preprocessing(cohort: Cohort, experiment: Experiment) -> None:
+    """Preprocesses the task's samples. The result is cached, so that a second audit doesn't read them."""
+    cohort = load_task_cohort(experiment, cohort)[1]
+    if cohort.form is InputForm.VOLUME:
+        _check_grids(cohort, experiment)
+    load_images(cohort.table, preprocessing_for(experiment, cohort, _ANY_SIZE))
 
 
 def _check_grids(cohort: Cohort, experiment: Experiment) -> None:

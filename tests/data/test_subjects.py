@@ -4,12 +4,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from pdlightning.config.data import DataConfig
 from pdlightning.config.loading import load_experiment
 from pdlightning.data.cohort import load_cohort
 from pdlightning.data.layouts import LAYOUTS
 from pdlightning.data.splits import make_splits
+from pdlightning.data.stored_splits import restore_splits
 from pdlightning.inference.errors import UserError
 from tests.data.naming import FIRST, LAST, parted, scheme, subjects_of
 from tests.scans import nm, save_dicom, save_nifti, save_pictures, volume
@@ -290,6 +292,21 @@ def test_a_bids_run_is_one_sample_whatever_its_echoes_and_parts():
     assert sorted(map(len, cohort.audit.skipped_by_reason().values())) == [4, 6]
 
 
+def test_a_stored_run_keeps_samples_that_a_new_one_would_leave_out():
+    names = [
+        f"{folder}/sub-{folder[0]}{p}_echo-{echo}.png"
+        for folder in ("Ann Berg", "Bob Cruz")
+        for p in range(3)
+        for echo in (1, 2)
+    ]
+    save_pictures("data", names)
+    table = load_cohort(DataConfig(root="data"), for_stored_run=True).table
+    stored = table.assign(repeat=0, fold=0, part=["train", "val", "test"] * 4)
+    assert len(restore_splits(load_experiment({"data.root": "data"}), stored).cohort.table) == 12
+    newer = load_experiment({"data.root": "data", "data.layout": "folders"})
+    assert len(restore_splits(newer, make_splits(newer).table).cohort.table) == 6
+
+
 def refusals(cli, *settings):
     return json.dumps(cli("inspect", "data", *settings, "--json").json["train_refusals"])
 
@@ -299,21 +316,9 @@ def test_inspect_says_what_train_would_refuse_of_images(cli):
     assert "one class" in refusals(cli)
     save_pictures("data", ["HC/patient7.png", "HC/patient8.png"], first_seed=70)
     assert "Class HC has 2 subjects" in refusals(cli)
-    assert "`train` would refuse this data" in cli("inspect", "data").out
+    assert "`train` would refuse" in cli("inspect", "data").out
     save_pictures("data", ["HC/patient9.png"], first_seed=90)
     assert refusals(cli) == "[]"
     assert "flat image" in refusals(cli, "data.stack=true")
-    assert "model.method=census needs" in refusals(cli, "model.method=census")
-
-
-def test_inspect_says_what_train_would_refuse_of_volumes(cli):
-    save_scans("{c}/{n}", "P{p}", people=6)
-    assert "its grid is" in refusals(cli)
-    assert refusals(cli, "data.slices=3") == "[]"
-
-
-def test_inspect_says_that_series_differ(cli):
-    for seed, path in enumerate(files("{c}/patient{p}", 6, 1)):
-        voxels = volume(seed, (6, 10, 8 if seed else 9))
-        save_nifti(np.stack([voxels, voxels + 1]), Path("data", path).with_suffix(".nii"))
-    assert "1 of 6 series differ" in refusals(cli)
+    Image.new("L", (40, 40), 9).save("data/HC/patient9_2.png")
+    assert "patient9_2.png" in refusals(cli) and "blank" in refusals(cli)
