@@ -73,7 +73,7 @@ _WHOLE = re.compile(f"(?P<uid>{_UID})|{_LIKE_A_DATE}", re.I)
 _YEAR, _DAY = r"(?:19|20)\d\d", r"(?:0[1-9]|[12]\d|3[01])"
 _DATE = re.compile(rf"{_YEAR}\D?(?:0[1-9]|1[0-2])\D?{_DAY}|(?:{_DAY}{_DAY}|\d\d?\D\d\d?\D){_YEAR}")
 _CHUNK, _ATOM = re.compile(r"[^\W_]+"), re.compile(r"\d+|[^\W\d_]+")
-_CAMEL = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
+_CAMEL = re.compile(r"(?<=[a-zß-ÿ])(?=[A-ZÀ-Þ])|(?<=[A-Z])(?=[A-ZÀ-Þ][a-z]{2})")
 
 
 @lru_cache(maxsize=4096)
@@ -109,7 +109,7 @@ def words_of(text: str) -> list[str]:
 @lru_cache(maxsize=4096)
 def kind_of_word(word: str) -> Kind | None:
     """Returns the kind of the number that follows this word, or None for an unknown word."""
-    is_class_or_side = is_known(word) or (part_named(word) and word not in ("val", "dev"))  # two are names
+    is_class_or_side = is_known(word) or (part_named(word) and word != "dev")  # Dev is a name too
     return (
         _KINDS.get(word)
         or _KINDS.get(word.removesuffix("s"))

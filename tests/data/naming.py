@@ -11,8 +11,9 @@ from pdlightning.data.index import Facts
 from pdlightning.data.layouts import apply_layout, read_path
 from pdlightning.data.subjects import find_subjects
 
-FIRST = "Ann Bob Carl Dora Émile Fay Gus Hana Ivo Jo Kai Lena Mo Nina Olaf Pia Raj Sue Tom Uma".split()
-LAST = "Abe Berg Cruz Diaz Eze Fox Gray Holm Ito Jung Kerr Lund Moss Nagy Ortiz Pohl Quinn Roy Sato".split()
+_FIRST = "Ann Bob Carl Dora Émile Fay Gus Hana Ivo Jo Kai Lena Mo Nina Olaf Pia Raj Sue Tom Uma"
+_LAST = "Abe Berg Cruz Diaz Eze Fox Gray Holm Ito Jung Kerr Lund Moss Nagy Ortiz Pohl Quinn Roy Sato"
+FIRST, LAST = _FIRST.split(), _LAST.split()
 CLASSES = [("PD", "Control"), ("YES", "NO"), ("parkinson", "healthy"), ("groupA", "groupB")]
 NUMBERED = ["patient{}", "Patient {}", "subj-{:03}", "case_{}", "P{:03}", "KX{:02}", "{}", "{:04}", "id{}"]
 TAKES = ["slice{}", "visit{}", "{}", "{:02}", "img{:03}", "t{}", "ses-{}", "({})", "scan_{}", "z{}"]

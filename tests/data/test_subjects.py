@@ -320,5 +320,7 @@ def test_inspect_says_what_train_would_refuse_of_images(cli):
     save_pictures("data", ["HC/patient9.png"], first_seed=90)
     assert refusals(cli) == "[]"
     assert "flat image" in refusals(cli, "data.stack=true")
-    Image.new("L", (40, 40), 9).save("data/HC/patient9_2.png")
-    assert "patient9_2.png" in refusals(cli) and "blank" in refusals(cli)
+    Image.fromarray(np.pad(np.zeros((30, 30), np.uint8), 2, constant_values=99)).save(
+        "data/HC/patient9_2.png"
+    )
+    assert "patient9_2.png: the part of it" in refusals(cli, "protocol.geometry=center-crop")
