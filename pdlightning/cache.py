@@ -14,7 +14,7 @@ from filelock import FileLock, Timeout
 from platformdirs import user_cache_path
 
 from pdlightning.console import progress_bar
-from pdlightning.storage import atomic_write, digest
+from pdlightning.storage import USER_ID, atomic_write, digest, is_shared, make_private
 
 T = TypeVar("T")
 Arrays = Mapping[str, Any]
@@ -24,7 +24,10 @@ _CHECKSUM_BYTES = 4
 
 def cache_folder(topic: str) -> Path:
     """Returns a folder in the user's cache, which is always safe to delete."""
-    folder = Path(os.environ.get("PDLIGHTNING_CACHE") or user_cache_path("pdlightning")) / topic
+    root = Path(os.environ.get("PDLIGHTNING_CACHE") or user_cache_path("pdlightning"))
+    root = root / f"user-{USER_ID}" if is_shared(root) else root
+    make_private(root)  # it holds patient data
+    folder = root / topic
     folder.mkdir(parents=True, exist_ok=True)
     return folder
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from pdlightning.inference.errors import UserError
-from pdlightning.storage import DEFAULT_STORE, atomic_write, embedded_database, tracking_uri
+from pdlightning.storage import DEFAULT_STORE, atomic_write, embedded_database, tracking_uri, work_folder_in
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -105,6 +105,7 @@ def _parts_of_stores() -> set[object]:
     for database in filter(None, map(embedded_database, (tracking_uri(), DEFAULT_STORE))):
         parts += [database.with_name(database.name + suffix) for suffix in ("", "-journal", "-wal", "-shm")]
         parts += [database.with_name(name) for name in ("artifacts", "work", "sweeps.db")]
+        parts.append(work_folder_in(database.parent))
     return set(map(_identity, parts))
 
 

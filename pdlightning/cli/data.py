@@ -61,6 +61,7 @@ def inspect(
 ) -> None:
     """Audit a dataset: classes, subjects, copies, leaks and skipped files."""
     from pdlightning.config.loading import load_experiment, parse_overrides
+    from pdlightning.config.protocol import ProtocolConfig
     from pdlightning.data import inspect as inspection
     from pdlightning.data.contact_sheet import check_contact_sheet, save_contact_sheet
     from pdlightning.outputs import check_distinct
@@ -80,8 +81,9 @@ def inspect(
         inspection.write_mapping(cohort, mapping)
         notice(f"Saved {mapping}. It holds IDs and paths: keep it with the data.")
     if contact_sheet:
-        if cohort.layout == "drawings" and not experiment_file:
-            experiment = load_experiment({"protocol.base": "spiral"}, overrides)
+        if cohort.layout == "drawings" and not experiment_file and "protocol.base" not in overrides:
+            given = experiment.protocol.model_dump(exclude_unset=True)
+            experiment = experiment.model_copy(update={"protocol": ProtocolConfig(base="spiral", **given)})
         save_contact_sheet(cohort, experiment, contact_sheet)
         notice(f"Saved {contact_sheet}.")
     if as_json:

@@ -7,16 +7,38 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, Field, PositiveInt, field_validator
 
 from pdlightning.config.section import Section
+from pdlightning.storage import digest
 
 # Absolute, so that a stored config means the same from any working folder.
 LocalPath = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
+
+
+def is_sheet_reference(sheet: Path) -> bool:
+    """Returns whether `data.labels` is a result of `sheet_reference`, and no path."""
+    return bool(re.fullmatch("sheet-[0-9a-f]{16}", str(sheet)))
+
+
+def sheet_reference(sheet: Path, root: Path | None = None) -> str:
+    """Returns what the store gets in place of a label sheet's path, which may name a patient or a date.
+
+    It is a hash of the path below the root, so that the sheet can move with the data, or of the whole path.
+    """
+    sheet = _absolute_sheet(sheet)
+    if is_sheet_reference(sheet):
+        return sheet.name
+    is_inside = root and sheet.is_relative_to(root) and ".." not in sheet.parts[len(root.parts) :]
+    return f"sheet-{digest((sheet.relative_to(root) if root and is_inside else sheet).as_posix())}"
+
+
+def _absolute_sheet(sheet: Path) -> Path:
+    return sheet if is_sheet_reference(sheet) else sheet.expanduser().absolute()
 
 
 class DataConfig(Section):
     """The `data` section: where the dataset is, and which of its samples and slices are used."""
 
     root: LocalPath
-    labels: LocalPath | None = None
+    labels: Annotated[Path, AfterValidator(_absolute_sheet)] | None = None
     task: Literal["auto", "all", "pd-vs-nonpd", "pd-vs-control", "pd-vs-swedd", "staging"] = "auto"
     kind: Literal["spiral", "wave"] | None = None
     layout: Literal[

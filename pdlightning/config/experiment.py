@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeVar
 import yaml
 from pydantic import Field, PositiveInt, create_model, field_validator, model_validator
 
-from pdlightning.config.data import DataConfig, LocalPath, SplitConfig
+from pdlightning.config.data import DataConfig, LocalPath, SplitConfig, sheet_reference
 from pdlightning.config.methods import known_methods, register_method
-from pdlightning.config.protocol import ProtocolConfig
+from pdlightning.config.protocol import FILLED_IN, ProtocolConfig
 from pdlightning.config.section import Section
+from pdlightning.config.tags import RESERVED, is_reserved
 
 if TYPE_CHECKING:
     from pdlightning.methods.base import Method
@@ -71,6 +72,13 @@ class TrackingConfig(Section):
     upload_seconds: float = Field(60, ge=0)  # the interval at which checkpoints are written and sent
     keep_checkpoint: bool = True  # off: a finished run keeps only its model, and can't get more epochs
 
+    @field_validator("tags")
+    @classmethod
+    def _not_reserved(cls, tags: dict[str, str]) -> dict[str, str]:
+        for name in filter(is_reserved, tags):
+            raise ValueError(f"{name} is reserved: {RESERVED}")
+        return tags
+
 
 class OutputsConfig(Section):
     """The `outputs` section: what is scored and drawn after training."""
@@ -125,13 +133,29 @@ class Experiment(Section):
             settings["model"] = {"method": self.model.method}
         return settings
 
+    def given_settings(self) -> dict[str, Any]:
+        """Returns the settings, without the protocol fields that its base filled in."""
+        settings = self.settings()
+        if "protocol" in settings:
+            settings["protocol"] = self.protocol.model_dump(mode="json", exclude_unset=True)
+        return settings
+
+    def stored_settings(self) -> dict[str, Any]:
+        """Returns the settings as the store may have them: with a reference in place of the sheet's path."""
+        settings = self.settings()
+        settings["data"]["labels"] = self.data.labels and sheet_reference(self.data.labels, self.data.root)
+        return settings
+
     def to_yaml(self) -> str:
-        """Returns the settings as a file that `train` accepts."""
-        return yaml.safe_dump(self.settings(), sort_keys=False, allow_unicode=True)
+        """Returns the stored settings as a file that `train` accepts."""
+        settings = self.stored_settings()
+        if "protocol" in settings:
+            settings[FILLED_IN] = self.protocol.filled_in()
+        return yaml.safe_dump(settings, sort_keys=False, allow_unicode=True)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The class is made at run time, and a worker may not have imported the method yet.
-        return _unpickle, (self.method, self.settings())
+        return _unpickle, (self.method, self.given_settings())
 
 
 def experiment_schema() -> type[Experiment]:

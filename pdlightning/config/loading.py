@@ -12,6 +12,8 @@ import yaml
 from pydantic import BaseModel, ValidationError
 
 from pdlightning.config.experiment import Experiment, experiment_schema
+from pdlightning.config.protocol import without_filled_in
+from pdlightning.config.unused import refuse_unused, say_unused
 from pdlightning.inference.errors import UserError
 
 MAX_BYTES = 256 * 1024
@@ -42,12 +44,28 @@ _TextLoader.yaml_implicit_resolvers = {
 
 def load_experiment(source: ExperimentSource, overrides: Overrides | None = None) -> Experiment:
     """Returns the checked experiment of a file, a mapping or an Experiment, with the overrides applied."""
+    origin = ""
     if isinstance(source, Experiment):
-        source = source.settings()
-    if isinstance(source, Mapping):
-        return validate(experiment_schema(), apply_overrides(source, overrides))
-    settings = read_file_for("train", Path(source))
-    return validate(experiment_schema(), apply_overrides(settings, overrides), origin=str(source))
+        settings = source.given_settings()
+    elif isinstance(source, Mapping):
+        settings = as_given(source)
+    else:
+        settings, origin = as_given(read_file_for("train", Path(source))), str(source)
+    experiment = validate(experiment_schema(), apply_overrides(settings, overrides), origin)
+    layers = [keys_of(settings), keys_of(parse_overrides(overrides))]
+    refuse_unused(layers, [experiment.model.method])
+    say_unused([*layers[0], *layers[1]], experiment.model.method)
+    return experiment
+
+
+def as_given(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns nested settings, without the protocol fields that a base filled in when they were stored."""
+    return without_filled_in(apply_overrides(settings, None))
+
+
+def keys_of(settings: Mapping[str, Any]) -> list[str]:
+    """Returns the dotted keys that have a value."""
+    return [key for key, value in flatten(settings).items() if value is not None]
 
 
 def commands_for(settings: Mapping[str, Any]) -> list[str]:

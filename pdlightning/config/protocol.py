@@ -1,8 +1,9 @@
 """Training protocols: a named base, whose fields can each be switched alone."""
 
+from collections.abc import Callable, Mapping
 from typing import Any, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, ValidationError, model_validator
 
 from pdlightning.config.section import Section
 
@@ -33,6 +34,9 @@ BASES: dict[str, dict[str, Any]] = {
     "wave": _DRAWINGS | {"rotation": 10, "lr": 1e-4},
 }
 
+FILLED_IN = "filled_in"  # in a stored config: which fields its base filled in
+_SET_BY_BASES = {name for fields in BASES.values() for name in fields}
+
 
 class ProtocolConfig(Section):
     """The `protocol` section. The fields' defaults are `baseline`, and `base` fills in what it changes."""
@@ -60,15 +64,48 @@ class ProtocolConfig(Section):
     # A fixed pool of this many augmented copies per image, in place of new draws each epoch.
     copies: int | None = Field(None, ge=1, le=1000)
 
-    @model_validator(mode="before")
+    def filled_in(self) -> dict[str, Any]:
+        """Returns the base, and the fields that have its value because nobody set them."""
+        return {"base": self.base, "fields": sorted(_SET_BY_BASES - self.model_fields_set)}
+
+    @model_validator(mode="wrap")
     @classmethod
-    def _fill_from_base(cls, given: Any) -> Any:
+    def _fill_from_base(cls, given: Any, validate: Callable[[Any], Self]) -> Self:
         if not isinstance(given, dict):
-            return given
-        return BASES.get(str(given.get("base", "optimized")), {}) | given
+            return validate(given)
+        protocol = validate(BASES.get(str(given.get("base", "optimized")), {}) | given)
+        protocol.model_fields_set.intersection_update(given)
+        return protocol
 
     @model_validator(mode="after")
     def _check_brightness(self) -> Self:
         if self.brightness[0] > self.brightness[1]:
             raise ValueError(f"brightness is {list(self.brightness)}; give the lower factor first")
         return self
+
+
+class _FilledIn(Section):
+    base: str
+    fields: list[str]
+
+
+def without_filled_in(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns nested settings without the protocol fields that a base filled in, so that another base can.
+
+    A stored config lists those fields. In a section without that list, such as one of version 0.1.0, they
+    are any that have the base's value, provided that no field is missing. An edited value always stays.
+    """
+    settings = dict(settings)
+    record, section = settings.pop(FILLED_IN, None), settings.get("protocol")
+    if not isinstance(section, dict) or not (record or section.keys() >= _SET_BY_BASES):
+        return settings
+    try:
+        typed = ProtocolConfig.model_validate(section)
+        filled = _FilledIn.model_validate(record or {"base": typed.base, "fields": list(_SET_BY_BASES)})
+        base = ProtocolConfig.model_validate({"base": filled.base})
+    except ValidationError:  # checking the whole experiment names the mistake
+        return settings
+    dropped = {
+        name for name in _SET_BY_BASES & set(filled.fields) if getattr(typed, name) == getattr(base, name)
+    }
+    return settings | {"protocol": {name: value for name, value in section.items() if name not in dropped}}

@@ -1,20 +1,24 @@
 """The study file: an experiment, and the ways in which its runs differ."""
 
 import difflib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, field_validator
 
 from pdlightning.config import loading
+from pdlightning.config.data import sheet_reference
 from pdlightning.config.experiment import experiment_schema
-from pdlightning.config.loading import Overrides, apply_overrides, flatten
+from pdlightning.config.loading import Overrides, apply_overrides, as_given, flatten, keys_of
 from pdlightning.config.section import Section
+from pdlightning.config.tags import refuse_cell_tags
+from pdlightning.config.unused import METHOD
 from pdlightning.inference.errors import UserError
 
 MAX_RUNS = 2000
 CELLS = "cells"  # the axis of the named cells, beside those of the grid
+_SHEET = "data.labels"
 
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 
@@ -27,6 +31,16 @@ class ParentConfig(Section):
     # Where the runs happen is no part of the record, or of what makes it the same study.
     workers: Annotated[int, Field(ge=1, le=1024)] | Literal["auto"] = Field("auto", exclude=True)
     ray: str | None = Field(None, exclude=True)
+    # The keys that are set by the base, the file itself, its grid, cells or space, and the command line.
+    key_layers: list[list[str]] = Field([], exclude=True)
+
+    def stored_settings(self) -> dict[str, Any]:
+        """Returns the settings as the store may have them: with a reference in place of a sheet's path."""
+        saved = self.model_dump(mode="json", exclude_defaults=True)
+        for section, key in [(saved["base"].get("data") or {}, "labels"), *_sections_that_vary(saved)]:
+            if key in section:
+                section[key] = _without_sheet_path(section[key])
+        return saved
 
     @field_validator("ray")
     @classmethod
@@ -76,6 +90,8 @@ class Study(ParentConfig):
 
 def label_part(key: str, value: Any) -> str:
     """Returns a grid value's part of a label: a name alone, and a number or a switch with its key."""
+    if key == _SHEET and value is not None:
+        return _without_sheet_path(value)
     text = " ".join(map(str, value)) if isinstance(value, list) else "null" if value is None else str(value)
     is_name = text[:1].isalpha() and text.lower() not in ("true", "false", "yes", "no", "on", "off", "null")
     return text if is_name else f"{key.rpartition('.')[2]}={text}"
@@ -93,6 +109,8 @@ def load_study(path: Path, overrides: Overrides | None = None, needs_data: bool 
     }
     axes_as_written = grid | {CELLS: list(cells)}
     given = loading.parse_overrides(overrides)
+    # To choose cells may be to choose a method.
+    typed = [key.removeprefix("grid.") for key in keys_of(given)] + [METHOD] * (CELLS in given)
     if CELLS in given:
         cells = _chosen_cells(cells, _as_list(given.pop(CELLS)))
     given = flatten(given)
@@ -107,7 +125,14 @@ def load_study(path: Path, overrides: Overrides | None = None, needs_data: bool 
             grid[key] = _as_axis(given.pop(key), grid[key])
     cells = {name: {key: cell[key] for key in cell if key not in given} for name, cell in cells.items()}
 
-    settings = merge_settings(Study, path, written, given)
+    settings = merge_settings(
+        Study,
+        path,
+        written,
+        given,
+        [*grid, *(key for cell in cells.values() for key in keys_of(cell))],
+        typed,
+    )
     if not needs_data:
         settings["base"] = apply_overrides({"data.root": "."}, settings["base"])
     if settings.get("seeds") is not None:
@@ -118,16 +143,26 @@ def load_study(path: Path, overrides: Overrides | None = None, needs_data: bool 
 
 
 def merge_settings(
-    schema: type[ParentConfig], path: Path, written: Mapping[str, Any], given: Mapping[str, Any]
+    schema: type[ParentConfig],
+    path: Path,
+    written: Mapping[str, Any],
+    given: Mapping[str, Any],
+    varied: Iterable[str],
+    typed: Iterable[str],
 ) -> dict[str, Any]:
-    """Returns the schema's own settings, with those of the experiment merged under `base`."""
-    settings = apply_overrides(written, given)
+    """Returns the schema's own settings, with those of the experiment merged under `base`.
+
+    `varied` are the keys that differ between its runs, and `typed` all those on the command line.
+    """
+    settings = apply_overrides(as_given(written), given)
     base = settings.pop("base", None)
     if isinstance(base, str):
         base = loading.read_yaml(path.parent / Path(base).expanduser())
         if "train" not in loading.commands_for(base):
             raise UserError(f"{path}: base is itself a study or a sweep. Name a plain experiment file.")
-    base = apply_overrides({"tracking.keep_checkpoint": False}, as_mapping(base, "base", "seed: 0"))
+    base = apply_overrides({"tracking.keep_checkpoint": False}, as_given(as_mapping(base, "base", "seed: 0")))
+    layers = [keys_of(base), keys_of(written), list(varied), list(typed)]
+    refuse_cell_tags(key for keys in layers[1:] for key in keys)
 
     def is_own(key: str) -> bool:
         # A misspelt key goes to the schema that can suggest the right one.
@@ -135,7 +170,7 @@ def merge_settings(
         return any(name in schema.model_fields for name in difflib.get_close_matches(key, names, n=1))
 
     own = {key: settings.pop(key) for key in list(settings) if is_own(key)}
-    return {"name": path.stem} | own | {"base": apply_overrides(base, settings)}
+    return {"name": path.stem} | own | {"base": apply_overrides(base, settings), "key_layers": layers}
 
 
 def as_mapping(value: Any, key: str, example: str) -> dict[str, Any]:
@@ -143,6 +178,16 @@ def as_mapping(value: Any, key: str, example: str) -> dict[str, Any]:
     if not isinstance(value, dict | None):
         raise UserError(f"{key} is {str(value)[:80]!r}. Write it as keys and values, such as `{example}`.")
     return value or {}
+
+
+def _sections_that_vary(saved: dict[str, Any]) -> list[tuple[dict[str, Any], str]]:
+    return [(section, _SHEET) for section in (saved.get("grid", {}), *saved.get(CELLS, {}).values())]
+
+
+def _without_sheet_path(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_without_sheet_path(each) for each in value]
+    return value and sheet_reference(Path(str(value)))
 
 
 def _as_list(value: Any) -> list[Any]:

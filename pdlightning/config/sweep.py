@@ -6,7 +6,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, PositiveFloat, field_validator, model_validator
 
-from pdlightning.config.loading import Overrides, flatten, parse_overrides, read_file_for, validate
+from pdlightning.config.loading import Overrides, flatten, keys_of, parse_overrides, read_file_for, validate
 from pdlightning.config.section import Section
 from pdlightning.config.study import MAX_RUNS, ParentConfig, as_mapping, merge_settings
 from pdlightning.inference.errors import UserError
@@ -86,6 +86,7 @@ def load_sweep(path: Path, overrides: Overrides | None = None) -> Sweep:
     example = "protocol.lr: {low: 1e-5, high: 1e-2, log: true}"
     space = as_mapping(written.pop("space", None), "space", example)
     given = parse_overrides(overrides)
+    typed = [key.removeprefix("space.") for key in keys_of(given)]
     for key in [key for key in given if key.startswith("space.")]:
         space[key.removeprefix("space.")] = given.pop(key)
     # A key that the command line sets is no longer searched.
@@ -101,4 +102,5 @@ def load_sweep(path: Path, overrides: Overrides | None = None) -> Sweep:
         if "." not in key or not isinstance(dimension, dict):
             raise UserError(f"{path}: space.{key} needs a dotted key with a list or a range: `{example}`.")
         space[key] = validate(Dimension, dimension, f"{path}: space.{key}")
-    return validate(Sweep, merge_settings(Sweep, path, written, given) | {"space": space}, str(path))
+    settings = merge_settings(Sweep, path, written, given, space, typed)
+    return validate(Sweep, settings | {"space": space}, str(path))

@@ -10,7 +10,7 @@ from lightning import LightningDataModule
 from torch import Tensor
 
 from pdlightning.config.experiment import Experiment
-from pdlightning.config.loading import Overrides, apply_overrides, load_experiment
+from pdlightning.config.loading import Overrides, load_experiment
 from pdlightning.data.augment import augment, fixed_copy_params, random_params
 from pdlightning.data.batches import Batch, BatchIndices, EvaluationBatches, TrainingBatches
 from pdlightning.data.cache import load_images, preprocessing_for
@@ -141,4 +141,4 @@ class DrawingsDataModule(ImageDataModule):
 
 
 def _experiment(settings: dict[str, Any], overrides: Overrides | None) -> Experiment:
-    return load_experiment(apply_overrides(settings, overrides))
+    return load_experiment(settings, overrides)

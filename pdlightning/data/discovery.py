@@ -14,6 +14,7 @@ from pdlightning.data.entries import Entry
 from pdlightning.data.index import facts_of, inputs_in
 from pdlightning.data.layouts import BIDS, LAYOUTS, PPMI, Layout, apply_layout, read_path
 from pdlightning.data.layouts.bids import further_parts, outside_bids
+from pdlightning.data.named_sheet import find_sheet
 from pdlightning.data.sheet_labels import label_by_sheet
 from pdlightning.data.sheets import SUFFIXES, NotALabelSheet, Sheet, SheetRow, read_sheet
 from pdlightning.inference.errors import UserError
@@ -55,7 +56,9 @@ def discover(
     refusals: dict[Path, NotALabelSheet] = {}
     named = LAYOUTS.get(data.layout)
     if not named or named.labels != "folders":
-        found.sheet = read_sheet(data.labels) if data.labels else _sheet_in(listings[0], refusals)
+        found.sheet = (
+            read_sheet(find_sheet(data.labels, root)) if data.labels else _sheet_in(listings[0], refusals)
+        )
     elif data.labels:
         raise UserError(f"data.layout={data.layout} takes the labels from class folders. Drop data.labels.")
     if named is BIDS or (not named and BIDS.fits_top(listings[0])):

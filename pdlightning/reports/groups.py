@@ -3,7 +3,6 @@
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import PurePath
 
 from pdlightning.caveats import AS_PUBLISHED
 from pdlightning.reports.rows import Position, ResultRow, label_of
@@ -72,9 +71,10 @@ def groups_of(rows: list[ResultRow]) -> list[Group]:
     for row in rows:
         task = _TASKS.get(row.first.record.tags.get("task", "")) or " vs ".join(reversed(row.classes))
         grouped[task, row.param("data.root"), AS_PUBLISHED in row.caveats].append(row)
-    several_roots, both_procedures = (len({key[axis] for key in grouped}) > 1 for axis in (1, 2))
+    roots, procedures = (list(dict.fromkeys(key[axis] for key in grouped)) for axis in (1, 2))
     groups = []
     for (task, root, leaky), members in grouped.items():
-        title = [task] + [PurePath(root).name] * several_roots + [AS_PUBLISHED] * (leaky and both_procedures)
+        dataset = dict(members[0].position).get("data.root", f"dataset {roots.index(root) + 1}")
+        title = [task] + [dataset] * (len(roots) > 1) + [AS_PUBLISHED] * (leaky and len(procedures) > 1)
         groups.append(Group(", ".join(title), members))
     return groups

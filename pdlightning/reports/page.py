@@ -18,6 +18,7 @@ from pdlightning.reports import controls, formats, study
 from pdlightning.reports import run as one_run
 from pdlightning.reports.papers import fmri
 from pdlightning.reports.parts import Section, Table
+from pdlightning.reports.paths import ReportedRun
 from pdlightning.reports.rows import ResultRow, rows_of, shared_caveats
 from pdlightning.storage import atomic_write
 from pdlightning.tracking.store import open_store
@@ -32,7 +33,7 @@ _TABLE = OutputKind("table of a report", formats.is_written_table)
 def write_report(run: str, output: Path | None = None) -> Path:
     """Writes a run's page and tables, stores them with the run, and returns the page's path."""
     store = open_store(create=False)
-    subject = StoredRun(store, store.run(run))
+    subject = ReportedRun.of(store, store.run(run))
     page = _page_path(subject, output)
     check_page(page)
     rows = rows_of(subject)

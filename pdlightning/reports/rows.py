@@ -7,11 +7,10 @@ from functools import cached_property
 from itertools import product
 
 import pandas as pd
-import yaml
 
 from pdlightning.caveats import MEANINGS, SHUFFLED
-from pdlightning.config.study import Study
 from pdlightning.evaluation.summary import Summary, summarize
+from pdlightning.reports.paths import ReportedRun
 from pdlightning.tracking.stored_run import StoredRun
 
 Position = tuple[tuple[str, str], ...]  # in a study's grid: each axis, with the label of its value
@@ -58,7 +57,7 @@ class ResultRow:
         return summarize(self.predictions, self.classes)
 
 
-def rows_of(run: StoredRun) -> list[ResultRow]:
+def rows_of(run: ReportedRun) -> list[ResultRow]:
     """Returns the scored run itself, or a study's or sweep's scored children in the study file's order."""
     if run.type not in ("study", "sweep"):
         return [ResultRow(run.record.name, [run])] if run.is_scored else []
@@ -81,12 +80,14 @@ def shared_caveats(rows: Iterable[ResultRow]) -> list[str]:
     return [caveat for caveat in MEANINGS if each and all(caveat in caveats for caveats in each)]
 
 
-def _positions(run: StoredRun) -> dict[str, Position]:
-    """Reads a study's stored file, and returns the position of each cell, fusion and control by label."""
-    if not (file := run.store.download(run.record.id, "study.yaml")):
+def _positions(run: ReportedRun) -> dict[str, Position]:
+    """Returns the position of each of a study's cells, fusions and controls, by label."""
+    if not (study := run.study):
         return {}
-    study = Study.model_validate(yaml.safe_load(file.read_bytes()))
-    axes = {axis: [(axis, part) for part, _ in values] for axis, values in study.axes.items()}
+    axes = {
+        axis: [(axis, run.aliases.get(part, part)) for part, _ in values]
+        for axis, values in study.axes.items()
+    }
     fused = [axes | {fusion.over: [(fusion.over, name)]} for name, fusion in study.fusions.items()]
     rows = [position for each in [*fused, axes] for position in product(*each.values())]
     controls = [(*position, ("labels", SHUFFLED)) for position in rows]

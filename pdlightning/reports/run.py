@@ -11,6 +11,7 @@ from pdlightning.inference.errors import UserError
 from pdlightning.inference.spreadsheet import from_csv
 from pdlightning.reports.groups import Group
 from pdlightning.reports.parts import Estimate, FigureImage, Section, Table
+from pdlightning.reports.paths import ReportedRun, without_paths
 from pdlightning.reports.rows import ResultRow
 from pdlightning.reports.tables import differences_table, results_table
 from pdlightning.tracking.stored_run import StoredRun
@@ -67,7 +68,7 @@ def record_sections(run: StoredRun, rows: list[ResultRow]) -> list[Section]:
     """Returns the settings and ids that a reader needs to find the runs again, and to repeat them."""
     records = [each.record for row in rows for each in row.runs] or [run.record]
     tags = common_items([record.tags for record in records])
-    settings = common_items([record.params for record in records])
+    settings = without_paths(common_items([record.params for record in records]))
     settings |= {key: value for key, value in tags.items() if key.startswith(_PROVENANCE)}
     tables = [Table("Settings", pd.DataFrame(sorted(settings.items()), columns=["Key", "Value"]))]
     if len(records) == 1:
@@ -130,10 +131,11 @@ def _members(run: StoredRun, rows: list[ResultRow]) -> list[Section]:
         return []
     try:
         records = [run.store.run(run_id) for run_id in run.record.params["fusion.members"].split()]
-    except UserError as error:
-        return [Section("Members", f"They can't be shown. {error}")]
+    except UserError:
+        return [Section("Members", "They can't be shown, since one of them can't be read from the store.")]
     members = [
-        ResultRow(f"{record.name} ({record.id[:8]})", [StoredRun(run.store, record)]) for record in records
+        ResultRow(f"{member.record.name} ({member.record.id[:8]})", [member])
+        for member in (ReportedRun.of(run.store, record) for record in records)
     ]
     group = Group("", [*members, *rows])
     gains = differences_table("Gain over each member", group, [(member, rows[0]) for member in members])

@@ -9,8 +9,9 @@ from functools import cached_property
 from typing import Any
 
 from pdlightning.config.experiment import Experiment, experiment_schema
-from pdlightning.config.loading import apply_overrides, common_items, flatten, validate
+from pdlightning.config.loading import apply_overrides, common_items, flatten, keys_of, validate
 from pdlightning.config.study import CELLS, MAX_RUNS, Fusion, Study, label_part
+from pdlightning.config.unused import METHOD, refuse_unused, say_unused
 from pdlightning.console import notice
 from pdlightning.inference.errors import UserError
 
@@ -94,6 +95,7 @@ def expand_grid(study: Study) -> Grid:
     rows = cells + [row for name in study.fusions for row in _fusion_rows(study, name, cells)]
     _check_labels(rows)
     _check_grid_matters(study, cells)
+    _check_settings_are_used(study, cells)
 
     headline = cells[0] if len(cells) == 1 else None
     if study.headline:
@@ -117,7 +119,7 @@ def _cell(study: Study, picks: dict[str, tuple[str, dict[str, Any]]]) -> GridRow
     changes = {key: value for _, settings in picks.values() for key, value in settings.items()}
     origin = f"{study.name}, cell `{', '.join(parts.values())}`"
     experiment = validate(experiment_schema(), apply_overrides(study.base, changes), origin)
-    typed = flatten(experiment.settings())
+    typed = flatten(experiment.stored_settings())
     keys = [*itertools.chain(*study.cells.values()), *study.grid]
     return GridRow(parts, {key: typed.get(key) for key in keys}, experiment)
 
@@ -185,6 +187,21 @@ def _check_grid_matters(study: Study, cells: list[GridRow]) -> None:
             raise UserError(
                 f"grid.{key} has no effect with this study's model.method. Give it one value, or remove it."
             )
+
+
+def _check_settings_are_used(study: Study, cells: list[GridRow]) -> None:
+    """Refuses a key that none of the cells that get it uses, and says which keys each method leaves out."""
+    runs = [(cell.parts.get(CELLS, ""), cell.experiment.model.method) for cell in cells if cell.experiment]
+    refuse_unused(study.key_layers, [method for _, method in runs], study.name)
+    typed_method = {METHOD} & set(study.key_layers[-1]) if study.key_layers else set()
+    for name, cell in study.cells.items():
+        methods = [method for own, method in runs if own == name]
+        refuse_unused([keys_of(cell), typed_method], methods, f"{study.name}, cell `{name}`")
+    keys = defaultdict[str, list[str]](list)
+    for name, method in dict.fromkeys(runs):
+        keys[method] += [*keys_of(study.base), *study.grid, *keys_of(study.cells.get(name, {}))]
+    for method, own in keys.items():
+        say_unused(own, method)
 
 
 def _check_labels(rows: list[GridRow]) -> None:

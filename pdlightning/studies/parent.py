@@ -77,7 +77,7 @@ class ParentRunner:
     def open_run(self, run_type: str, key: str) -> Iterator[RunLogger]:
         """Starts the parent run, or continues the one with this key, and sets `run_id`."""
         store, config, tracking = self.store, self.config, self.experiments[0].tracking
-        params = common_items([flatten(experiment.settings()) for experiment in self.experiments])
+        params = common_items([flatten(experiment.stored_settings()) for experiment in self.experiments])
         name, tags = tracking.name or config.name, tracking.tags | {"kind": run_type}
         # The same command, started twice at once, must not make two parents.
         with FileLock(cache_folder("locks") / "parent-run"):
@@ -89,7 +89,7 @@ class ParentRunner:
         notice(f"{'Continuing' if found else 'Starting'} the {run_type} {config.name}, run {self.run_id}.")
         try:
             with logger:
-                saved = config.model_dump(mode="json", exclude_defaults=True)
+                saved = config.stored_settings()
                 logger.log_text(
                     f"{run_type}.yaml", yaml.safe_dump(saved, sort_keys=False, allow_unicode=True)
                 )

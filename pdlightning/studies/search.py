@@ -14,8 +14,9 @@ from sqlalchemy import URL, make_url
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
 from pdlightning.config.experiment import Experiment, experiment_schema
-from pdlightning.config.loading import apply_overrides, flatten, validate
+from pdlightning.config.loading import apply_overrides, flatten, keys_of, validate
 from pdlightning.config.sweep import Dimension, Sweep
+from pdlightning.config.unused import refuse_unused, say_unused
 from pdlightning.inference.errors import UserError
 from pdlightning.process import quiet_loggers
 from pdlightning.storage import digest
@@ -36,6 +37,10 @@ def boundary_experiments(sweep: Sweep) -> list[Experiment]:
     _check_split(experiments[0])
     for key in ends.keys() - set().union(*(flatten(experiment.settings()) for experiment in experiments)):
         raise UserError(f"space.{key} has no effect on the method {experiments[0].model.method}. Remove it.")
+    methods = dict.fromkeys(experiment.model.method for experiment in experiments)
+    refuse_unused(sweep.key_layers, methods, sweep.name)
+    for method in methods:
+        say_unused([*keys_of(sweep.base), *sweep.space], method)
     return experiments
 
 

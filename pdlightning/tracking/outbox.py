@@ -9,7 +9,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from pdlightning.inference.errors import UserError
-from pdlightning.storage import atomic_write, digest
+from pdlightning.storage import atomic_write, digest, make_private
 
 FORMAT = 2
 
@@ -43,6 +43,7 @@ class Outbox:
 
     def acquire(self) -> None:
         """Takes `lock`, which the caller releases."""
+        make_private(self.folder.parent)  # it holds figures of scans, and the data's path
         try:
             self.lock.acquire(blocking=False)
         except Timeout:

@@ -16,9 +16,10 @@ from mlflow.entities import Run
 
 from pdlightning.caveats import MEMBER_CHANGED_TAG
 from pdlightning.config.loading import read_yaml
+from pdlightning.config.tags import is_reserved
 from pdlightning.inference.errors import UserError
 from pdlightning.inference.spreadsheet import from_csv
-from pdlightning.storage import digest, embedded_database, local_path, tracking_uri
+from pdlightning.storage import digest, embedded_database, local_path, tracking_uri, work_folder_in
 from pdlightning.tracking import embedded, heartbeat
 from pdlightning.tracking.connection import Client, check_version, probe, suppress_codes, without_password
 from pdlightning.tracking.points import RESULTS
@@ -109,7 +110,7 @@ class Store:
         self.uri, self.database = uri, database
         self.client, self.embedded = Client(uri), database is not None
         self.label = str(database.parent) if database else without_password(uri)  # for messages
-        self.work_folder = (database.parent if database else Path("mlruns").absolute()) / "work"
+        self.work_folder = work_folder_in(database.parent if database else Path("mlruns").absolute())
 
     def check_reachable(self) -> None:
         """Raises a StoreError within seconds if the server doesn't answer."""
@@ -237,7 +238,11 @@ class Store:
     def config(self, run_id: str) -> dict[str, Any]:
         """Returns the run's settings, which are empty for a run without config.yaml."""
         file = self.download(run_id, "config.yaml")
-        return read_yaml(file) if file else {}
+        settings = read_yaml(file) if file else {}
+        tags = settings.get("tracking", {}).get("tags", {})
+        for name in list(filter(is_reserved, tags)):  # version 0.1.0 let some through
+            del tags[name]
+        return settings
 
     def _record(self, run: Run, experiment: str) -> RunRecord:
         """Converts MLflow's run, without the points that were withdrawn."""

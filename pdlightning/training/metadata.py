@@ -8,7 +8,6 @@ from pdlightning.config.loading import flatten
 from pdlightning.data.cohort import Cohort
 from pdlightning.data.confounds import find_confounds
 from pdlightning.data.splits import Splits
-from pdlightning.inference.errors import UserError
 from pdlightning.methods.base import Method
 from pdlightning.tracking.logger import RunLogger, start_run
 from pdlightning.tracking.store import Store
@@ -41,9 +40,6 @@ def create_run(
         "split_digest": splits.digest,
         IDENTITY: config_identity(experiment),
     }
-    for name in experiment.tracking.tags:
-        if name in own or name == "one_class" or name.startswith("pdlightning."):
-            raise UserError(f"tracking.tags.{name}: pdlightning sets that tag itself. Choose another name.")
     return start_run(
         store,
         experiment.tracking.experiment,
@@ -73,7 +69,7 @@ def log_setup(logger: RunLogger, experiment: Experiment, splits: Splits, changes
         logger.set_tags({"resumes": count})
         logger.log_params({f"resume.{count}.{key}": value for key, value in changes.items()})
     cohort = splits.cohort
-    params = flatten(experiment.settings()) | {"data.task": cohort.task}
+    params = flatten(experiment.stored_settings()) | {"data.task": cohort.task}
     logger.log_params({key: value for key, value in params.items() if not key.startswith("tracking.")})
     logger.set_tags(experiment.tracking.tags)
     profile = {"num_rows": len(cohort.table), "subjects": cohort.table["subject"].nunique()}

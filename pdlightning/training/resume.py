@@ -5,6 +5,7 @@ from typing import Any
 
 from pdlightning.config.experiment import Experiment
 from pdlightning.config.loading import Overrides, flatten, load_experiment, parse_overrides
+from pdlightning.config.tags import refuse_cell_tags
 from pdlightning.console import notice
 from pdlightning.inference.errors import UserError
 from pdlightning.storage import digest
@@ -50,6 +51,7 @@ def config_identity(experiment: Experiment) -> str:
 
 def apply_resume_overrides(stored: Mapping[str, Any], overrides: Overrides | None) -> Experiment:
     """Returns a stored experiment with overrides. A label sheet inside the data moves with `data.root`."""
+    refuse_cell_tags(flatten(parse_overrides(overrides)))
     before, after = load_experiment(stored), load_experiment(stored, overrides)
     sheet = before.data.labels
     if sheet and sheet.is_relative_to(before.data.root) and "data.labels" not in parse_overrides(overrides):
@@ -89,7 +91,7 @@ def allowed_changes(store: Store, run: RunRecord, experiment: Experiment) -> dic
             )
         return {}
     before = load_experiment(stored)
-    old, new = flatten(before.settings()), flatten(experiment.settings())
+    old, new = flatten(before.stored_settings()), flatten(experiment.stored_settings())
     old |= {key: value for key, value in _FIRST_VALUES.items() if key not in flatten(stored)}
     changes = {key: value for key, value in new.items() if old.get(key) != value}
     if refused := [f"{key} from {old.get(key)} to {changes[key]}" for key in changes if _is_fixed(key)]:

@@ -166,7 +166,7 @@ def _open_fold_runs(parent: _Run) -> tuple[list[Outcome], list[_Run]]:
 def _fold_experiment(parent: _Run, index: int) -> Experiment:
     whole, fold = parent.method.experiment, parent.splits.folds[index]
     name = f"repeat {fold.repeat} fold {fold.fold}" if whole.split.repeats > 1 else f"fold {index}"
-    settings = whole.settings()
+    settings = whole.given_settings()
     settings["tracking"] |= {"name": name, "tags": {}}
     return load_experiment(settings, {"split.only": index, "outputs.umap": whole.outputs.umap and index == 0})
 

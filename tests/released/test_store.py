@@ -143,6 +143,8 @@ def test_a_report_has_the_same_cells(cli, moved, name):
     )
     for file in files:
         now, before = pd.read_csv(Path("report-tables", file.name)), pd.read_csv(file)
+        if file.name == "settings.csv":  # a report no longer shows where the data is
+            before = before[before["Key"] != "data.root"].reset_index(drop=True)
         kept = [column for column in before if not column.endswith((" low", " high")) and column[:3] != "p ("]
         pd.testing.assert_frame_equal(now[kept], before[kept], rtol=1e-9, obj=file.name)
     pictures = len(list(artifacts(moved.ids[name]).glob("figures/*.png")))

@@ -26,7 +26,7 @@ def test_runs_on_the_same_samples_are_tested_and_the_others_only_shown(cli):
     tests = {
         test["test"]: test for test in found["tests"] if (test["first"], test["second"]) == (weak, strong)
     }
-    assert set(tests) == {"bootstrap", "McNemar", "DeLong"}
+    assert set(tests) == {"sign-flip", "McNemar", "DeLong"}
     assert tests["McNemar"]["difference"] == pytest.approx(0.2)
     assert tests["McNemar"]["p_holm"] == pytest.approx(3 * binomtest(0, 12).pvalue)
 

@@ -15,6 +15,7 @@ from pdlightning.inference.spreadsheet import from_csv
 from pdlightning.reports import formats
 from pdlightning.reports.groups import groups_of
 from pdlightning.reports.parts import Estimate, Table
+from pdlightning.reports.paths import ReportedRun
 from pdlightning.reports.rows import label_of, rows_of
 from pdlightning.reports.tables import results_table
 from pdlightning.tracking.logger import start_run
@@ -207,7 +208,7 @@ def test_the_report_of_a_crossed_study(cli):
         (
             {"cells": {"vgg16": {}, "resnet50": {}}, "grid": {"model.weights": ["a, b", "a, c"]}},
             [f"{name}, {value}" for name in ("vgg16", "resnet50") for value in ("a, b", "a, c")],
-            {"a, b": ["vgg16", "resnet50"], "a, c": ["vgg16", "resnet50"]},
+            {"weights 1": ["vgg16", "resnet50"], "weights 2": ["vgg16", "resnet50"]},
         ),
     ],
     ids=["names", "values"],
@@ -221,7 +222,7 @@ def test_rows_are_arranged_by_the_stored_grid_whatever_commas_their_labels_have(
         with start_run(store, "tests", label, params=params, tags=tags, parent=study) as logger:
             logger.log_results({"test/accuracy": 1.0})
 
-    (group,) = groups_of(rows_of(StoredRun(store, store.run(study))))
+    (group,) = groups_of(rows_of(ReportedRun.of(store, store.run(study))))
     arranged = group.by_protocol().items()
     assert {label_of(key): [group.label(row, key) for row in rows] for key, rows in arranged} == expected
 
