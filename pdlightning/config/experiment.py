@@ -1,6 +1,8 @@
 """The typed experiment: everything that one run needs to know."""
 
+import re
 from functools import cache
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeVar
 
 import yaml
@@ -17,6 +19,11 @@ if TYPE_CHECKING:
 
 S = TypeVar("S", bound=Section)
 
+# A URI, NAME@ALIAS, NAME/VERSION, or the id of a run or a model. A run adds `#` and the model's id.
+_MODEL_REFERENCE = re.compile(
+    r"((models|runs):/.+|[^@/]+(@[\w-]+|/\d+|/latest)|(m-)?[0-9a-f]{4,32}(/model)?)(#m-[0-9a-f]{32})?"
+)
+
 
 class ModelConfig(Section):
     """The `model` section: the method and, for a network, its architecture."""
@@ -24,7 +31,7 @@ class ModelConfig(Section):
     method: str = "cnn"
     backbone: str = Field("resnet50", pattern=r"^[\w.-]+$")  # a timm name; hub addresses aren't accepted
     size: int | None = Field(None, ge=32, le=2048)  # default: the backbone's own
-    weights: LocalPath | None = None  # a file to use in place of the hub's pretrained weights
+    weights: LocalPath | str | None = None  # in place of the hub's: a file, or a model to fine-tune
     frozen: bool = False
     # `drawings` is that paper's head; the next two switch its parts.
     head: Literal["backbone", "drawings"] = "backbone"
@@ -37,6 +44,13 @@ class ModelConfig(Section):
         if name not in known_methods():
             raise ValueError(f"there is no method {name[:80]!r}; choose from {', '.join(known_methods())}")
         return name
+
+    @field_validator("weights", mode="before")
+    @classmethod
+    def _file_or_model(cls, given: object) -> object:
+        if not isinstance(given, str) or (_MODEL_REFERENCE.fullmatch(given) and not Path(given).exists()):
+            return given
+        return Path(given)
 
     @field_validator("backbone")
     @classmethod
@@ -110,7 +124,7 @@ class Experiment(Section):
 
     @model_validator(mode="after")
     def _check_weights(self) -> Self:
-        if "model" in self.method.sections and not self.protocol.pretrained:
+        if "model" in self.method.sections and not (self.protocol.pretrained or self.starting_model):
             for key in ("weights", "frozen"):
                 if getattr(self.model, key):
                     raise ValueError(f"model.{key} needs pretrained weights; add protocol.pretrained=true")
@@ -120,6 +134,12 @@ class Experiment(Section):
     def method(self) -> "type[Method[Any]]":
         """The Method class that `model.method` names."""
         return known_methods()[self.model.method]
+
+    @property
+    def starting_model(self) -> str | None:
+        """The stored model that the run fine-tunes, if `model.weights` names one."""
+        weights = self.model.weights
+        return weights if isinstance(weights, str) and "model" in self.method.sections else None
 
     def section(self, config: type[S]) -> S:
         """Returns the method's section of this type."""

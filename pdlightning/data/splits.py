@@ -41,6 +41,7 @@ class Splits:
 
     cohort: Cohort
     folds: list[Fold]
+    overlap_unchecked: bool = False  # a model to be fine-tuned may know subjects of the test set
 
     @cached_property
     def table(self) -> pd.DataFrame:
@@ -67,9 +68,10 @@ class Splits:
 
 def make_splits(experiment: Experiment, seen: Collection[str] = ()) -> Splits:
     """Reads and splits an experiment's data. No subject with one of the `seen` samples is tested."""
-    if experiment.split.like:
+    if experiment.split.like or experiment.starting_model:
+        setting = "split.like" if experiment.split.like else "Fine-tuning a stored model"
         raise UserError(
-            "split.like needs the store, which a DataModule doesn't read. Give it the splits: "
+            f"{setting} needs the store, which a DataModule doesn't read. Give it the splits: "
             "ImageDataModule(experiment, pdlightning.load_splits(experiment))."
         )
     whole, cohort = load_task_cohort(experiment)

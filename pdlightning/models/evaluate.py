@@ -17,7 +17,7 @@ from pdlightning.models.registry import find_model
 from pdlightning.tracking.logger import start_run
 from pdlightning.tracking.store import open_store
 from pdlightning.training.finalize import RunResult, finalize_run
-from pdlightning.training.known_subjects import match_subjects, seen_rows
+from pdlightning.training.known_subjects import seen_subjects
 from pdlightning.training.metadata import cohort_tags
 
 
@@ -49,7 +49,7 @@ def evaluate(
     defaults = {"data.root": root, "tracking.experiment": source.experiment, "data.task": "all"}
     experiment = load_experiment(defaults, overrides)
     whole = load_cohort(experiment.data, input_forms(source.tags))
-    seen = match_subjects(store, source, seen_rows(store, source), whole, training_data, not unrelated_ids)
+    seen = seen_subjects(store, source, whole, training_data, not unrelated_ids)
     if not seen.checked and not unrelated_ids:
         notice(
             "The model's training data is not at hand, or only in part, so other scans of its subjects can't "

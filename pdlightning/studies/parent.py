@@ -41,7 +41,10 @@ class ParentRunner:
         if any(experiment.trainer.num_nodes > 1 for experiment in experiments):
             raise UserError("trainer.num_nodes must be 1 here. To use several machines, set ray=ADDRESS.")
         self.config, self.experiments, self.force = config, experiments, force
-        uses = {(one.data, one.split, one.model.method, one.control): one for one in experiments}
+        uses = {
+            (one.data, one.split, one.model.method, one.control, one.starting_model): one
+            for one in experiments
+        }
         datasets = {(one.data, one.method.inputs) for one in experiments}
         self._data_states = [data_state(load_cohort(data, forms, quiet=True)) for data, forms in datasets]
         each = [load_splits(experiment, self._data_states) for experiment in uses.values()]

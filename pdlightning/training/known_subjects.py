@@ -8,10 +8,12 @@ from pathlib import Path
 
 import pandas as pd
 
+from pdlightning.config.loading import load_experiment
 from pdlightning.config.methods import input_forms
 from pdlightning.data.cohort import Cohort, load_cohort
 from pdlightning.data.matching import same_subjects, subjects_by_hash
 from pdlightning.inference.errors import UserError
+from pdlightning.models.starting_model import source_run_id
 from pdlightning.tracking.store import RunRecord, Store
 from pdlightning.training.resume import apply_resume_overrides
 
@@ -40,6 +42,16 @@ def seen_rows(store: Store, run: RunRecord) -> pd.DataFrame:
     several = len(split.drop_duplicates(["repeat", "fold"])) > 1
     tuned_on_test = run.tags.get("as_published") == "true"
     return split if several or tuned_on_test else split[split["part"] != "test"]
+
+
+def seen_subjects(
+    store: Store, run: RunRecord, cohort: Cohort, root: Path | None = None, by_ids: bool = True
+) -> Matches:
+    """Finds the subjects that a run's model has learnt from, or any model that it was fine-tuned from."""
+    each = [match_subjects(store, run, seen_rows(store, run), cohort, root, by_ids)]
+    each += [seen_subjects(store, earlier, cohort, by_ids=by_ids) for earlier in _starting_runs(store, run)]
+    pairs = pd.concat([matches.pairs for matches in each]).drop_duplicates()
+    return Matches(pairs, all(one.checked for one in each), all(one.have_ids for one in each))
 
 
 def match_subjects(
@@ -80,3 +92,12 @@ def cohorts_of(store: Store, run: RunRecord, root: Path | None = None) -> list[C
         if root:
             raise
         return []
+
+
+def _starting_runs(store: Store, run: RunRecord) -> list[RunRecord]:
+    """Returns the runs whose models this run, or the members of this fusion, started from."""
+    if members := run.params.get("fusion.members"):
+        return [found for member in members.split() for found in _starting_runs(store, store.run(member))]
+    settings = store.config(run.id)
+    reference = load_experiment(settings).starting_model if "data" in settings else None
+    return [store.run(source_run_id(store, reference))] if reference else []

@@ -38,6 +38,7 @@ def create_run(
         "as_published": experiment.split.as_published,
         "control": experiment.control or "none",
         "split_digest": splits.digest,
+        "overlap_unchecked": splits.overlap_unchecked,
         IDENTITY: config_identity(experiment),
     }
     return start_run(

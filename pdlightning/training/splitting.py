@@ -1,23 +1,25 @@
-"""Splits an experiment's data where that takes the store: like another run, or as a run has stored it."""
+"""Splits an experiment's data where that takes the store: like another run, to fine-tune, or as stored."""
 
 from collections.abc import Collection
+from dataclasses import replace
 
 from pdlightning.config.data import SplitConfig
 from pdlightning.config.experiment import Experiment
 from pdlightning.config.loading import load_experiment
-from pdlightning.console import notice
+from pdlightning.console import counted, notice
 from pdlightning.data.cohort import Cohort, load_cohort
 from pdlightning.data.confounds import find_confounds
 from pdlightning.data.splits import Splits, load_task_cohort, split_cohort
 from pdlightning.data.stored_splits import restore_splits, split_like
 from pdlightning.inference.errors import UserError
+from pdlightning.models.starting_model import find_starting_model
 from pdlightning.storage import digest
 from pdlightning.tracking.store import RunRecord, Store, open_store
-from pdlightning.training.known_subjects import match_subjects, split_of
+from pdlightning.training.known_subjects import match_subjects, seen_subjects, split_of
 
 
 def load_splits(experiment: Experiment, data_states: Collection[str] = ()) -> Splits:
-    """Reads and splits an experiment's data as `train` does, with `split.like` looked up in the store.
+    """Reads and splits an experiment's data as `train` does, with what it needs from the store.
 
     A study gives the `data_state` of each dataset at its start, and data in another state is refused.
     """
@@ -31,15 +33,12 @@ def load_splits(experiment: Experiment, data_states: Collection[str] = ()) -> Sp
     whole, cohort = load_task_cohort(experiment, whole)
     for confound in find_confounds(cohort):
         notice(str(confound))
-    split = experiment.split
-    if not split.like:
-        return split_cohort(whole.table, cohort, split)
+    if not (experiment.split.like or experiment.starting_model):
+        return split_cohort(whole.table, cohort, experiment.split)
     store = open_store(create=False)
-    run = store.run(split.like)
-    run = store.run(run.tags["model_run"]) if "model_run" in run.tags else run  # of a study or a sweep
-    earlier = split_of(store, run)
-    _check_like(store, run, split)
-    return split_like(cohort, earlier, match_subjects(store, run, earlier, whole).pairs, split)
+    if experiment.starting_model:
+        return _split_for_fine_tuning(store, experiment.starting_model, whole, cohort, experiment.split)
+    return _split_like_run(store, whole, cohort, experiment.split)
 
 
 def data_state(whole: Cohort) -> str:
@@ -59,6 +58,38 @@ def stored_splits(store: Store, run: RunRecord, experiment: Experiment) -> Split
             "Samples, labels or subjects have changed. Point data.root at the original, or train a new run."
         )
     return splits
+
+
+def _split_like_run(store: Store, whole: Cohort, cohort: Cohort, split: SplitConfig) -> Splits:
+    run = store.run(str(split.like))
+    run = store.run(run.tags["model_run"]) if "model_run" in run.tags else run  # of a study or a sweep
+    earlier = split_of(store, run)
+    _check_like(store, run, split)
+    return split_like(cohort, earlier, match_subjects(store, run, earlier, whole).pairs, split)
+
+
+def _split_for_fine_tuning(
+    store: Store, reference: str, whole: Cohort, cohort: Cohort, split: SplitConfig
+) -> Splits:
+    """Splits the data so that no subject whom the starting model has learnt from is tested."""
+    matches = seen_subjects(store, store.run(find_starting_model(reference).run_id), whole)
+    seen = set(whole.table["sample"][whole.table["subject"].isin(matches.pairs["subject"])])
+    if not matches.checked:
+        notice(
+            "The training data of the model to be fine-tuned is not at hand, or only in part, so other scans "
+            "of its subjects can't be recognised. The run is marked as unchecked."
+        )
+    if split.like:
+        splits = _split_like_run(store, whole, cohort, split)
+        tested = splits.table[(splits.table["part"] == "test") & splits.table["sample"].isin(seen)]
+        if len(tested):
+            raise UserError(
+                f"split.like tests {counted(tested['subject'].nunique(), 'subject')} that the model to be "
+                "fine-tuned has seen. Name that model's own run, or leave split.like out."
+            )
+    else:
+        splits = split_cohort(whole.table, cohort, split, seen)
+    return replace(splits, overlap_unchecked=not matches.checked)
 
 
 def _check_like(store: Store, run: RunRecord, split: SplitConfig) -> None:

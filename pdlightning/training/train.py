@@ -14,6 +14,7 @@ from pdlightning.tracking.heartbeat import was_requeued
 from pdlightning.tracking.logger import flush_outbox
 from pdlightning.tracking.store import open_store
 from pdlightning.training.finalize import RunResult
+from pdlightning.training.fine_tuning import pin_starting_model
 from pdlightning.training.resume import apply_resume_overrides, config_identity
 from pdlightning.training.runner import RunOptions, run_experiment
 
@@ -62,6 +63,7 @@ def _train(experiment: Experiment, options: RunOptions) -> RunResult:
     key = options.resume_key or _slurm_key(experiment)
     earlier = store.with_key(key) if key and (options.resume_key or was_requeued()) else None
     earlier = earlier and flush_outbox(store, earlier.id)
+    experiment = pin_starting_model(store, experiment, earlier)
     return run_experiment(store, experiment, earlier, options._replace(resume_key=key))
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pdlightning.config.experiment import Experiment, ModelConfig, TrainerConfig
@@ -39,8 +40,11 @@ class NetworkMethod(Method["NetworkFit"]):
         from pdlightning.inference.cnn.pretrained import backbone_config
 
         backbone_config(experiment.model.backbone)
-        if (weights := experiment.model.weights) and not weights.is_file():
-            raise UserError(f"model.weights: {weights} is no file.")
+        if isinstance(weights := experiment.model.weights, Path) and not weights.is_file():
+            raise UserError(
+                f"model.weights: {weights} is no file. Give a file of weights, or a model in the store as "
+                "NAME@ALIAS, NAME/VERSION or a run id."
+            )
 
     def check(self, splits: Splits) -> None:
         """Checks that the devices can share a batch, and that the network and every file will work."""
@@ -78,10 +82,12 @@ class NetworkMethod(Method["NetworkFit"]):
         experiment, protocol = self.experiment, self.experiment.protocol
         as_published = experiment.split.as_published
         chosen_on = "the test set, as in the paper" if as_published else "the validation subjects"
+        source = experiment.starting_model
+        start = f" It was fine-tuned from {source.partition('#')[0]}." if source else ""
         return Details(
             f"{experiment.model.backbone}, trained {len(final.history)} epochs under the {protocol.base} "
             f"protocol. Epoch {final.best_epoch}, counted from 0, was chosen by its {protocol.select_by} "
-            f"on {chosen_on}.",
+            f"on {chosen_on}.{start}",
             metrics={"best_epoch": final.best_epoch},
             figures=network_figures(experiment, results[0]) if experiment.outputs.figures else {},
         )

@@ -8,11 +8,12 @@ from pdlightning.config.experiment import Experiment
 from pdlightning.data.datamodule import ImageDataModule
 from pdlightning.distributed import RankInfo
 from pdlightning.inference.cnn.networks import Architecture, Network
-from pdlightning.inference.cnn.pretrained import read_weights
+from pdlightning.inference.cnn.pretrained import classifier_parameters, read_weights
 from pdlightning.inference.errors import UserError
 from pdlightning.inference.preprocess import Preprocessing
 from pdlightning.methods.cnn.devices import device_for
 from pdlightning.methods.cnn.dry_run import dry_run
+from pdlightning.models.starting_model import find_starting_model
 
 # torch.use_deterministic_algorithms refuses the gradients of these on CUDA.
 _NOT_DETERMINISTIC = {
@@ -30,7 +31,7 @@ def build_network(experiment: Experiment, data: ImageDataModule, download: bool)
     """Returns the network that the config describes. Without `download`, its weights are random."""
     architecture = _checked_architecture(experiment, data.preprocessing, data.classes)
     if download and experiment.model.weights:
-        return _from_file(architecture, experiment.model.weights).eval()
+        return _with_given_weights(architecture, experiment.model.weights, data.classes).eval()
     return Network(architecture, experiment.protocol.pretrained and download).eval()
 
 
@@ -39,7 +40,7 @@ def check_network(experiment: Experiment, spec: Preprocessing, classes: list[str
     architecture = _checked_architecture(experiment, spec, classes)
     if experiment.model.weights:
         with torch.random.fork_rng(devices=[]):
-            _from_file(architecture, experiment.model.weights)
+            _with_given_weights(architecture, experiment.model.weights, classes)
 
 
 def _checked_architecture(experiment: Experiment, spec: Preprocessing, classes: list[str]) -> Architecture:
@@ -63,17 +64,23 @@ def _checked_architecture(experiment: Experiment, spec: Preprocessing, classes: 
     return architecture
 
 
-def _from_file(architecture: Architecture, file: Path) -> Network:
-    """Loads the backbone. A file of our own also gives its normalisation, and its head where that fits."""
+def _with_given_weights(architecture: Architecture, source: Path | str, classes: list[str]) -> Network:
+    """Loads the backbone. Weights of our own also give their normalisation, and their head where it fits."""
+    if isinstance(source, Path):
+        file, has_other_classes = source, False
+    else:
+        model = find_starting_model(source)
+        file, has_other_classes = model.weights, model.classes != classes
     network = Network(architecture, pretrained=True, weights=file)
     if file.suffix == ".npz":
         return network
     stored = {name.removeprefix("network."): value for name, value in read_weights(file).items()}
     if {"mean", "std"} <= stored.keys():
         network.set_normalisation(stored["mean"], stored["std"])
-        own = network.state_dict()
-        fitting = {
-            name: value for name, value in stored.items() if name in own and value.shape == own[name].shape
-        }
+        final = network.head.decide.parameters() if network.head else classifier_parameters(network.backbone)
+        new = set(final) if has_other_classes else set()
+        own = network.state_dict(keep_vars=True)
+        shapes = {name: value.shape for name, value in own.items() if value not in new}
+        fitting = {name: value for name, value in stored.items() if value.shape == shapes.get(name)}
         network.load_state_dict(fitting, strict=False)
     return network
