@@ -8,10 +8,14 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
-RESULTS = ("test/", "best_val/", "temperature", "threshold")  # the names that describe the chosen model
 _CURVES = ("train/", "val/")
 
 Point = tuple[str, float, int, int]  # key, value, time in milliseconds, step
+
+
+def is_result(key: str) -> bool:
+    """Returns whether a metric describes the chosen model, and so is no curve."""
+    return key.startswith(("test/", "best_val/")) or key in ("temperature", "threshold")
 
 
 class Points:
@@ -51,7 +55,7 @@ class Points:
     def set_results(self, metrics: Mapping[str, float | None]) -> list[Point]:
         """Makes these the only results. A new one is at step 0, which the UI draws as a bar."""
         points = []
-        for key in {*metrics, *(key for key in self._steps if key.startswith(RESULTS))}:
+        for key in {*metrics, *(key for key in self._steps if is_result(key) and key not in self._logged)}:
             last = max(self._steps[key], default=0)
             for step in {last, *self._steps[key]}:
                 points += self._set(key, step, metrics.get(key) if step == last else None)

@@ -22,7 +22,7 @@ from pdlightning.inference.spreadsheet import from_csv
 from pdlightning.storage import digest, embedded_database, local_path, tracking_uri, work_folder_in
 from pdlightning.tracking import embedded, heartbeat
 from pdlightning.tracking.connection import Client, check_version, probe, suppress_codes, without_password
-from pdlightning.tracking.points import RESULTS
+from pdlightning.tracking.points import is_result
 
 PARENT = "mlflow.parentRunId"
 RESUME_KEY = "pdlightning.resume_key"
@@ -251,7 +251,7 @@ class Store:
             return record
         metrics = {key: value for key, value in record.metrics.items() if not math.isnan(value)}
         for key in record.metrics.keys() - metrics.keys():
-            if not key.startswith(RESULTS) and (curve := self.history(record.id, key)):
+            if not is_result(key) and (curve := self.history(record.id, key)):
                 metrics[key] = curve[max(curve)]
         return replace(record, metrics=metrics)
 

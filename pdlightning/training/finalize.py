@@ -19,7 +19,7 @@ from pdlightning.methods.cross_validation import Outcome
 from pdlightning.models.card import model_card, run_note
 from pdlightning.models.packaging import write_model
 from pdlightning.tracking.logger import RunLogger
-from pdlightning.tracking.store import REPORT, RunRecord, Store
+from pdlightning.tracking.store import MODEL_ID, REPORT, RunRecord, Store
 
 MODEL_ANSWERS = "predictions/model_check.csv"
 _CHECKED_FILES = 2
@@ -67,9 +67,7 @@ def finalize_run(
     results = dict(details.metrics) | _results(val, test, summary, calibration, classes)
     if val is not None and not logger.has_curves:
         results |= {f"val/{name}": value for name, value in point_metrics(val, classes).items()}
-    # A resumed run may hold these of an earlier model. Without a test score, its note is the user's own.
-    had_note = not summary and "test/accuracy" in logger.metrics
-    logger.withdraw(_RESULT_FILES, [] if summary else ["one_class", *[_NOTE] * had_note])
+    _withdraw_earlier_results(logger, is_scored=summary is not None, has_model=outcome.predictor is not None)
     logger.log_results(results)
     logger.set_tags(dict(details.tags) | ({"one_class": summary.one_class} if summary else {}))
 
@@ -94,6 +92,14 @@ def finalize_run(
     if outputs.figures:
         _log_figures(logger, outcome, scored, classes)
     return RunResult(logger.run_id, logger.metrics, summary, logger.run.name, logger.tags)
+
+
+def _withdraw_earlier_results(logger: RunLogger, is_scored: bool, has_model: bool) -> None:
+    """Removes what a resumed run holds of an earlier model, and won't overwrite."""
+    tags = [] if has_model else [MODEL_ID]
+    if not is_scored and "test/accuracy" in logger.metrics:  # any other run's note is the user's own
+        tags += ["one_class", _NOTE]
+    logger.withdraw(_RESULT_FILES, tags)
 
 
 def _fit_calibration(val: pd.DataFrame, classes: Sequence[str], outputs: OutputsConfig) -> Calibration:

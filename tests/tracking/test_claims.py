@@ -1,7 +1,9 @@
 """Of two resumes at once one goes on, and one that changes nothing leaves the run as it was."""
 
 import os
-from contextlib import chdir
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import chdir, suppress
 from pathlib import Path
 
 import pytest
@@ -9,6 +11,7 @@ import pytest
 import pdlightning
 from pdlightning.inference.errors import UserError
 from pdlightning.tracking import claims
+from pdlightning.tracking.connection import mlflow_settings
 from pdlightning.tracking.logger import flush_outbox, reopen_run, start_run
 from pdlightning.tracking.store import CHECKPOINT, open_store
 from tests import tiny
@@ -67,6 +70,21 @@ def test_a_second_resume_elsewhere_is_refused_at_every_moment(server, monkeypatc
     with pytest.raises(UserError, match="has just resumed"):
         reopen_run(elsewhere, run)
     assert not list(elsewhere.work_folder.iterdir())
+
+
+def test_of_several_resumes_that_race_exactly_one_wins(server):
+    stores, start = [store_in(name) for name in "abc"], threading.Barrier(3)
+
+    def resume(store, run):
+        start.wait()
+        with suppress(UserError):
+            return reopen_run(store, run)
+
+    for _ in range(3):
+        run = ended_run("KILLED")
+        with mlflow_settings(), ThreadPoolExecutor(3) as pool:
+            (winner,) = filter(None, pool.map(resume, stores, [run] * 3))
+        assert_goes_on(winner)
 
 
 def state(run_id):

@@ -7,8 +7,11 @@ import pytest
 
 import pdlightning
 from pdlightning.caveats import MEMBER_CHANGED
+from pdlightning.config.experiment import OutputsConfig
+from pdlightning.methods.cross_validation import Outcome
 from pdlightning.tracking.logger import reopen_run, start_run
 from pdlightning.tracking.store import WITHDRAWN, open_store
+from pdlightning.training.finalize import finalize_run
 from tests import tiny
 from tests.proxies import page
 from tests.studies.helpers import TINY
@@ -67,6 +70,14 @@ def test_an_inexact_resume_replaces_the_dead_attempts_curve(store):
     if store.embedded:
         assert tiny.points_of(run.id)["train/loss"] == [(0, 0.9), (1, 0.85), (2, 0.75)]
         assert store.client.get_run(run.id).data.metrics == run.metrics
+
+
+def test_a_run_that_ends_without_a_model_no_longer_offers_the_earlier_one(cli, trained):
+    store = open_store()
+    run, val = store.run(trained), store.table(trained, "predictions/val.csv")
+    with reopen_run(store, run) as logger:
+        finalize_run(logger, Outcome(None, None, val), run.classes, OutputsConfig(figures=False))
+    assert "has no model" in cli("register", trained, "name", code=2).err
 
 
 def test_more_epochs_without_the_test_set_leave_nothing_of_the_old_score(cli, trained, scans):
