@@ -81,7 +81,7 @@ def test_phantoms_are_learnt_only_where_they_have_a_signal(tmp_path, effect):
     synth("ppmi", tmp_path / "scans", effect=effect)
     shorter = ["protocol.epochs=12", "protocol.restart_epochs=12", "outputs.figures=false"]
     summary = pdlightning.train(tiny.QUICKSTART, ["data.root=scans", *shorter]).summary
-    assert summary.metrics["auroc"] >= 0.9 if effect else summary.at_chance()
+    assert summary.metrics["auroc"] >= 0.9 if effect else summary.verdict()  # its interval covers chance
 
 
 @pytest.mark.slow
@@ -175,6 +175,8 @@ def test_a_pruned_run_is_finished_and_tagged(scans):
 def test_a_threshold_reaches_its_sensitivity_on_validation_data(cli, scans):
     result = pdlightning.train(tiny.experiment(scans, "outputs.target_sensitivity=1"))
     assert result.metrics["best_val/recall"] == 1
+    table = open_store().table(result.run_id, "predictions/test.csv")
+    assert set(table["threshold"]) == {result.metrics["threshold"]}  # which subject_accuracy follows
     assert_model_repeats_run(cli, result.run_id, result.run_id, tiny.experiment(scans))
 
 

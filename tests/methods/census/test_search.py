@@ -74,7 +74,7 @@ def test_on_noise_the_default_is_at_chance_and_the_paper_s_procedure_far_above()
     for as_published in (False, True):
         outcome = searched(cohort, search, repeats=5, as_published=as_published)
         summaries.append(summarize(outcome.test, CLASSES))
-    assert summaries[0].at_chance()
+    assert summaries[0].verdict()  # its interval covers chance
     assert summaries[1].metrics["balanced_accuracy"] > 0.95
 
 
