@@ -74,7 +74,7 @@ def bare_step(images: Path) -> None:
         data, seconds = ImageDataModule(experiment), []
 
         def replay_an_epoch(*_: object, data: ImageDataModule = data, seconds: list[float] = seconds) -> None:
-            module, orders = data.trainer.lightning_module, list(data.train_dataloader())
+            module, orders = data.trainer.lightning_module, list(data.train_dataloader().indices)
             assert isinstance(module, GraphedClassifier)
             torch.cuda.synchronize()
             started = time.perf_counter()

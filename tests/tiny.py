@@ -38,7 +38,9 @@ def experiment(root, *more):
 
 
 class AfterEpoch(Callback):
-    """Calls `action(epoch, metrics)` once an epoch has been saved and logged."""
+    """Calls `action(epoch, metrics)` on rank 0 at each epoch's end. A signal waits until that is saved."""
+
+    rank_zero_only = True
 
     def __init__(self, action):
         self.action = action

@@ -68,6 +68,14 @@ class TrainerConfig(Section):
     deterministic: bool = False
     compile: bool = False
     cuda_graph: bool = False
+    accumulate_grad_batches: PositiveInt = 1
+    gradient_clip_val: float | None = Field(None, gt=0)
+    gradient_clip_algorithm: Literal["norm", "value"] = "norm"
+
+    @property
+    def steps_plainly(self) -> bool:
+        """Whether the optimiser steps after each batch, with the gradients as they are."""
+        return self.accumulate_grad_batches == 1 and not self.gradient_clip_val
 
     @field_validator("precision", mode="before")
     @classmethod

@@ -50,7 +50,8 @@ class ProtocolConfig(Section):
     restart_epochs: PositiveInt = 50
     min_lr: NonNegativeFloat = 1e-6
     pretrained: bool = False
-    select_by: Literal["accuracy", "loss"] = "accuracy"
+    class_weights: bool = False  # gives each class an equal share of the training loss
+    select_by: Literal["accuracy", "balanced_accuracy", "auroc", "loss"] = "accuracy"
     patience: PositiveInt | None = None
 
     geometry: Literal["crop-border", "center-crop", "resize", "otsu"] = "crop-border"

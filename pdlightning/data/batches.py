@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -18,13 +18,38 @@ class BatchIndices(NamedTuple):
     weight: float = 1.0  # makes the ranks' mean gradient that of the whole batch, where their shares differ
 
 
-class Batch(NamedTuple):
-    """Augmented inputs on the device, with their labels, row numbers and loss weight."""
-
-    inputs: Tensor
+class _Pair(NamedTuple):
+    images: Tensor
     labels: Tensor
-    rows: Tensor
-    weight: float
+
+
+class Batch(_Pair):
+    """`(images, labels)`. Under DDP, its attributes let each sample count once and equally."""
+
+    rows: Tensor | None = None
+    weight: float = 1.0
+
+    def to(self, device: torch.device) -> "Batch":
+        """Returns the batch on a device. Lightning's own move would drop the attributes."""
+        moved = Batch(self.images.to(device), self.labels.to(device))
+        moved.rows, moved.weight = None if self.rows is None else self.rows.to(device), self.weight
+        return moved
+
+
+class EpochCounter:
+    """Numbers the passes over the training data. Lightning sets it, as it does a sampler's epoch."""
+
+    def __init__(self) -> None:
+        self._next = 0
+
+    def set_epoch(self, epoch: int) -> None:
+        """Sets the number of the next pass."""
+        self._next = epoch
+
+    def __call__(self) -> int:
+        """Returns the number of the pass that begins."""
+        self._next += 1
+        return self._next - 1
 
 
 @dataclass
@@ -85,3 +110,26 @@ class EvaluationBatches:
 
     def __iter__(self) -> Iterator[BatchIndices]:
         return map(BatchIndices, self._batches)
+
+
+@dataclass(eq=False)
+class Loader:
+    """Yields `(images, labels)` as a DataLoader does, but builds each batch at once on its device."""
+
+    indices: TrainingBatches | EvaluationBatches
+    assemble: Callable[[BatchIndices], Any]
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    def __iter__(self) -> Iterator[Any]:
+        # A generator: Lightning asks for the first epoch's iterator before it sets the epoch.
+        for indices in self.indices:
+            yield self.assemble(indices)
+
+
+@dataclass(eq=False)
+class TrainingLoader(Loader):
+    """A Loader whose order depends on the epoch."""
+
+    sampler: EpochCounter  # the name under which Lightning looks for `set_epoch`

@@ -12,7 +12,15 @@ from torch import Tensor
 from pdlightning.config.experiment import Experiment
 from pdlightning.config.loading import Overrides, load_experiment
 from pdlightning.data.augment import augment, fixed_copy_params, random_params
-from pdlightning.data.batches import Batch, BatchIndices, EvaluationBatches, TrainingBatches
+from pdlightning.data.batches import (
+    Batch,
+    BatchIndices,
+    EpochCounter,
+    EvaluationBatches,
+    Loader,
+    TrainingBatches,
+    TrainingLoader,
+)
 from pdlightning.data.cache import load_images, preprocessing_for
 from pdlightning.data.splits import Splits, make_splits
 
@@ -20,7 +28,10 @@ _SHARE_OF_FREE_MEMORY = 0.3  # the rest is for the network
 
 
 class ImageDataModule(LightningDataModule):
-    """Serves the first fold of the splits. Under DDP it divides each batch between the ranks itself."""
+    """Serves the first fold of the splits as `(images, labels)`, with values from 0 to 1.
+
+    Under DDP it divides each batch between the ranks itself. To change the augmentation, override `augment`.
+    """
 
     def __init__(self, experiment: Experiment, splits: Splits | None = None) -> None:
         super().__init__()
@@ -37,10 +48,23 @@ class ImageDataModule(LightningDataModule):
         self.features: np.ndarray | None = None
         # A module that replays its step as a graph switches this off, and calls `assemble` itself.
         self.assembles_training_batches = True
+        self._epochs = EpochCounter()
+        self._move_to(torch.device("cpu"))
+
+    @property
+    def class_weights(self) -> Tensor | None:
+        """With `protocol.class_weights`, the weights that give each class an equal share of the loss."""
+        if not self.protocol.class_weights:
+            return None
+        counts = np.bincount(self.labels[self.cohort.positions(self.fold.train)], minlength=len(self.classes))
+        return torch.tensor(counts.sum() / np.count_nonzero(counts) / counts.clip(min=1), dtype=torch.float32)
 
     def setup(self, stage: str) -> None:
         """Moves the labels to the trainer's device, and the inputs too if they fit on its GPU."""
-        self.device = self.trainer.strategy.root_device if self.trainer else torch.device("cpu")
+        self._move_to(self.trainer.strategy.root_device if self.trainer else torch.device("cpu"))
+
+    def _move_to(self, device: torch.device) -> None:
+        self.device = device
         self._host = self.images if self.features is None else self.features
         self._resident = None
         if self.device.type == "cuda" and fits_on_gpu(self._host, self.device):
@@ -52,8 +76,8 @@ class ImageDataModule(LightningDataModule):
         """Whether all inputs are held in GPU memory."""
         return self._resident is not None
 
-    def train_dataloader(self) -> TrainingBatches:
-        """Returns the training batches, as indices with their augmentation parameters."""
+    def train_dataloader(self) -> Loader:
+        """Returns the training batches. Each pass has its own order and augmentation."""
         protocol, train = self.protocol, self.fold.train
         rows = (self.cohort.positions(train)[:, None] * self.versions + np.arange(self.versions)).ravel()
         fixed = [fixed_copy_params(protocol, sample) for sample in train["sample"]] if protocol.copies else []
@@ -61,49 +85,51 @@ class ImageDataModule(LightningDataModule):
         def params(generator: np.random.Generator) -> np.ndarray:
             return np.vstack(fixed) if fixed else random_params(protocol, len(rows), generator)
 
-        return TrainingBatches(
-            rows,
-            params if self.features is None else None,
-            protocol.batch_size,
-            self.seed,
-            lambda: self.trainer.current_epoch if self.trainer else 0,
-            *self._device_and_rank(),
+        augmented = params if self.features is None else None
+        indices = TrainingBatches(
+            rows, augmented, protocol.batch_size, self.seed, self._epochs, *self._device_and_rank()
         )
+        return TrainingLoader(indices, self._training_batch, self._epochs)
 
-    def val_dataloader(self) -> EvaluationBatches:
-        """Returns the validation batches, as indices."""
-        return self._evaluation_batches(self.fold.val)
+    def val_dataloader(self) -> Loader:
+        """Returns the validation batches."""
+        return self._evaluation_loader(self.fold.val)
 
-    def test_dataloader(self) -> EvaluationBatches:
-        """Returns the test batches, as indices."""
-        return self._evaluation_batches(self.fold.test)
+    def test_dataloader(self) -> Loader:
+        """Returns the test batches, in the order of `fold.test`."""
+        return self._evaluation_loader(self.fold.test)
 
-    def transfer_batch_to_device(
-        self, batch: BatchIndices, device: torch.device, dataloader_idx: int
-    ) -> Batch | BatchIndices:
-        """Turns indices into a batch on the device, unless the module does so in its own step."""
-        training = self.trainer is not None and self.trainer.training
-        return batch if training and not self.assembles_training_batches else self.assemble(batch)
+    def predict_dataloader(self) -> Loader:
+        """Returns the test batches."""
+        return self.test_dataloader()
+
+    def augment(self, images: Tensor, params: Tensor) -> Tensor:
+        """Augments a training batch on its device. `params` are the protocol's draws for each image."""
+        return augment(images, params, self.protocol)
 
     def assemble(self, indices: BatchIndices) -> Batch:
         """Gathers and augments a batch. With resident data nothing here waits for the device."""
         images = indices.rows // self.versions
         inputs = self._gather(images) / 255 if self.features is None else self._gather(indices.rows)
         if indices.params is not None:
-            inputs = augment(inputs, indices.params.to(self.device), self.protocol)
-        labels = self._labels[images.to(self.device)]
-        return Batch(inputs, labels, indices.rows.to(self.device), indices.weight)
+            inputs = self.augment(inputs, indices.params.to(self.device))
+        batch = Batch(inputs, self._labels[images.to(self.device)])
+        batch.rows, batch.weight = indices.rows.to(self.device), indices.weight
+        return batch
+
+    def _training_batch(self, indices: BatchIndices) -> Batch | BatchIndices:
+        return self.assemble(indices) if self.assembles_training_batches else indices
 
     def _gather(self, positions: Tensor) -> Tensor:
         if self._resident is not None:
             return self._resident[positions]
         return torch.from_numpy(self._host[positions.numpy()]).to(self.device)
 
-    def _evaluation_batches(self, part: pd.DataFrame) -> EvaluationBatches:
+    def _evaluation_loader(self, part: pd.DataFrame) -> Loader:
         # Without gradients a GPU has room for far more; a CPU is fastest within its cache.
         batch_size = self.protocol.batch_size * (8 if self.device.type == "cuda" else 1)
         rows = self.cohort.positions(part) * self.versions
-        return EvaluationBatches(rows, batch_size, *self._device_and_rank())
+        return Loader(EvaluationBatches(rows, batch_size, *self._device_and_rank()), self.assemble)
 
     def _device_and_rank(self) -> tuple[torch.device, int, int]:
         rank, ranks = (self.trainer.global_rank, self.trainer.world_size) if self.trainer else (0, 1)

@@ -12,19 +12,34 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
+from pdlightning.inference.errors import UserError
 from pdlightning.inference.forms import InputForm
 
 if TYPE_CHECKING:
     import pandas as pd
-    from lightning import Callback
+    from lightning import Callback, LightningModule
     from matplotlib.figure import Figure
 
     from pdlightning.config.experiment import Experiment
     from pdlightning.config.section import Section
     from pdlightning.data.cohort import Cohort
+    from pdlightning.data.datamodule import ImageDataModule
     from pdlightning.data.splits import Fold, Splits
     from pdlightning.inference.predictor import ModelOutput, Predictor
     from pdlightning.tracking.logger import RunLogger
+
+ModuleFactory = Callable[["Experiment", "ImageDataModule"], "LightningModule"]
+
+
+@dataclass(frozen=True)
+class UserModule:
+    """The user's own LightningModule, with what a run records of it."""
+
+    build: ModuleFactory
+    name: str  # of its class
+    digest: str  # of its layers and hyperparameters
+    params: Mapping[str, Any]
+    unused_settings: frozenset[str]  # such as `model.backbone`, which the run must not claim
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +69,7 @@ class Fit:
     predictor: Predictor
     val_rows: pd.DataFrame
     val_output: ModelOutput  # for each of those rows, from a model that was not fitted to it
+    why_no_model: str = field(default="", kw_only=True)  # if the predictor can score, but not be stored
 
 
 F = TypeVar("F", bound=Fit)
@@ -97,6 +113,8 @@ class Method(ABC, Generic[F]):
     def __init__(self, experiment: Experiment, cohort: Cohort) -> None:
         self.experiment, self.cohort = experiment, cohort
         self.config: Any = getattr(experiment, self.name, None)  # the section that has the method's name
+        self.module: UserModule | None = None
+        self.callbacks: dict[str, bool] = {}  # their state keys, and whether each has a state to save
 
     @property
     def title(self) -> str:
@@ -106,6 +124,13 @@ class Method(ABC, Generic[F]):
     @classmethod
     def check_config(cls, experiment: Experiment) -> None:
         """Raises UserError for settings that can't work on this machine, whatever the data."""
+
+    def use_code(self, module: ModuleFactory | None, callbacks: Sequence[Callback], splits: Splits) -> None:
+        """Checks the user's module and callbacks, and describes them in `module` and `callbacks`."""
+        raise UserError(
+            f"model.method={self.name} doesn't train with Lightning, so it takes no module and no callbacks. "
+            "Leave them out, or set model.method=cnn."
+        )
 
     def check(self, splits: Splits) -> None:
         """Raises UserError if the method can't run on these splits. No run exists yet."""

@@ -13,6 +13,7 @@ from pdlightning.inference.fusion import FusionPredictor
 from pdlightning.inference.predictor import Predictor
 from pdlightning.methods.base import Context, Details, F, FoldResult, Method, TrainingData
 from pdlightning.parallel import map_in_processes
+from pdlightning.tracking.store import NO_MODEL
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,15 +43,20 @@ def cross_validate(method: Method[F], folds: list[Fold], context: Context) -> Ou
 
     results = [_score(method, fold, fit) for fold, fit in zip(folds, fits, strict=False)]
     test, val = _stack([one.test for one in results]), _stack([one.val for one in results])
-    return Outcome(fits[-1].predictor, test, val, method.describe(results, fits[-1]))
+    final, details = fits[-1], method.describe(results, fits[-1])
+    if final.why_no_model:
+        return Outcome(None, test, val, replace(details, tags={**details.tags, NO_MODEL: final.why_no_model}))
+    return Outcome(final.predictor, test, val, details)
 
 
 def join_fold_runs(outcomes: Iterable[Outcome]) -> Outcome:
     """Joins folds that each trained as a run of its own. The model is the first repeat's soft vote."""
-    by_fold = {}
+    by_fold, tags = {}, dict[str, str]()
     for outcome in outcomes:
         assert outcome.val is not None
         repeat, fold = outcome.val[["repeat", "fold"]].iloc[0]
+        if repeat == 0 and outcome.predictor is None:
+            tags = {NO_MODEL: outcome.details.tags[NO_MODEL]}
         # The other repeats' networks, and the figures that refer to them, would only fill memory.
         predictor = outcome.predictor if repeat == 0 else None
         by_fold[repeat, fold] = replace(outcome, predictor=predictor, details=Details())
@@ -59,12 +65,13 @@ def join_fold_runs(outcomes: Iterable[Outcome]) -> Outcome:
     several = len(members) > 1
     model = f"the soft vote of the first repeat's {len(members)} folds" if several else "the first one's"
     return Outcome(
-        FusionPredictor(members, "soft") if several else members[0],
+        None if tags else FusionPredictor(members, "soft") if several else members[0],
         None if any(fold.test is None for fold in folds) else _stack([fold.test for fold in folds]),
         _stack([fold.val for fold in folds]),
         Details(
             f"A network was trained on each of {len(folds)} splits, and the metrics are those of their own "
-            f"test subjects. The model is {model}."
+            f"test subjects. The model is {model}.",
+            tags=tags,
         ),
     )
 

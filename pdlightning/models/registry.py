@@ -20,7 +20,7 @@ from pdlightning.models.packaging import carried_digest
 from pdlightning.storage import digest, local_path
 from pdlightning.tracking.connection import mlflow_settings, store_errors, suppress_codes
 from pdlightning.tracking.refusals import THE_MODEL
-from pdlightning.tracking.store import MODEL_ID, UNDELIVERED, RunRecord, Store, open_store, pages
+from pdlightning.tracking.store import MODEL_ID, NO_MODEL, UNDELIVERED, RunRecord, Store, open_store, pages
 
 
 @dataclass(frozen=True)
@@ -91,6 +91,8 @@ def model_of_run(store: Store, run: RunRecord) -> StoredModel:
         run = store.run(run.tags["model_run"])  # a study's headline, or a sweep's winner
     if run.tags.get(UNDELIVERED, "").startswith(THE_MODEL):
         raise UserError(f"The store refused the model of run {run.id}. Run `pdlightning sync` where it ran.")
+    if MODEL_ID not in run.tags and NO_MODEL in run.tags:
+        raise UserError(f"Run {run.id} has no model. {run.tags[NO_MODEL]}")
     if MODEL_ID not in run.tags:
         remedy = (
             "Name one of its child runs" if run.status == "FINISHED" else f"It is {run.status}: resume it"

@@ -9,6 +9,8 @@ from pdlightning.studies.search import OptunaStudy
 class PruningCallback(Callback):
     """Reports each epoch's objective to Optuna, and raises Pruned when Optuna says so."""
 
+    rank_zero_only = True
+
     def __init__(self, search: OptunaStudy, trial: int) -> None:
         self._search, self._trial = search, trial
 

@@ -27,6 +27,7 @@ from pdlightning.tracking.points import is_result
 PARENT = "mlflow.parentRunId"
 RESUME_KEY = "pdlightning.resume_key"
 MODEL_ID = "pdlightning.model_id"
+NO_MODEL = "pdlightning.no_model"  # says why a finished run has none
 FORMAT_TAG = "pdlightning.format"
 FORMAT = 1  # of a run's tags and artifacts
 CLAIM = "pdlightning.claim."  # with a number, the param that a resume sets to take the run

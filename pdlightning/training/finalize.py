@@ -65,7 +65,7 @@ def finalize_run(
         val, test = (None if t is None else _calibrated(t, val, classes, outputs) for t in (val, test))
     summary = None if test is None else summarize(test, classes)
     results = dict(details.metrics) | _results(val, test, summary, calibration, classes)
-    if val is not None and not logger.has_curves:
+    if val is not None and not logger.has_curves and "best_epoch" not in results:
         results |= {f"val/{name}": value for name, value in point_metrics(val, classes).items()}
     _withdraw_earlier_results(logger, is_scored=summary is not None, has_model=outcome.predictor is not None)
     logger.log_results(results)

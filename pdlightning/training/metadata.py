@@ -3,8 +3,6 @@
 from collections.abc import Mapping
 from typing import Any
 
-from pdlightning.config.experiment import Experiment
-from pdlightning.config.loading import flatten
 from pdlightning.data.cohort import Cohort
 from pdlightning.data.confounds import find_confounds
 from pdlightning.data.splits import Splits
@@ -12,6 +10,7 @@ from pdlightning.methods.base import Method
 from pdlightning.tracking.logger import RunLogger, start_run
 from pdlightning.tracking.store import Store
 from pdlightning.training.resume import IDENTITY, config_identity
+from pdlightning.training.user_code import code_tags, params_of
 
 
 def has_fold_runs(method: Method[Any], splits: Splits) -> bool:
@@ -40,6 +39,7 @@ def create_run(
         "split_digest": splits.digest,
         "overlap_unchecked": splits.overlap_unchecked,
         IDENTITY: config_identity(experiment),
+        **code_tags(method),
     }
     return start_run(
         store,
@@ -63,14 +63,14 @@ def cohort_tags(cohort: Cohort) -> dict[str, Any]:
     }
 
 
-def log_setup(logger: RunLogger, experiment: Experiment, splits: Splits, changes: Mapping[str, Any]) -> None:
+def log_setup(logger: RunLogger, method: Method[Any], splits: Splits, changes: Mapping[str, Any]) -> None:
     """Logs all that a resume needs, and on a resume the settings that it changes."""
     if not logger.is_new:
         count = int(logger.tags.get("resumes", 0)) + 1
         logger.set_tags({"resumes": count})
         logger.log_params({f"resume.{count}.{key}": value for key, value in changes.items()})
-    cohort = splits.cohort
-    params = flatten(experiment.stored_settings()) | {"data.task": cohort.task}
+    experiment, cohort = method.experiment, splits.cohort
+    params = params_of(method) | {"data.task": cohort.task}
     logger.log_params({key: value for key, value in params.items() if not key.startswith("tracking.")})
     logger.set_tags(experiment.tracking.tags)
     profile = {"num_rows": len(cohort.table), "subjects": cohort.table["subject"].nunique()}

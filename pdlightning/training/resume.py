@@ -17,6 +17,7 @@ _MAY_CHANGE = ("data.root", "data.labels", "protocol.epochs", "trainer.", "track
 _MAY_NOT = ("trainer.precision", "tracking.experiment", "outputs.target_sensitivity")
 # What version 0.1.0 did where a key that it lacked, left unset, now does something else.
 _FIRST_VALUES = {"census.tolerance": "absolute"}
+_SHAPES_THE_STEP = ("trainer.accumulate_", "trainer.gradient_")
 _FIRST_KEYS = {"format", "seed", "control", *_MAY_NOT} | {
     f"{section}.{name}"
     for section, names in {
@@ -123,4 +124,4 @@ def check_checkpoint_is_kept(store: Store, run: RunRecord) -> None:
 
 
 def _is_fixed(key: str) -> bool:
-    return key in _MAY_NOT or not key.startswith(_MAY_CHANGE)
+    return key in _MAY_NOT or key.startswith(_SHAPES_THE_STEP) or not key.startswith(_MAY_CHANGE)

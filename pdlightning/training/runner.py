@@ -1,5 +1,6 @@
 """One run of any method, from its data to its logged model."""
 
+import copy
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -10,11 +11,11 @@ from pdlightning.config.methods import known_methods
 from pdlightning.console import notice
 from pdlightning.data.splits import Splits
 from pdlightning.inference.errors import UserError
-from pdlightning.methods.base import Context, Method
+from pdlightning.methods.base import Context, Details, Method, ModuleFactory
 from pdlightning.methods.cross_validation import Outcome, cross_validate, join_fold_runs
 from pdlightning.models.registry import load_run_predictor
 from pdlightning.tracking.logger import RunLogger, flush_outbox, reopen_run
-from pdlightning.tracking.store import RunRecord, Store
+from pdlightning.tracking.store import MODEL_ID, NO_MODEL, RunRecord, Store
 from pdlightning.training.finalize import RunResult, finalize_run
 from pdlightning.training.metadata import create_run, describe_splits, has_fold_runs, log_setup
 from pdlightning.training.resume import (
@@ -24,6 +25,7 @@ from pdlightning.training.resume import (
     with_first_values,
 )
 from pdlightning.training.splitting import load_splits, stored_splits
+from pdlightning.training.user_code import check_same_callbacks, check_same_module, resume_call
 
 if TYPE_CHECKING:
     from lightning import Callback
@@ -37,6 +39,7 @@ class RunOptions(NamedTuple):
     force: bool = False
     callbacks: Sequence["Callback"] = ()
     data_states: Sequence[str] = ()
+    module: ModuleFactory | None = None
 
 
 @dataclass(frozen=True)
@@ -58,11 +61,17 @@ def run_experiment(
     splits = (
         stored_splits(store, earlier, experiment) if earlier else load_splits(experiment, options.data_states)
     )
+    # A finished run needs no checks, but only building the user's module tells whether it is the run's.
+    method = checked_method(experiment, splits, options) if options.module else None
+    if earlier:
+        check_same_module(earlier, method.module if method else None)
     if earlier and is_complete(earlier, changes):
         notice(f"Run {earlier.id} has finished already.")
         return RunResult.stored(store, earlier)
 
-    method = checked_method(experiment, splits)
+    method = method or checked_method(experiment, splits, options)
+    if earlier and (earlier.status != "FINISHED" or "protocol.epochs" in changes):
+        check_same_callbacks(earlier, method)
     run = _create_or_resume_run(store, method, splits, earlier, changes, options)
     run_id = run.logger.run_id
     notice(f"Data: {describe_splits(splits)}")
@@ -70,11 +79,11 @@ def run_experiment(
         return _execute(run, options.callbacks)[0]
     except BaseException:
         if not run.logger.has_finished:
-            notice(f"Run {run_id} stopped early. Continue it with: pdlightning resume {run_id}")
+            notice(f"Run {run_id} stopped early. Continue it with: {resume_call(run_id, run.logger.tags)}")
         raise
 
 
-def checked_method(experiment: Experiment, splits: Splits) -> Method[Any]:
+def checked_method(experiment: Experiment, splits: Splits, options: RunOptions | None = None) -> Method[Any]:
     """Returns the experiment's Method, or raises the mistakes that can be found before a run exists."""
     cohort, method = splits.cohort, experiment.method(experiment, splits.cohort)
     if cohort.form not in method.inputs:
@@ -89,6 +98,8 @@ def checked_method(experiment: Experiment, splits: Splits) -> Method[Any]:
             "outputs.target_sensitivity needs two classes, and validation subjects (no split.as_published)."
         )
     method.check_config(experiment)
+    if options and (options.module is not None or options.callbacks):
+        method.use_code(options.module, options.callbacks, splits)
     method.check(splits)
     return method
 
@@ -115,7 +126,7 @@ def _execute(run: _Run, callbacks: Sequence["Callback"]) -> tuple[RunResult, Out
     method, splits, logger, experiment = run.method, run.splits, run.logger, run.method.experiment
     logger.upload_seconds = experiment.tracking.upload_seconds
     with logger:
-        log_setup(logger, experiment, splits, run.changes)
+        log_setup(logger, method, splits, run.changes)
         finished, pending = _open_fold_runs(run) if has_fold_runs(method, splits) else ([], [])
         if logger.run.status != "SCHEDULED":
             logger.flush()  # so that a run whose id has been shown can be resumed from anywhere
@@ -130,7 +141,7 @@ def _execute(run: _Run, callbacks: Sequence["Callback"]) -> tuple[RunResult, Out
         has_own_predictions = len(splits.folds) == 1 and (method.trains_by_epochs or experiment.outputs.test)
         examples = None if has_own_predictions else splits.cohort.table
         result = finalize_run(logger, outcome, splits.cohort.classes, experiment.outputs, examples)
-        if not experiment.tracking.keep_checkpoint:
+        if not experiment.tracking.keep_checkpoint and NO_MODEL not in logger.tags:
             logger.discard_checkpoint()
     return result, outcome
 
@@ -153,14 +164,21 @@ def _open_fold_runs(parent: _Run) -> tuple[list[Outcome], list[_Run]]:
         earlier = earlier and flush_outbox(store, earlier.id)
         changes = allowed_changes(store, earlier, experiment) if earlier else {}
         if earlier and is_complete(earlier, changes):
-            test, val = (store.table(earlier.id, f"predictions/{part}.csv") for part in ("test", "val"))
-            finished.append(Outcome(load_run_predictor(store, earlier.id), test, val))
+            finished.append(_stored_outcome(store, earlier))
         else:
             method = experiment.method(experiment, parent.splits.cohort)
+            method.module, method.callbacks = parent.method.module, parent.method.callbacks
             splits = replace(parent.splits, folds=[fold])
             pending.append(_create_or_resume_run(store, method, splits, earlier, changes, options, True))
             parent.logger.adopt(pending[-1].logger)
     return finished, pending
+
+
+def _stored_outcome(store: Store, run: RunRecord) -> Outcome:
+    test, val = (store.table(run.id, f"predictions/{part}.csv") for part in ("test", "val"))
+    if NO_MODEL in run.tags and MODEL_ID not in run.tags:
+        return Outcome(None, test, val, Details(tags={NO_MODEL: run.tags[NO_MODEL]}))
+    return Outcome(load_run_predictor(store, run.id), test, val)
 
 
 def _fold_experiment(parent: _Run, index: int) -> Experiment:
@@ -177,4 +195,4 @@ def _fold_outcomes(
     while finished:
         yield finished.pop()  # so that a network that is no part of the model is freed
     for run in pending:
-        yield _execute(run, callbacks)[1]
+        yield _execute(run, copy.deepcopy(callbacks))[1]  # no fold inherits another's state

@@ -1,6 +1,7 @@
 """`train` and `resume`: they find the run, and hand it to the runner on rank 0."""
 
 import os
+import re
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
@@ -10,6 +11,8 @@ from pdlightning.config.experiment import Experiment
 from pdlightning.config.loading import ExperimentSource, Overrides, load_experiment
 from pdlightning.distributed import broadcast, launcher_rank, process_group
 from pdlightning.inference.errors import UserError
+from pdlightning.methods.base import ModuleFactory
+from pdlightning.storage import digest
 from pdlightning.tracking.heartbeat import was_requeued
 from pdlightning.tracking.logger import flush_outbox
 from pdlightning.tracking.store import open_store
@@ -29,6 +32,7 @@ def train(
     resume_key: str | None = None,
     parent: str | None = None,
     force: bool = False,
+    module: ModuleFactory | None = None,
     callbacks: Sequence["Callback"] = (),
     data_states: Sequence[str] = (),
 ) -> RunResult:
@@ -40,27 +44,44 @@ def train(
         resume_key: A second call with the same key continues the first one's run, or returns its result.
         parent: The id of the run to file this one under.
         force: Takes over the run with that key even if it seems to be running.
-        callbacks: Lightning callbacks, for a method that trains by epochs. They run on rank 0.
+        module: Called with `(experiment, data)`, it returns the LightningModule to train in place of ours.
+            Its batches are `(images, labels)`, and its `forward` gives logits.
+        callbacks: Lightning callbacks. Each fold and each rank gets its own copies.
         data_states: For studies and sweeps: hashes of their data at the start. Other data is refused.
     """
-    options = RunOptions(resume_key, parent, force, callbacks, data_states)
+    options = RunOptions(resume_key, parent, force, _as_list(callbacks), data_states, module)
     return _on_rank_zero(partial(_train, load_experiment(experiment, overrides), options))
 
 
-def resume(run: str, overrides: Overrides | None = None, *, force: bool = False) -> RunResult:
-    """Continues a run from its last checkpoint. It needs only the store and the data.
+def resume(
+    run: str,
+    overrides: Overrides | None = None,
+    *,
+    force: bool = False,
+    module: ModuleFactory | None = None,
+    callbacks: Sequence["Callback"] = (),
+) -> RunResult:
+    """Continues a run from its last checkpoint. It needs only the store, the data and the user's own code.
 
     Args:
         run: The run's id, or its first characters.
         overrides: The settings that a resume may change, such as `data.root` and `protocol.epochs`.
         force: Takes the run over even if it seems to be running.
+        module: The one that `train` was given, if any.
+        callbacks: Those that `train` was given. They get their saved state back.
     """
-    return _on_rank_zero(partial(_resume, run, overrides, RunOptions(force=force)))
+    options = RunOptions(force=force, callbacks=_as_list(callbacks), module=module)
+    return _on_rank_zero(partial(_resume, run, overrides, options))
+
+
+def _as_list(callbacks: "Sequence[Callback] | Callback | None") -> list["Callback"]:
+    """Lightning's Trainer also takes a single callback, or None."""
+    return list(callbacks) if isinstance(callbacks, Sequence) else [callbacks] if callbacks else []
 
 
 def _train(experiment: Experiment, options: RunOptions) -> RunResult:
     store = open_store()
-    key = options.resume_key or _slurm_key(experiment)
+    key = options.resume_key or _slurm_key(experiment, options.module)
     earlier = store.with_key(key) if key and (options.resume_key or was_requeued()) else None
     earlier = earlier and flush_outbox(store, earlier.id)
     experiment = pin_starting_model(store, experiment, earlier)
@@ -94,7 +115,9 @@ def _on_rank_zero(work: Callable[[], RunResult]) -> RunResult:
     return result
 
 
-def _slurm_key(experiment: Experiment) -> str | None:
+def _slurm_key(experiment: Experiment, module: ModuleFactory | None) -> str | None:
     """A requeued job keeps its id, and so finds the run of each of its commands."""
     job, epochs = os.environ.get("SLURM_JOB_ID"), experiment.protocol.epochs
-    return job and f"slurm {job} {experiment.data.root} {epochs} {config_identity(experiment)}"
+    # A class's or a partial's repr is the same in each process, apart from addresses.
+    code = " " + digest(re.sub(r" at 0x\w+", "", repr(module))) if module else ""
+    return job and f"slurm {job} {experiment.data.root} {epochs} {config_identity(experiment)}{code}"

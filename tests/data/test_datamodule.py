@@ -4,15 +4,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from lightning import Trainer
-from torch.nn.functional import cross_entropy
 
 from pdlightning.data import cache
 from pdlightning.data.datamodule import DrawingsDataModule, ImageDataModule, LargeDataModule, SmallDataModule
 from pdlightning.inference.io import read
 from pdlightning.inference.preprocess import preprocess
-from pdlightning.methods.cnn.metrics import EpochMetrics
-from pdlightning.methods.cnn.module import Classifier
 from pdlightning.phantoms import synth
 from tests import forks, tiny
 
@@ -29,10 +25,9 @@ def test_training_sees_what_prediction_sees_and_decodes_it_once(scans, monkeypat
 
 def test_only_training_batches_are_augmented(scans):
     data = ImageDataModule(tiny.experiment(scans))
-    data.setup("fit")
     for loader, unchanged in ((data.val_dataloader(), True), (data.train_dataloader(), False)):
-        batch = data.assemble(next(iter(loader)))
-        assert torch.equal(batch.inputs, torch.tensor(data.images[batch.rows.numpy()]) / 255) == unchanged
+        batch = next(iter(loader))
+        assert torch.equal(batch.images, torch.tensor(data.images[batch.rows.numpy()]) / 255) == unchanged
         assert [data.classes[label] for label in batch.labels] == list(data.table["label"].iloc[batch.rows])
 
 
@@ -52,21 +47,24 @@ def test_the_named_datamodules(tmp_path, volumes):
     assert set(waves.table["kind"]) == {"wave"} and waves.images.shape[1:] == (1, 224, 224)
 
 
-def test_it_works_under_a_plain_trainer(scans):
-    experiment = tiny.experiment(scans)
-    data, metrics = ImageDataModule(experiment), EpochMetrics()
-    module = Classifier(experiment, data)
-    trainer = Trainer(max_epochs=1, callbacks=[metrics], logger=False, enable_checkpointing=False)
-    trainer.fit(module, data)
-    assert {"train/loss", "val/ece", "val/auroc"} <= set(metrics.latest)
-    trainer.test(module, data)
-    batches = [data.assemble(indices) for indices in data.test_dataloader()]
-    with torch.no_grad():
-        logits = torch.cat([module.eval()(batch.inputs) for batch in batches])
-    labels = torch.cat([batch.labels for batch in batches])
-    assert len(labels) == len(data.fold.test)
-    assert metrics.latest["test/accuracy"] == pytest.approx((logits.argmax(1) == labels).numpy().mean())
-    assert metrics.latest["test/loss"] == pytest.approx(cross_entropy(logits, labels).item(), abs=1e-5)
+def test_loaders_yield_images_and_labels_in_a_new_order_at_each_pass(scans):
+    data = ImageDataModule(tiny.experiment(scans))
+    first, second = (list(data.train_dataloader()) for _ in range(2))
+    images, labels = first[0]
+    assert isinstance(first[0], tuple) and images.shape == (8, 1, 48, 48) and labels.dtype == torch.int64
+    assert images.min() >= 0 and images.max() <= 1
+    assert sum(len(labels) for _, labels in first) == len(data.fold.train)
+    assert not torch.equal(first[0].rows, second[0].rows)
+
+
+def test_a_subclass_changes_the_augmentation_of_training_alone(scans):
+    class Inverting(ImageDataModule):
+        def augment(self, images, params):
+            return 1 - super().augment(images, params)
+
+    own, stock = Inverting(tiny.experiment(scans)), ImageDataModule(tiny.experiment(scans))
+    assert torch.equal(next(iter(own.train_dataloader()))[0], 1 - next(iter(stock.train_dataloader()))[0])
+    assert torch.equal(next(iter(own.val_dataloader()))[0], next(iter(stock.val_dataloader()))[0])
 
 
 @pytest.mark.slow

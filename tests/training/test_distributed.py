@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+from lightning.pytorch.callbacks import LambdaCallback
 from torch.distributed import DistBackendError, DistNetworkError
 
 import pdlightning
@@ -52,12 +53,13 @@ def test_two_ranks_make_one_run_and_survive_the_death_of_one(cli, scans, monkeyp
     assert [run.id for run in open_store().search()] == [unbroken]
     assert_one_process_scores_the_same(unbroken)
 
-    def kill_rank_one(epoch, metrics):
-        if epoch == 1:
-            ranks[-1].kill()
+    kill_rank_one = LambdaCallback(
+        on_train_epoch_start=lambda fit, _: fit.current_epoch == 2 and ranks[-1].kill()
+    )
+    kill_rank_one.rank_zero_only = True
 
     with pytest.raises(pdlightning.UserError, match="Another rank has died"):
-        pdlightning.train(experiment, callbacks=[tiny.AfterEpoch(kill_rank_one)])
+        pdlightning.train(experiment, callbacks=[kill_rank_one])
     broken = open_store().search(limit=1)[0]
     assert broken.status == "FAILED"
     assert saved_epochs == [3, 1]  # NCCL can hang when it leaves, so the last epoch is on disk by then

@@ -2,23 +2,26 @@
 
 import threading
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import torch
-from lightning.pytorch.plugins import CheckpointIO
-from lightning_utilities.core.apply_func import apply_to_collection
+from lightning.pytorch.plugins import TorchCheckpointIO
 
+from pdlightning.config.protocol import ProtocolConfig
 from pdlightning.inference.errors import UserError
+from pdlightning.methods.cnn.module import cosine_rate
+from pdlightning.methods.cnn.snapshots import restore, snapshot
 from pdlightning.storage import atomic_write
 
-FORMAT = 1
+FORMAT = 2
 _PAUSE_FACTOR = 100  # after a write, this many times its length passes before the next
 
 Checkpoint = dict[str, Any]
 
 
-class BackgroundCheckpointIO(CheckpointIO):
+class BackgroundCheckpointIO(TorchCheckpointIO):
     """Saves the last checkpoint in a thread. Ranks other than 0 have no file, and only load."""
 
     def __init__(
@@ -35,23 +38,22 @@ class BackgroundCheckpointIO(CheckpointIO):
     ) -> Checkpoint:
         """Returns the checkpoint that was given to resume from, whatever the path."""
         assert self._resumed is not None
-        return self._resumed
-
-    def remove_checkpoint(self, path: Any) -> None:
-        """Does nothing, since only the last checkpoint is kept."""
+        return restore(self._resumed)
 
     def save_checkpoint(self, checkpoint: Checkpoint, path: Any, storage_options: Any = None) -> None:
         """Copies the state that training changes, and starts a write if one is due.
 
-        `storage_options` is the run's own state, which is stored with it.
+        `storage_options` is the run's own state, which is stored with it. A checkpoint without it is the
+        user's, such as ModelCheckpoint's, and goes to its path as usual.
         """
+        if storage_options is None:
+            return super().save_checkpoint(checkpoint, path)
         if self._file is None:
             return
         if self._failure:
             raise self._failure
-        changing = {key: checkpoint[key] for key in ("state_dict", "optimizer_states")}
-        copies = apply_to_collection(changing, torch.Tensor, torch.clone)
-        self._unwritten = checkpoint | copies | {"pdlightning": {"format": FORMAT, **storage_options}}
+        state = snapshot(_with_plain_hyperparameters(checkpoint))
+        self._unwritten = state | {"pdlightning": {"format": FORMAT, **storage_options}}
         if time.monotonic() >= self._next_write and not (self._writer and self._writer.is_alive()):
             self._writer = threading.Thread(target=self._write_in_background, args=(self._unwritten,))
             self._writer.start()
@@ -87,7 +89,17 @@ class BackgroundCheckpointIO(CheckpointIO):
         self._next_write = now + min(self._longest_pause, _PAUSE_FACTOR * (now - started))
 
 
-def read_checkpoint(file: Path) -> Checkpoint:
+def _with_plain_hyperparameters(checkpoint: Checkpoint) -> Checkpoint:
+    """Drops the others, which a resume doesn't need. The DataModule among them would hold patients' paths."""
+    plain = {}
+    for name, value in checkpoint.get("hyper_parameters", {}).items():
+        with suppress(UserError):
+            plain[name] = snapshot(str(value) if isinstance(value, Path) else value)
+    kept = {key: value for key, value in checkpoint.items() if key != "hparams_type"}
+    return kept | {"hyper_parameters": plain}
+
+
+def read_checkpoint(file: Path, protocol: ProtocolConfig) -> Checkpoint:
     """Loads a checkpoint's tensors and plain values, or raises UserError if it is damaged or too new."""
     try:
         checkpoint = torch.load(file, map_location="cpu", weights_only=True)
@@ -99,4 +111,16 @@ def read_checkpoint(file: Path) -> Checkpoint:
         ) from None
     if version > FORMAT:
         raise UserError(f"{file} was written by a newer pdlightning. Upgrade it.")
+    if version == 1:
+        _upgrade(checkpoint, protocol)
     return checkpoint
+
+
+def _upgrade(checkpoint: Checkpoint, protocol: ProtocolConfig) -> None:
+    """Format 1 has no scheduler, and its optimiser has the rate of the finished epoch, not of the next."""
+    checkpoint["pdlightning"] |= {"stopped": False, "callback_metrics": {}}
+    if protocol.schedule != "constant":
+        epoch = len(checkpoint["pdlightning"]["history"])
+        checkpoint["lr_schedulers"] = [{"last_epoch": epoch}]
+        rate = cosine_rate(protocol.lr, protocol.min_lr, protocol.restart_epochs, epoch)
+        checkpoint["optimizer_states"][0]["param_groups"][0].update(lr=rate, initial_lr=protocol.lr)

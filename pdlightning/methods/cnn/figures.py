@@ -13,6 +13,7 @@ from pdlightning.evaluation import figures
 from pdlightning.evaluation.embedding import umap_figure
 from pdlightning.inference.cnn.gradcam import attention_map, grad_cam, overlay
 from pdlightning.inference.cnn.networks import Network
+from pdlightning.inference.cnn.predictor import NetworkPredictor
 from pdlightning.methods.base import FoldResult
 from pdlightning.methods.cnn.fitting import NetworkFit
 
@@ -24,11 +25,12 @@ def network_figures(
 ) -> dict[str, Callable[[], Figure]]:
     """Returns the figures by name, not yet drawn. They show the test set if it was scored."""
     fit = result.fit
+    curves = partial(figures.learning_curves, fit.history, fit.best_epoch)
+    found: dict[str, Callable[[], Figure]] = {"learning_curves": curves}
+    if not isinstance(fit.predictor, NetworkPredictor):  # the others need to know the network's layers
+        return found
     heat_figure = partial(_heat_figure, fit, result.val if result.test is None else result.test)
-    found: dict[str, Callable[[], Figure]] = {
-        "learning_curves": partial(figures.learning_curves, fit.history, fit.best_epoch),
-        "gradcam": partial(heat_figure, grad_cam, "Grad-CAM", "Evidence for the answer"),
-    }
+    found["gradcam"] = partial(heat_figure, grad_cam, "Grad-CAM", "Evidence for the answer")
     if experiment.model.head == "drawings" and experiment.model.attention:
         found["attention"] = partial(heat_figure, attention_map, "Spatial attention", "Attention")
     if experiment.outputs.umap:
@@ -45,6 +47,7 @@ def _heat_figure(
     title: str,
     legend: str,
 ) -> Figure:
+    assert isinstance(fit.predictor, NetworkPredictor)
     # The first of each class, right or wrong: picking good ones would flatter the model.
     classes = fit.predictor.classes
     each = max(1, _EXAMPLES // len(classes))

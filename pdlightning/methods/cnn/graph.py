@@ -10,7 +10,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from pdlightning.config.experiment import Experiment
 from pdlightning.data.batches import BatchIndices
+from pdlightning.data.datamodule import ImageDataModule
 from pdlightning.methods.cnn.module import Classifier
 
 _WARM_UP_STEPS = 3
@@ -21,8 +23,9 @@ StepOutput = dict[str, Tensor]
 class GraphedClassifier(Classifier):
     """A Classifier that captures its training step once for each batch size, and replays it."""
 
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
+    def __init__(self, experiment: Experiment, data: ImageDataModule) -> None:
+        super().__init__(experiment, data)
+        self.data = data
         self.automatic_optimization = False
         self._replays: dict[int, Callable[[BatchIndices], StepOutput]] = {}
 
@@ -30,25 +33,33 @@ class GraphedClassifier(Classifier):
         """Captures the graphs, and takes over assembling the batches."""
         # Here, since Lightning's set-up frees memory that an earlier graph would still use.
         self._optimizer = self.trainer.optimizers[0]
-        self._rate = torch.tensor(self.protocol.lr, device=self.device)
-        self._optimizer.param_groups[0].update(lr=self._rate, capturable=self.device.type == "cuda")
+        group = self._optimizer.param_groups[0]
+        # The graph reads this tensor, which the scheduler fills. A number would be frozen into the graph.
+        group.update(lr=torch.tensor(group["lr"], device=self.device), capturable=self.device.type == "cuda")
         # One graph for the full batches, and one for the short last batch.
-        for indices in {len(indices.rows): indices for indices in self.data.train_dataloader()}.values():
+        by_size = {len(indices.rows): indices for indices in self.data.train_dataloader().indices}
+        for indices in by_size.values():
             self._replays[len(indices.rows)] = self._capture(indices)
         self.data.assembles_training_batches = False
 
-    def set_learning_rate(self, rate: float) -> None:
-        """Writes the rate into the tensor that the graphs read."""
-        self._rate.fill_(rate)  # the graph reads this tensor; a number would be frozen into it
-
-    def training_step(self, batch: BatchIndices) -> StepOutput:
+    def training_step(self, batch: BatchIndices, batch_idx: int = 0) -> StepOutput:
         """Replays the graph for this batch's size."""
+        # Lightning doesn't see the graph's step, and ModelCheckpoint saves only if `global_step` has moved.
+        self.trainer.fit_loop.epoch_loop.manual_optimization.optim_step_progress.increment_completed()
         return self._replays[len(batch.rows)](batch)
+
+    def on_train_epoch_end(self) -> None:
+        """Steps the scheduler, which Lightning leaves to a module that steps its own optimiser."""
+        for config in self.trainer.lr_scheduler_configs:
+            self.lr_scheduler_step(config.scheduler, None)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         """Stores the optimiser's plain settings, so that a run without graphs can resume from it."""
-        # So that the eager path can resume it.
-        checkpoint["optimizer_states"][0]["param_groups"][0].update(lr=self.protocol.lr, capturable=False)
+        super().on_save_checkpoint(checkpoint)
+        schedules = self.trainer.lr_scheduler_configs
+        rate = schedules[0].scheduler.get_lr()[0] if schedules else self.protocol.lr
+        for state in checkpoint.get("optimizer_states", ()):
+            state["param_groups"][0].update(lr=rate, capturable=False)
 
     def _update(self, indices: BatchIndices) -> StepOutput:
         self._optimizer.zero_grad()

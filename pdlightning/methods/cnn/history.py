@@ -5,19 +5,23 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from torch import Tensor, nn
+from torch import nn
 
 from pdlightning.config.protocol import ProtocolConfig
+from pdlightning.methods.cnn.snapshots import snapshot
+
+_FOR_UNEQUAL_CLASSES = ("balanced_accuracy", "auroc")
 
 
 @dataclass
 class EpochHistory:
-    """Each epoch's metrics, with the best epoch so far and its weights."""
+    """Each epoch's metrics, with the best epoch so far and a snapshot of its weights."""
 
     protocol: ProtocolConfig
     metrics: list[dict[str, float]] = field(default_factory=list)
     best_epoch: int | None = None
-    best_weights: dict[str, Tensor] = field(default_factory=dict)
+    best_weights: dict[str, Any] = field(default_factory=dict)
+    stopped: bool = False  # by a callback or the module
 
     @classmethod
     def restore(cls, protocol: ProtocolConfig, checkpoint: Mapping[str, Any] | None) -> "EpochHistory":
@@ -25,7 +29,8 @@ class EpochHistory:
         if checkpoint is None:
             return cls(protocol)
         saved = checkpoint["pdlightning"]
-        return cls(protocol, list(saved["history"]), saved["best_epoch"], saved["best_weights"])
+        best = saved["best_epoch"], saved["best_weights"]
+        return cls(protocol, list(saved["history"]), *best, saved["stopped"])
 
     def state_dict(self) -> dict[str, Any]:
         """Returns what a checkpoint must hold for `restore`."""
@@ -33,35 +38,49 @@ class EpochHistory:
             "history": list(self.metrics),
             "best_epoch": self.best_epoch,
             "best_weights": self.best_weights,
+            "stopped": self.stopped,
         }
 
-    def add(self, latest: dict[str, float], module: nn.Module) -> None:
-        """Records an epoch's metrics, and copies the weights if it is the best so far."""
-        self.metrics.append(latest)
-        best = {} if self.best_epoch is None else self.metrics[self.best_epoch]
-        if self._selection_key(latest) > self._selection_key(best):
-            self.best_epoch = len(self.metrics) - 1
-            self.best_weights = {name: value.clone() for name, value in module.state_dict().items()}
+    def keep_if_best(self, validation: Mapping[str, float], module: nn.Module) -> None:
+        """Copies the weights if the epoch that `metrics` will get next has validated best so far."""
+        if self._selection_key(validation) > self._selection_key(self._best):
+            self.best_epoch = len(self.metrics)
+            self.best_weights = snapshot(module.state_dict(), "The module's state_dict")
 
     @property
     def has_diverged(self) -> bool:
-        """Whether the last epoch's training outputs were not all finite."""
-        # Not by validation: batch-norm statistics can overflow there for an epoch, and recover.
-        return bool(self.metrics) and "train/loss" not in self.metrics[-1]
+        """Whether the last epoch's outputs were not all finite, in training and in validation."""
+        # Not by validation alone: batch-norm statistics can overflow there for an epoch, and recover.
+        return bool(self.metrics) and not {"train/loss", "val/loss"} & self.metrics[-1].keys()
 
     @property
     def is_out_of_patience(self) -> bool:
         """Whether `protocol.patience` epochs have passed since the best one."""
+        # A young network answers one class for everyone, often for longer than the patience.
+        if self.protocol.select_by in _FOR_UNEQUAL_CLASSES and not _beats_chance(self._best):
+            return False
         since_best = len(self.metrics) - 1 - (self.best_epoch or 0)
         return self.protocol.patience is not None and since_best >= self.protocol.patience
 
     @property
     def is_done(self) -> bool:
         """Whether training has reached its last epoch, stopped early or diverged."""
-        return len(self.metrics) >= self.protocol.epochs or self.is_out_of_patience or self.has_diverged
+        is_last = len(self.metrics) >= self.protocol.epochs
+        return is_last or self.stopped or self.is_out_of_patience or self.has_diverged
 
-    def _selection_key(self, latest: Mapping[str, float]) -> tuple[float, ...]:
-        loss = latest.get("val/loss", math.inf)
-        return (
-            (-loss,) if self.protocol.select_by == "loss" else (latest.get("val/accuracy", -math.inf), -loss)
-        )
+    @property
+    def _best(self) -> Mapping[str, float]:
+        return {} if self.best_epoch is None else self.metrics[self.best_epoch]
+
+    def _selection_key(self, metrics: Mapping[str, float]) -> tuple[float, ...]:
+        by, loss = self.protocol.select_by, metrics.get("val/loss", math.inf)
+        if by == "loss":
+            return (-loss,)
+        value = metrics.get(f"val/{by}", math.nan)
+        key = -math.inf if math.isnan(value) else value, -loss
+        return (_beats_chance(metrics), *key) if by in _FOR_UNEQUAL_CLASSES else key
+
+
+def _beats_chance(metrics: Mapping[str, float]) -> bool:
+    """Kappa is 0, up to rounding, where the answer is the same for everyone."""
+    return metrics.get("val/kappa", 0) > 1e-9

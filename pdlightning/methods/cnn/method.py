@@ -10,10 +10,11 @@ from pdlightning.config.experiment import Experiment, ModelConfig, TrainerConfig
 from pdlightning.config.methods import register_method
 from pdlightning.config.protocol import ProtocolConfig
 from pdlightning.inference.errors import UserError
-from pdlightning.methods.base import Context, Details, FoldResult, Method, TrainingData
+from pdlightning.methods.base import Context, Details, FoldResult, Method, ModuleFactory, TrainingData
 
 if TYPE_CHECKING:
     import pandas as pd
+    from lightning import Callback
 
     from pdlightning.data.splits import Splits
     from pdlightning.inference.predictor import ModelOutput
@@ -31,8 +32,11 @@ class NetworkMethod(Method["NetworkFit"]):
 
     @property
     def title(self) -> str:
-        """The backbone and the protocol."""
-        return f"{self.experiment.model.backbone} {self.experiment.protocol.base}"
+        """The backbone and the protocol, or the user's module and any backbone that it has."""
+        backbone, module = self.experiment.model.backbone, self.module
+        if module is None:
+            return f"{backbone} {self.experiment.protocol.base}"
+        return module.name if "model.backbone" in module.unused_settings else f"{module.name} {backbone}"
 
     @classmethod
     def check_config(cls, experiment: Experiment) -> None:
@@ -46,22 +50,31 @@ class NetworkMethod(Method["NetworkFit"]):
                 "NAME@ALIAS, NAME/VERSION or a run id."
             )
 
+    def use_code(self, module: ModuleFactory | None, callbacks: Sequence[Callback], splits: Splits) -> None:
+        """Checks that the module takes the images, and that it and the callbacks can reach every rank."""
+        from pdlightning.methods.cnn import user_code
+        from pdlightning.methods.cnn.module import Classifier
+
+        self.callbacks = user_code.check_callbacks(callbacks, len(splits.folds))
+        if module is not None and module is not Classifier:
+            self.module = user_code.inspect_module(module, self.experiment, splits)
+        if self._ranks() > 1:
+            user_code.check_reaches_ranks(module, callbacks)
+
     def check(self, splits: Splits) -> None:
         """Checks that the devices can share a batch, and that the network and every file will work."""
         from pdlightning.data.cache import load_images, preprocessing_for
-        from pdlightning.distributed import launcher_rank
-        from pdlightning.methods.cnn.devices import device_count
         from pdlightning.methods.cnn.weights import check_network
 
-        launched = launcher_rank()
-        ranks = launched.world_size if launched else device_count(self.experiment)
+        ranks = self._ranks()
         batch = min(self.experiment.protocol.batch_size, *(len(fold.train) for fold in splits.folds))
         if ranks > batch:
             raise UserError(
                 f"{ranks} devices can't share a batch of {batch}. Raise protocol.batch_size, or use fewer."
             )
         spec = preprocessing_for(self.experiment, self.cohort)
-        check_network(self.experiment, spec, self.cohort.classes)
+        if not (self.module and "model.backbone" in self.module.unused_settings):
+            check_network(self.experiment, spec, self.cohort.classes)
         # A file that can't be preprocessed is found here, before there is a run for it to fail.
         load_images(self.cohort.table, spec)
 
@@ -69,7 +82,9 @@ class NetworkMethod(Method["NetworkFit"]):
         """Trains or resumes one network, and returns it at its best epoch."""
         from pdlightning.methods.cnn.fitting import fit_network
 
-        return fit_network(self.experiment, self.cohort, data, context)
+        return fit_network(
+            self.experiment, self.cohort, data, context, self.module.build if self.module else None
+        )
 
     def predict(self, fit: NetworkFit, rows: pd.DataFrame) -> ModelOutput:
         """Predicts from the cached images, and keeps their features for UMAP."""
@@ -84,10 +99,21 @@ class NetworkMethod(Method["NetworkFit"]):
         chosen_on = "the test set, as in the paper" if as_published else "the validation subjects"
         source = experiment.starting_model
         start = f" It was fine-tuned from {source.partition('#')[0]}." if source else ""
+        trained = f"trained {len(final.history)} epochs"
+        if self.module:
+            procedure = f"The LightningModule {self.module.name}, {trained}."
+        else:
+            procedure = f"{experiment.model.backbone}, {trained} under the {protocol.base} protocol."
         return Details(
-            f"{experiment.model.backbone}, trained {len(final.history)} epochs under the {protocol.base} "
-            f"protocol. Epoch {final.best_epoch}, counted from 0, was chosen by its {protocol.select_by} "
-            f"on {chosen_on}.{start}",
+            f"{procedure} Epoch {final.best_epoch}, counted from 0, was chosen by its "
+            f"{protocol.select_by.replace('_', ' ')} on {chosen_on}.{start}",
             metrics={"best_epoch": final.best_epoch},
             figures=network_figures(experiment, results[0]) if experiment.outputs.figures else {},
         )
+
+    def _ranks(self) -> int:
+        from pdlightning.distributed import launcher_rank
+        from pdlightning.methods.cnn.devices import device_count
+
+        launched = launcher_rank()
+        return launched.world_size if launched else device_count(self.experiment)
