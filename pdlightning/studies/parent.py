@@ -17,6 +17,7 @@ from pdlightning.cache import cache_folder
 from pdlightning.config.experiment import Experiment
 from pdlightning.config.loading import common_items, flatten
 from pdlightning.config.study import ParentConfig
+from pdlightning.config.sweep import Sweep
 from pdlightning.console import notice
 from pdlightning.data.cohort import load_cohort
 from pdlightning.inference.errors import UserError
@@ -48,6 +49,11 @@ class ParentRunner:
         datasets = {(one.data, one.method.inputs) for one in experiments}
         self._data_states = [data_state(load_cohort(data, forms, quiet=True)) for data, forms in datasets]
         each = [load_splits(experiment, self._data_states) for experiment in uses.values()]
+        if isinstance(config, Sweep) and any(len(splits.folds) > 1 for splits in each):
+            raise UserError(
+                "split.like names a run with folds or repeats, whose test subjects would help to choose the "
+                "winner. Name a run with a single split."
+            )
         self.data_digest = digest(sorted({(splits.cohort.digest, splits.digest) for splits in each}))
         self._data_tags = {
             "phantom": json.dumps(any(splits.cohort.phantom for splits in each)),

@@ -6,12 +6,12 @@ import pytest
 
 import pdlightning
 from pdlightning import UserError, load_experiment, load_splits
-from pdlightning.data.cohort import load_cohort
+from pdlightning.config.sweep import Sweep
 from pdlightning.data.splits import make_splits
 from pdlightning.data.stored_splits import restore_splits
 from pdlightning.data.subjects import Subjects
+from pdlightning.studies.parent import ParentRunner
 from pdlightning.tracking.store import open_store
-from pdlightning.training.splitting import data_state
 from tests import tiny
 from tests.scans import save_pictures
 from tests.stored_runs import stored_split
@@ -70,13 +70,28 @@ def test_split_like_refuses_what_it_cannot_keep():
         make_splits(experiment(like))
 
 
-def test_data_that_changes_during_a_study_is_refused():
+def sweep_runner(experiment):
+    sweep = Sweep(
+        name="rates", base=experiment.settings(), space={"protocol.lr": {"low": 1e-4, "high": 1e-2}}
+    )
+    runner = ParentRunner(sweep, [experiment], force=False)
+    runner.run_id = "parent"
+    return runner
+
+
+def test_data_that_changes_during_a_study_or_sweep_is_refused():
     save_pictures("data", visits(range(8), 0))
-    states = [data_state(load_cohort(experiment().data))]
-    assert load_splits(experiment("control=shuffled-labels"), states).folds
+    options = sweep_runner(experiment()).train_options("trial 0")
+    assert load_splits(experiment("control=shuffled-labels"), options["data_states"]).folds
     save_pictures("data", visits([8], 0), first_seed=100)
     with pytest.raises(UserError, match="has changed since the study or sweep began"):
-        pdlightning.train(experiment(), data_states=states)
+        pdlightning.train(experiment(), **options)
+
+
+def test_a_sweep_refuses_to_split_like_a_run_with_folds():
+    save_pictures("data", visits(range(8), 0))
+    with pytest.raises(UserError, match="single split"):
+        sweep_runner(experiment(f"split.like={stored_split(experiment('split.folds=2'))}"))
 
 
 @pytest.mark.slow
