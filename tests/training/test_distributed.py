@@ -70,6 +70,19 @@ def test_two_ranks_make_one_run_and_survive_the_death_of_one(cli, scans, monkeyp
     assert list(open_store().history(broken.id, "val/loss")) == [0, 1, 2, 3, 4]
 
 
+def test_a_rank_without_the_store_gets_the_weights_to_fine_tune(trained, scans, tmp_path, monkeypatch):
+    def start_rank(*command, **options):
+        return forks.Popen(*command, cwd=tmp_path / "other", **options)
+
+    (tmp_path / "other").mkdir()
+    monkeypatch.setattr(distributed, "subprocess", SimpleNamespace(Popen=start_rank, PIPE=subprocess.PIPE))
+    # Each rank computes a frozen backbone's features before DDP has copied any weights.
+    frozen = ["model.frozen=true", "protocol.copies=1", f"model.weights={trained}", "protocol.epochs=1"]
+    run = pdlightning.train(tiny.experiment(scans, *frozen, "trainer.devices=2", "split.val=0.24"))
+    assert_one_process_scores_the_same(run.run_id)
+    assert not (tmp_path / "other" / "mlruns").exists()
+
+
 def train_on_two_nodes(scans, tmp_path, launches):
     line = [
         "train",

@@ -18,7 +18,7 @@ from pdlightning.console import notice
 from pdlightning.data.datamodule import ImageDataModule, fits_on_gpu
 from pdlightning.data.splits import Fold, Splits
 from pdlightning.data.stored_splits import restore_cohort
-from pdlightning.distributed import RankInfo
+from pdlightning.distributed import RankInfo, broadcast
 from pdlightning.inference.cnn.networks import Network
 from pdlightning.inference.errors import UserError
 from pdlightning.methods.base import ModuleFactory
@@ -134,11 +134,15 @@ def _prepared_module(
         from pdlightning.methods.cnn.graph import GraphedClassifier
 
         factory = GraphedClassifier
-    module = build_module(factory or Classifier, experiment, data, pretrained=checkpoint is None)
+    # Rank 0 alone reads the store, the hub or the file. DDP copies its weights to the others.
+    pretrained = checkpoint is None and rank_info.rank == 0
+    module = build_module(factory or Classifier, experiment, data, pretrained)
     # The user's own steps are promised images, and not features.
     if not factory and experiment.model.frozen and experiment.protocol.copies:
         if checkpoint:
             module.load_state_dict(checkpoint["state_dict"])
+        elif rank_info.world_size > 1:
+            module.load_state_dict(broadcast(module.state_dict()))
         data.features = frozen_features(cast(Network, module.network), data, device)
     if experiment.trainer.compile:
         network = module.network if isinstance(module, Classifier) else module
