@@ -13,6 +13,7 @@ from .transform import WINDOWS, Frames
 
 STATISTICS = ("mean", "median", "variance", "first_quartile", "third_quartile", "minimum", "maximum", "mode")
 PER_SLICE = len(WINDOWS) * len(STATISTICS)
+_USUAL_BRIGHTNESS = 500  # of EPI in a Siemens scanner's units, for which the paper's tolerance is given
 
 
 @dataclass(frozen=True)
@@ -24,12 +25,10 @@ class FeatureExtractor:
     first_frames: int | None = None
     tolerance: str = "absolute"  # in the scanner's units, as in the paper; or "relative"
 
-    def unit_of(self, voxels: np.ndarray) -> float:
-        """Returns the tolerance's unit for a series. The relative one is a thousandth of its brightness.
-
-        That is a mean, and so no round number: a difference of integers can't lie on the tolerance's edge.
-        """
-        return brightness(voxels[: self.first_frames]) / 1000 if self.tolerance == "relative" else 1
+    def unit_of(self, voxels: np.ndarray) -> float | None:
+        """Returns the unit of a relative tolerance: what 1 would be in a series of the usual brightness."""
+        is_relative = (self.transform, self.tolerance) == ("modified", "relative")
+        return brightness(voxels[: self.first_frames]) / _USUAL_BRIGHTNESS if is_relative else None
 
     def frames_of(self, voxels: np.ndarray, index: int) -> np.ndarray:
         """Returns the images of slice `index` whose codes are pooled, [t, y, x]."""

@@ -1,5 +1,7 @@
 """The Modified Census Transform, and the classical one."""
 
+from functools import lru_cache
+
 import numpy as np
 
 from .compiling import compiled
@@ -9,14 +11,19 @@ _MARGIN = 4  # half of the largest window
 
 
 class Frames:
-    """The frames of one slice, [t, y, x], padded once for all windows. The tolerance counts in `unit`s."""
+    """The frames of one slice, [t, y, x], padded once for all windows.
 
-    def __init__(self, frames: np.ndarray, unit: float = 1) -> None:
+    With a `unit`, the tolerance counts in that, and not in the frames' own.
+    """
+
+    def __init__(self, frames: np.ndarray, unit: float | None = None) -> None:
         # Integers of up to 16 bits are exact in float32, of which a vector register holds twice as many.
         small = frames.dtype.kind in "iu" and frames.dtype.itemsize <= 2
+        if unit:
+            frames, small = frames.astype(np.float64) / unit + _dither(frames.shape), True
         values = np.ascontiguousarray(frames, np.float32 if small else np.float64)
         self._padded = np.pad(values, [(0, 0), (_MARGIN, _MARGIN), (_MARGIN, _MARGIN)], mode="edge")
-        self._shape, self._unit, self._is_whole = frames.shape, unit, frames.dtype.kind in "iu"
+        self._shape = frames.shape
 
     def codes(self, window: tuple[int, int], transform: str = "modified") -> np.ndarray:
         """Returns a float64 code per pixel: the exact sum of the neighbours' digits, rounded once.
@@ -24,13 +31,21 @@ class Frames:
         Neighbour k of the window, in row-major order, has the weight 2 ** (rows * columns // 2 - k).
         """
         rows, columns = window
-        tolerance, darker_digit = ((rows + columns) * self._unit, -1) if transform == "modified" else (0, 0)
-        if self._is_whole:  # the same comparisons, without a fraction for float32 to round
-            tolerance = int(tolerance)
+        tolerance, darker_digit = (rows + columns, -1) if transform == "modified" else (0, 0)
         number = self._padded.dtype.type
         codes = np.empty(self._shape)
         _encode(self._padded, rows, columns, number(tolerance), np.float32(darker_digit), codes)
         return codes
+
+
+@lru_cache(1)
+def _dither(shape: tuple[int, ...]) -> np.ndarray:
+    """Returns a fixed pattern of offsets that stay below the smallest tolerance.
+
+    Scanners store integers. Without it, all the differences of one size would cross the tolerance together,
+    and the codes would tell how coarse those integers were.
+    """
+    return (np.random.RandomState(0).randint(8, size=shape) / 2).astype(np.float32)  # NumPy keeps this stream
 
 
 @compiled

@@ -61,7 +61,7 @@ def count_figure(curves: Mapping[str, Sequence[tuple[float, Summary]]]) -> Figur
     return figure
 
 
-def transform_figure(frame: np.ndarray, number: int, transform: str, unit: float = 1) -> Figure:
+def transform_figure(frame: np.ndarray, number: int, transform: str, unit: float | None = None) -> Figure:
     """Draws one frame of slice `number`, and its codes for three sizes of window."""
     padded = Frames(frame[None], unit)
     pictures = {f"Slice {number}": frame}
