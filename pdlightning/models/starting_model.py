@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from pdlightning.inference.errors import UserError
-from pdlightning.models.packaging import CONTENT
+from pdlightning.inference.integrity import CONTENT
 from pdlightning.models.registry import find_model
 from pdlightning.tracking.connection import suppress_codes
 from pdlightning.tracking.store import Store, open_store
