@@ -157,6 +157,39 @@ def with_noise(picture, site, rng):
     return ndimage.gaussian_filter(picture, width, truncate=3)
 
 
+def impostors(folder, seed):
+    """Yields the name, voxels and spacing of volumes that are no DaT-SPECT scans."""
+    rng, maps = np.random.default_rng(seed), anatomy(folder)
+    site = SITES[rng.choice(["corrected", "short", "streaks"])]
+    z, y, x = np.ix_(*(mm * (np.arange(n) - n / 2) for n, mm in zip(site.shape, site.spacing, strict=True)))
+    yield "white noise", rng.poisson(20, (91, 109, 91)), (2, 2, 2)
+    yield "smooth noise", with_noise(np.ones(site.shape, np.float32), site, rng), site.spacing
+    across = np.hypot(y, x) / rng.uniform(65, 105)
+    shapes = {
+        "cylinder": (across < 1) & (abs(z) < rng.uniform(60, 100)),
+        "egg": (z / 68) ** 2 + (y / 86) ** 2 + (x / 70) ** 2 < 1,
+    }
+    for name, shape in shapes.items():
+        picture = ndimage.gaussian_filter(shape.astype(np.float32), 3.5 / np.array(site.spacing))
+        yield name, with_noise(picture, site, rng).clip(0), site.spacing
+
+    grey, white, outside = maps["grey"], maps["white"], maps["outside"]
+    fluid, bone = (outside < 2) * (1 - grey - white).clip(0), (outside >= 2) & (outside < 9)
+    tissues = np.stack([grey, white, fluid, bone, maps["head"] & (outside >= 9)])
+    contrasts = {
+        "T1": (60, 85, 15, 10, 90),
+        "T2": (55, 40, 140, 5, 40),
+        "FLAIR": (75, 55, 10, 5, 50),
+        "proton density": (90, 70, 85, 10, 70),
+        "CT above zero": (1040, 1028, 1008, 2200, 1030),
+    }
+    for name, values in contrasts.items():
+        picture = np.tensordot(values, tissues, 1)
+        picture = np.abs(picture + rng.normal(0, rng.uniform(0, 4), picture.shape))
+        yield name, picture[20:, 8:-4, 4:-4], (2, 2, 2)
+    yield "CT", picture - 1000, (2, 2, 2)
+
+
 def save_nifti(voxels, spacing, file):
     affine = np.diag([-spacing[2], -spacing[1], spacing[0], 1])
     nibabel.save(nibabel.Nifti1Image(voxels.T, affine), file)

@@ -5,10 +5,10 @@ from functools import cached_property
 
 import numpy as np
 from scipy.ndimage import affine_transform, map_coordinates
-from scipy.spatial.transform import Rotation
 
 from ..io import Scan
 from .refusals import check_finding, check_kind
+from .registration import angle_of
 from .search import find_head, find_striatum
 from .template import STRIATUM_CENTRE, TEMPLATE_GRID, VOXEL_MM, is_on_template_grid, reference_points
 
@@ -56,7 +56,7 @@ class AlignedScan:
     @property
     def tilt(self) -> float:
         """The angle in degrees by which the head is turned in the scan."""
-        return float(np.degrees(Rotation.from_matrix(self.rotation).magnitude()))
+        return angle_of(self.rotation)
 
     @property
     def was_on_template(self) -> bool:
@@ -74,8 +74,9 @@ def align(scan: Scan) -> AlignedScan:
     """Finds the striatum in a scan. Raises InputError, with the cause, if it is no usable DaT-SPECT scan."""
     check_kind(scan)
     head = find_head(scan)
-    found = find_striatum(head, np.eye(3))
-    check_finding(scan, head, found)
-    reference = head.level * float(np.nanmean(head.detail.at(found.head.pose.place(reference_points()))))
+    found = find_striatum(head)
+    brain = head.detail.at(found.head.pose.place(reference_points()))
+    check_finding(scan, found, brain)
+    reference = head.level * float(np.nanmean(brain))
     pose = found.striatum.pose
     return AlignedScan(scan, pose.rotation, pose.centre, pose.scale, reference, found.striatum.explained)

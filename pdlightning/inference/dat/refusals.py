@@ -1,10 +1,22 @@
 """Tells a usable DaT-SPECT scan from what only comes in the same kind of file."""
 
+import numpy as np
+from scipy.ndimage import gaussian_filter1d, map_coordinates
+
 from ..errors import InputError
 from ..forms import InputForm
 from ..io import Scan
 from ..io.scan import DAT_MODALITIES
-from .search import Finding, Head
+from .registration import Match, Pose, angle_of
+from .search import Finding
+from .template import BRAIN_CENTRE, PARTS, striatum_pattern, whole_striatum
+
+_MOST_TILT = 50  # degrees
+_MOST_STRETCH = 1.25  # of one of the head's axes against another
+# From the template's brain centre, the ways (up, back, left) in which the head's edge is looked at.
+_OUTWARD = np.array([(0, 0, 1), (0, 0, -1), (0, 1, 0), (0, -1, 0), (1, 0, 0)], float)
+_NO_DAT = "so it is no usable DaT-SPECT scan"
+_HEADER = "Its header gives the wrong orientation: export or convert it again"
 
 
 def check_kind(scan: Scan) -> None:
@@ -15,7 +27,66 @@ def check_kind(scan: Scan) -> None:
         raise InputError(f"its modality is {scan.modality}, not DaT-SPECT")
 
 
-def check_finding(scan: Scan, head: Head, found: Finding) -> None:
-    """Refuses a volume in which the template's head and striatum were not found."""
-    if found.head.explained < 0.5:
-        raise InputError("it shows no head, so it is no DaT-SPECT scan")
+def check_finding(scan: Scan, found: Finding, brain: np.ndarray) -> None:
+    """Refuses a volume without a whole, upright striatum in a head. `brain` is its reference region."""
+    if found.head.explained < 0.4 or not (brain > 0).mean() > 0.2:
+        raise InputError(f"it shows no head, {_NO_DAT}")
+    level, noise = float(np.nanmean(brain)), float(np.nanstd(brain))
+    match = found.striatum
+    _check_whole(match, level)
+    misfit = float(np.nanstd(match.residuals))
+    clarity = _contrast(match) / max(misfit, 0.05 * level)
+    # A clear striatum speaks for itself. A faint one may be advanced disease, if all else is right.
+    if not (match.explained > 0.7 and clarity > 4):
+        if _edge_sharpness(scan, found.head.pose) > 1.6 + 0.25 * max(clarity, 1):
+            raise InputError("it looks like an MRI or a CT: it has sharp edges, and no bright striatum")
+        if found.head.pose.scale.max() > _MOST_STRETCH * found.head.pose.scale.min():
+            raise InputError(f"it has neither a head's shape nor a bright striatum, {_NO_DAT}")
+        if clarity < 0.9 or (match.explained < 0.3 and not found.has_brain_shape):
+            raise InputError(f"no striatum stands out in it, {_NO_DAT}")
+    _check_upright(match.pose.rotation)
+    if match.explained < 0.55 and misfit > 2 * noise + 0.05 * level:
+        raise InputError(f"what is bright in it has not the striatum's place and shape, {_NO_DAT}")
+
+
+def _check_whole(match: Match, level: float) -> None:
+    """Refuses a striatum that reaches beyond the volume, or into its empty padding."""
+    values = match.values[whole_striatum() > 0.4]
+    if (~(values > 0.1 * level)).mean() > 0.02:
+        raise InputError("its field of view cuts off the striatum. Give the whole reconstruction")
+
+
+def _check_upright(rotation: np.ndarray) -> None:
+    axes = {"upside down": rotation[0, 0], "back to front": rotation[1, 1]}
+    if wrong := [name for name, cosine in axes.items() if cosine < -0.5]:
+        raise InputError(f"the head in it is {' and '.join(wrong)}. {_HEADER}")
+    if (tilt := angle_of(rotation)) > _MOST_TILT:
+        raise InputError(f"the head in it is turned by {tilt:.0f}°, more than a patient's can be. {_HEADER}")
+
+
+def _contrast(match: Match) -> float:
+    """Returns how much brighter the brightest part of the fitted striatum is than its surroundings."""
+    fitted = match.amounts[PARTS] @ striatum_pattern().components[PARTS]
+    seen = np.isfinite(match.values)
+    brightest, around = seen & (fitted > 0.8 * fitted.max()), seen & (whole_striatum() < 0.1)
+    return float(match.values[brightest].mean() - np.median(match.values[around])) if brightest.any() else 0
+
+
+def _edge_sharpness(scan: Scan, pose: Pose) -> float:
+    """Returns how many times less steep a blur of 4 mm makes the head's edge. SPECT is blurred already."""
+    along = np.arange(40, 115, 1.0)
+    # Each profile is the mean of a bundle of lines, which takes out the noise.
+    bundle = np.mgrid[-9:10:3, -9:10:3].reshape(2, -1)
+    ratios = []
+    for way in _OUTWARD:
+        across = np.eye(3)[:, way == 0] @ bundle
+        points = BRAIN_CENTRE[:, None, None] + across[:, :, None] + way[:, None, None] * along
+        indices = pose.place(points.reshape(3, -1)) / np.array(scan.spacing)[:, None]
+        lines = map_coordinates(scan.voxels, indices, np.float64, order=1, mode="nearest")
+        # Rounding to few grey levels makes steps, which are no edges.
+        if len(np.unique(map_coordinates(scan.voxels, indices, order=0))) < 12:
+            ratios.append(1.0)
+            continue
+        slope = np.diff(lines.reshape(-1, len(along)).mean(axis=0))
+        ratios.append(np.abs(slope).max() / (np.abs(gaussian_filter1d(slope, 4)).max() + 1e-12))
+    return float(np.median(ratios))

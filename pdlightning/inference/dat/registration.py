@@ -9,8 +9,6 @@ from scipy.spatial.transform import Rotation
 
 from .template import Pattern
 
-_MOST_STEPS = 25
-
 
 @dataclass(frozen=True, eq=False)
 class Volume:
@@ -91,11 +89,19 @@ class Match:
     @property
     def explained(self) -> float:
         """The share of the volume's variance that the pattern explains."""
-        return float(1 - np.nanvar(self.residuals) / max(np.nanvar(self.values), 1e-12))
+        seen = np.isfinite(self.values)
+        variance = self.values[seen].var() if seen.any() else 0
+        return float(1 - self.residuals[seen].var() / variance) if variance > 1e-9 else 0
 
 
 def register(
-    volume: Volume, pattern: Pattern, start: Pose, expected: Pose, spread: np.ndarray, outlier: float
+    volume: Volume,
+    pattern: Pattern,
+    start: Pose,
+    expected: Pose,
+    spread: np.ndarray,
+    outlier: float = np.inf,
+    steps: int = 25,
 ) -> Match:
     """Finds the pose near `start` in which the pattern fits the volume best.
 
@@ -103,7 +109,7 @@ def register(
     where the volume shows little. Residuals beyond `outlier`, such as a gland's, count less and less.
     """
     pose, weights = start, np.ones(pattern.points.shape[1])
-    for _ in range(_MOST_STEPS):
+    for _ in range(steps):
         values = volume.at(pose.place(pattern.points))
         seen = np.isfinite(values)
         known, weights = np.where(seen, values, 0), weights * seen
@@ -117,7 +123,9 @@ def register(
         noise = pattern.points_per_blob * (weights @ residuals**2 + 1e-3) / (weights.sum() + 1)
         prior, pull = np.full(len(rows), 1e-6), np.zeros(len(rows))
         prior[:9], pull[:9] = noise / spread**2, pose.step_to(expected)
-        cost = (seen.size / pattern.points_per_blob * np.log(noise) + np.sum((pull[:9] / spread) ** 2)) / 2
+        variance = values[seen].var() if seen.any() else 0
+        misfit = seen.size / pattern.points_per_blob * np.log(noise / (variance + 1e-6))
+        cost = (misfit + np.sum((pull[:9] / spread) ** 2)) / 2
         match = Match(pose, amounts, values, np.where(seen, residuals, np.nan), float(cost))
         step = np.linalg.solve(weighted @ rows.T + np.diag(prior), prior * pull - weighted @ residuals)[:9]
         if np.abs(step[:3]).max() < 0.15 and np.abs(step[3:]).max() < 0.004:
@@ -140,8 +148,14 @@ def amounts_in(values: np.ndarray, pattern: Pattern, weights: np.ndarray) -> np.
         used[lowest] = False
 
 
+def angle_of(rotation: np.ndarray) -> float:
+    """Returns the angle of a rotation matrix, in degrees."""
+    return float(np.degrees(Rotation.from_matrix(rotation).magnitude()))
+
+
 def _derivatives(pattern: Pattern, amounts: np.ndarray, pose: Pose) -> np.ndarray:
     """Returns how the volume's values change with a step, as [9, n]. The pattern's gradient has no noise."""
     gradient = np.tensordot(amounts, pattern.gradients, 1) / pose.scale[:, None]
     points = pattern.points * pose.scale[:, None]
-    return np.vstack([gradient, np.cross(points, gradient, axis=0), points * gradient])
+    turning = points[[1, 2, 0]] * gradient[[2, 0, 1]] - points[[2, 0, 1]] * gradient[[1, 2, 0]]
+    return np.vstack([gradient, turning, points * gradient])

@@ -2,22 +2,34 @@
 
 from dataclasses import dataclass, replace
 from itertools import product
+from operator import attrgetter
 
 import numpy as np
 from scipy.spatial.transform import Rotation
 
 from ..errors import InputError
 from ..io import Scan
-from .registration import Match, Pose, Volume, register
-from .template import BRAIN_CENTRE, head_pattern, striatum_pattern
+from .registration import Match, Pose, Volume, angle_of, register
+from .template import BRAIN_CENTRE, head_pattern, rough_head_pattern, striatum_pattern, whole_striatum
 
 _HALF_A_BRAIN_ML = 700
 _USUAL_SCALE = np.full(3, 0.96)
 # How far a pose may be from what is expected (σ): its shift in mm, its turn in radians, its log scales.
 _HEAD_SPREAD = np.repeat([100, 1, 0.04], 3)
-_STRIATUM_SPREAD = np.array([2.5, 2, 1.5, 0.02, 0.02, 0.03, 0.01, 0.015, 0.025])
-_PITCHES = (0, -20, 20)
+_STRIATUM_SPREAD = np.array([2.5, 1.7, 1, 0.02, 0.02, 0.03, 0.01, 0.015, 0.025])
 _SHIFTS = np.array([(up, back, 0) for up, back in product(range(-12, 13, 6), repeat=2)], float)
+_GLAND = 0.25  # a residual beyond this share of the brain's level is taken for a hot spot
+# The turns that a fit starts from: upright, upside down or back to front, and on a side or an end.
+_PITCHES = Rotation.from_rotvec([(0, 0, -18), (0, 0, 18)], degrees=True)
+_WAYS_UP = [
+    [Rotation.identity(), *_PITCHES],
+    *(list(Rotation.from_rotvec(np.pi * axis) * _PITCHES) for axis in np.eye(3)),
+    *([Rotation.from_rotvec(np.pi / 2 * axis)] for axis in (*np.eye(3), *-np.eye(3))),
+]
+# In units of cost: how close two heads must be for their striata to count, and a wrong way up's handicap.
+_STRIATUM_MAY_DECIDE, _BENEFIT_OF_DOUBT = 50, 15
+
+_cost = attrgetter("cost")
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +48,12 @@ class Finding:
 
     head: Match
     striatum: Match
+    has_brain_shape: bool = False  # the head fits clearly worse any other way up, which an egg doesn't
+
+    @property
+    def cost(self) -> float:
+        """The lower, the better the two fit."""
+        return self.head.cost + self.striatum.cost
 
 
 def find_head(scan: Scan) -> Head:
@@ -48,7 +66,7 @@ def find_head(scan: Scan) -> Head:
         size = "×".join(f"{mm:.0f}" for mm in volume.spacing * volume.voxels.shape)
         raise InputError(f"it shows no whole head: its content measures {size} mm. Check its voxel size")
     level = float(np.partition(coarse.voxels, -count, axis=None)[-count])
-    if np.percentile(coarse.voxels, 5) < -3 * abs(level):
+    if np.percentile(coarse.voxels, 5) < -abs(level):
         raise InputError("it looks like a CT, not a DaT-SPECT scan: its air is far below zero")
     if level <= 0:
         raise InputError("it shows no head: too little of it is above zero. Give the whole reconstruction")
@@ -62,34 +80,46 @@ def find_head(scan: Scan) -> Head:
     return Head(level, middle, detail, outline)
 
 
-def find_striatum(head: Head, axes: np.ndarray) -> Finding:
-    """Fits the template's head, starting with its axes along these, and then its striatum."""
-    turned = axes @ Rotation.from_euler("z", np.array(_PITCHES)[:, None], degrees=True).as_matrix()
-    poses = (Pose(each, head.middle - each @ BRAIN_CENTRE, _USUAL_SCALE) for each in turned)
-    outline = min(
-        (register(head.outline, head_pattern(), pose, pose, _HEAD_SPREAD, 0.25) for pose in poses), key=_cost
-    )
-    starts = outline.pose, _best_shift(head.detail, outline.pose)
-    striata = (
-        register(head.detail, striatum_pattern(), start, outline.pose, _STRIATUM_SPREAD, 10)
-        for start in starts
-    )
-    striatum = min(striata, key=_cost)
-    return Finding(outline, striatum)
+def find_striatum(head: Head) -> Finding:
+    """Fits the template to a head. It tries every way up, so that a wrong one shows as such."""
+    sketches = [min((_sketch(head, start) for start in starts), key=_cost) for starts in _WAYS_UP]
+    least = min(map(_cost, sketches))
+    upright = _finish(head, sketches[0])
+    rivals = [_finish(head, sketch) for sketch in sketches[1:] if sketch.cost < least + _STRIATUM_MAY_DECIDE]
+    best = min(rivals, key=_cost, default=upright)
+    if best.cost > upright.cost - _BENEFIT_OF_DOUBT:
+        best = upright
+    axes = best.head.pose.rotation
+    others = [sketch.cost for sketch in sketches if angle_of(axes.T @ sketch.pose.rotation) > 60]
+    return replace(best, has_brain_shape=least < min(others, default=np.inf) - _BENEFIT_OF_DOUBT)
 
 
-def _cost(match: Match) -> float:
-    return match.cost
+def _sketch(head: Head, turn: Rotation) -> Match:
+    """Fits the template's head roughly, starting from a turn."""
+    axes = turn.as_matrix()
+    start = Pose(axes, head.middle - axes @ BRAIN_CENTRE, _USUAL_SCALE)
+    return register(head.outline, rough_head_pattern(), start, start, _HEAD_SPREAD, _GLAND, steps=8)
 
 
-def _best_shift(volume: Volume, pose: Pose) -> Pose:
-    """Returns the pose, among some around this one, in which the striatum's place is brightest."""
-    pattern = striatum_pattern()
-    shape = pattern.components[pattern.signed + 1 :, ::3].sum(axis=0)
-    points = pattern.points[:, None, ::3] + _SHIFTS.T[:, :, None]
+def _finish(head: Head, sketch: Match) -> Finding:
+    """Fits the template's head closely, and then its striatum, which may lie a little off its usual place."""
+    usual = replace(sketch.pose, scale=_USUAL_SCALE)
+    outline = register(head.outline, head_pattern(), sketch.pose, usual, _HEAD_SPREAD, _GLAND)
+    striata = [
+        register(head.detail, striatum_pattern(), start, outline.pose, _STRIATUM_SPREAD)
+        for start in _starts(head.detail, outline.pose)
+    ]
+    return Finding(outline, min(striata, key=_cost))
+
+
+def _starts(volume: Volume, pose: Pose) -> list[Pose]:
+    """Returns the pose, and a shifted one if the striatum's place is brighter there."""
+    shape = whole_striatum()[::3]
+    points = striatum_pattern().points[:, None, ::3] + _SHIFTS.T[:, :, None]
     values = volume.at(pose.place(points.reshape(3, -1))).reshape(len(_SHIFTS), -1)
     scores = np.nan_to_num(values, nan=1) @ (shape - shape.mean())
-    return replace(pose, centre=pose.place(_SHIFTS[[scores.argmax()]].T)[:, 0])
+    best = _SHIFTS[scores.argmax()]
+    return [pose, replace(pose, centre=pose.place(best[:, None])[:, 0])] if best.any() else [pose]
 
 
 def _without_blank_margins(volume: Volume) -> Volume:

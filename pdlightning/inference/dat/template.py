@@ -28,7 +28,12 @@ _CEREBRUM = (
     ((-27, 5, 38), (27, 25, 24)),  # its pole
 )
 _HINDBRAIN = (((-37, 64, 0), (31, 32, 56)), ((-19, 45, 0), (40, 31, 28)))
-_VENTRICLES = (((16, 8, 6), (7, 30, 6)), ((10, 45, 24), (9, 10, 5)))
+_VENTRICLES = (
+    ((8, -14, 5), (10, 11, 6)),  # frontal horn
+    ((17, 14, 6), (7, 24, 7)),  # body
+    ((10, 45, 24), (9, 10, 5)),  # atrium
+    ((-4, 14, 0), (10, 16, 2)),  # third ventricle
+)
 _SALIVARY_GLANDS = (((-54, 22, 56), (22, 16, 14)), ((-90, -10, 30), (14, 16, 14)))
 _EGG = (((0, 22, 0), (74, 88, 70)),)
 _FACE_AND_NECK = (((-55, -15, 0), (65, 60, 60)), ((-90, 35, 0), (110, 60, 58)))
@@ -40,6 +45,7 @@ _STRIATUM = {
     "anterior_putamen": (((-11, -7, 19), (4, 4, 2.5)), ((-4, -3, 24), (6, 5.5, 3))),
     "posterior_putamen": (((5, 6, 25), (3, 6, 2)), ((-3, 13, 30), (6.5, 7.5, 2))),
 }
+PARTS = slice(-len(SIDES) * len(_STRIATUM), None)  # where they are among the pattern's components
 _BLUR_MM = 4.8  # σ of a usual scanner's resolution, with the aligner's own smoothing
 
 
@@ -51,7 +57,7 @@ class Pattern:
     components: np.ndarray  # [k, n]
     gradients: np.ndarray  # [k, 3, n], per mm
     signed: int  # the first so many components may have a negative amount
-    points_per_blob: int  # so many neighbouring points share their noise, and count as one
+    points_per_blob: float  # so many neighbouring points share their noise, and count as one
 
 
 @cache
@@ -70,8 +76,8 @@ def head_pattern() -> Pattern:
     depth = blurred(head, 25)
     signed = [np.ones_like(depth), depth, blurred(head * depth**2, 7), blurred(brain * depth**2, 7)]
     # Where the skull's base takes up as much as the brain, the two show as one egg.
-    base = _inside(grid, _EGG) & ~brain & (grid[0] < 0)
-    tissues = [brain, base, skull & ~brain, crown & ~skull, head & ~crown]
+    egg = _inside(grid, _EGG)
+    tissues = [brain, egg, skull & ~brain, crown & ~skull, head & ~crown]
     ventricles = -blurred(_inside(grid, _VENTRICLES), 7)
     striatum = sum(uptake(grid, part, side, 9) for part in _STRIATUM for side in SIDES)
     glands = [blurred(_inside(grid, [gland]), 9) for gland in _SALIVARY_GLANDS]
@@ -81,20 +87,35 @@ def head_pattern() -> Pattern:
 
 
 @cache
+def rough_head_pattern() -> Pattern:
+    """Returns the head's pattern at a third of its points, which is quicker to fit."""
+    whole = head_pattern()
+    arrays = (each[..., ::3].copy() for each in (whole.points, whole.components, whole.gradients))
+    points, components, gradients = arrays
+    return Pattern(points, components, gradients, whole.signed, whole.points_per_blob / 3)
+
+
+@cache
 def striatum_pattern() -> Pattern:
-    """Returns the striatum's pattern: a smooth background, the ventricles, then each side's parts."""
+    """Returns the striatum's pattern: a smooth background, the brain, then each side's parts."""
     step = 2
     grid = grid_between((-32, -36, -50), (40, 42, 50), step)
     up, back, left = (np.broadcast_to(axis / 40, np.broadcast(*grid).shape) for axis in grid)
     parts = [uptake(grid, part, side, _BLUR_MM) for side in SIDES for part in _STRIATUM]
     whole = np.sum(parts, axis=0)
     halo = gaussian_filter(whole, 6 / step)  # stands for scatter, and for a resolution other than the usual
-    ventricles = gaussian_filter(_inside(grid, _VENTRICLES).astype(np.float32), _BLUR_MM / step)
+    tissue = _inside(grid, _CEREBRUM + _HINDBRAIN) & ~_inside(grid, _VENTRICLES)
+    brain = gaussian_filter(tissue.astype(np.float32), _BLUR_MM / step)
     background = [np.ones_like(whole), up, back, up**2, back**2, left**2, halo - whole]
     chosen = (halo > 0.025) & (np.indices(whole.shape) % 2 == 1).all(axis=0)
     return _pattern(
-        grid, np.stack([*background, -ventricles, *parts]), chosen, step, len(background), points_per_blob=50
+        grid, np.stack([*background, brain, *parts]), chosen, step, len(background), points_per_blob=50
     )
+
+
+def whole_striatum() -> np.ndarray:
+    """Returns a healthy striatum at the points of its pattern. Its parts peak at 1."""
+    return striatum_pattern().components[PARTS].sum(axis=0)
 
 
 @cache
