@@ -20,6 +20,7 @@ _PUBLIC = {
     "load_model": "models.registry",
     "score": "evaluation.metrics",
     "read_scan": "inference.io",
+    "measure": "data.measure",
     "load_experiment": "config.loading",
     "load_splits": "training.splitting",
     "ImageDataModule": "data.datamodule",

@@ -1,11 +1,11 @@
-"""Commands that make and audit datasets."""
+"""Commands that make, audit and measure datasets."""
 
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from pdlightning.cli.output import AsJson, Settings, print_json
+from pdlightning.cli.output import AsJson, Settings, print_json, print_rows
 from pdlightning.console import notice
 from pdlightning.inference.errors import UserError
 from pdlightning.inference.forms import InputForm
@@ -90,3 +90,18 @@ def inspect(
         print_json(inspection.audit_report(cohort))
     else:
         print(*inspection.report_lines(cohort), sep="\n")
+
+
+@app.command()
+def measure(
+    paths: Annotated[list[Path], typer.Argument(metavar="PATH...", help="DaT-SPECT files and folders.")],
+    output: Annotated[Path | None, typer.Option("-o", "--output", help="Write the CSV here.")] = None,
+    pictures: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Save each scan with its regions drawn on it here.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Measure each scan's binding ratios, as CSV. Exits 2 if a file has an error."""
+    from pdlightning.data import measure as measuring
+
+    print_rows(measuring.measure(paths, output, pictures), output, as_json)

@@ -1,7 +1,6 @@
 """Commands that register and use models."""
 
 import shlex
-import sys
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
@@ -9,9 +8,8 @@ from typing import Annotated
 import typer
 
 from pdlightning.caveats import caveats_of
-from pdlightning.cli.output import AsJson, RunId, Settings, print_json, print_result, print_table
+from pdlightning.cli.output import AsJson, RunId, Settings, print_json, print_result, print_rows, print_table
 from pdlightning.console import notice
-from pdlightning.inference.errors import UserError
 
 app = typer.Typer()
 
@@ -83,8 +81,9 @@ def predict(
     as_json: AsJson = False,
 ) -> None:
     """Answer for each file, as CSV. Exits 2 if a file has an error."""
+    from pdlightning.data.inputs import picture_paths
     from pdlightning.inference.spreadsheet import to_csv
-    from pdlightning.models.predict import PREDICTIONS, inputs_in, overlay_paths, predict_files
+    from pdlightning.models.predict import PREDICTIONS, inputs_in, predict_files
     from pdlightning.models.registry import load_model
     from pdlightning.outputs import check_distinct
     from pdlightning.storage import atomic_write
@@ -93,21 +92,12 @@ def predict(
     inputs = [found for path in paths for found in inputs_in(loaded, path)]
     file = output and PREDICTIONS.check(output, inputs)
     if output and explain:
-        check_distinct(output, [explain, *overlay_paths(inputs, explain)])
+        check_distinct(output, [explain, *picture_paths(inputs, explain)])
     table = predict_files(loaded, inputs, explain)
     if file:
         with atomic_write(file) as partial:
             partial.write_bytes(to_csv(table).encode())
-        notice(f"Wrote {len(table)} rows to {output}.")
-    if as_json:
-        print_json(table.to_dict("records"))
-    elif not output:
-        sys.stdout.write(to_csv(table))
-    if len(failed := table[table["error"] != ""]):
-        first = f"{failed['path'].iloc[0]}: {failed['error'].iloc[0]}"
-        raise UserError(
-            f"{len(failed)} of {len(table)} inputs got no answer; see the column `error`. {first}."
-        )
+    print_rows(table, output, as_json)
 
 
 @app.command()

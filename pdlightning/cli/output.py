@@ -4,14 +4,18 @@ import json
 import math
 import sys
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from pdlightning.caveats import caveats_of, explain_caveats
-from pdlightning.console import printable
+from pdlightning.console import notice, printable
+from pdlightning.inference.errors import UserError
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from pdlightning.training.finalize import RunResult
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON value.")]
@@ -29,6 +33,23 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
     lines = [list(header), *([_cell(value) for value in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     sys.stdout.writelines("  ".join(map(str.ljust, line, widths)).rstrip() + "\n" for line in lines)
+
+
+def print_rows(table: "pd.DataFrame", output: Path | None, as_json: bool) -> None:
+    """Prints a row for each input, unless they went to the file `output`. Then raises if one has an error."""
+    from pdlightning.inference.spreadsheet import to_csv
+
+    if output:
+        notice(f"Wrote {len(table)} rows to {output}.")
+    if as_json:
+        print_json(table.to_dict("records"))
+    elif not output:
+        sys.stdout.write(to_csv(table))
+    if len(failed := table[table["error"] != ""]):
+        first = f"{failed['path'].iloc[0]}: {failed['error'].iloc[0]}"
+        raise UserError(
+            f"{len(failed)} of {len(table)} inputs got no answer; see the column `error`. {first}."
+        )
 
 
 def print_result(result: "RunResult", as_json: bool) -> None:

@@ -50,6 +50,7 @@ class DataConfig(Section):
     rendering: Literal["small", "large"] = "large"
     slices: Annotated[tuple[PositiveInt, ...], Field(min_length=1)] | None = None
     stack: bool = False
+    align: bool | None = None  # by default, unless `slices` are named for grids other than the template's
 
     @field_validator("slices", mode="before")
     @classmethod

@@ -33,6 +33,7 @@ class Cohort:
     subjects_verified: bool = True
     layout: str = "folders"
     audit: Audit = field(default_factory=Audit, repr=False)
+    aligned: bool = False  # whether its volumes go through the aligner, which has accepted them all
 
     @cached_property
     def digest(self) -> str:

@@ -7,11 +7,13 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from pdlightning.config.experiment import Experiment
+from pdlightning.data.aligned import read_for, with_alignment
 from pdlightning.data.cache import preprocessing_for
 from pdlightning.data.cohort import Cohort
+from pdlightning.data.samples import Sample, samples_of
 from pdlightning.inference.errors import InputError, UserError
 from pdlightning.inference.forms import InputForm
-from pdlightning.inference.io import Scan, read
+from pdlightning.inference.io import Scan
 from pdlightning.inference.preprocess import Preprocessing, preprocess
 from pdlightning.outputs import PictureKind
 from pdlightning.parallel import map_in_threads
@@ -31,13 +33,15 @@ def check_contact_sheet(file: Path) -> Path:
 def save_contact_sheet(cohort: Cohort, experiment: Experiment, file: Path) -> None:
     """Writes a PNG or JPEG of each class's first samples, preprocessed as for training."""
     file = check_contact_sheet(file)
+    cohort = with_alignment(cohort, experiment.data)
     spec = preprocessing_for(experiment, cohort)
     # The table is in the order of its hashes, so its first rows are a fair draw.
     table = cohort.table
     blocks = {name: table[table["label"] == name] for name in cohort.classes[:_MAX_CLASSES]}
     shown = {name: rows.head(_COLUMNS * _ROWS_PER_CLASS) for name, rows in blocks.items()}
-    paths = [path for rows in shown.values() for path in rows["path"]]
-    tiles = dict(zip(paths, map_in_threads(lambda path: _tile(path, spec), paths, "Drawing"), strict=True))
+    samples = [sample for rows in shown.values() for sample in samples_of(rows)]
+    drawn = map_in_threads(lambda sample: _tile(sample, spec), samples, "Drawing")
+    tiles = {sample.path: tile for sample, tile in zip(samples, drawn, strict=True)}
 
     cell_width, cell_height = _TILE + _GAP, _TILE + _LINE
     heights = [_LINE + cell_height * math.ceil(len(rows) / _COLUMNS) for rows in shown.values()]
@@ -62,19 +66,20 @@ def _title(cohort: Cohort, spec: Preprocessing) -> str:
     else:
         title = f"What the network sees before augmentation: {spec.geometry}, {spec.size} pixels"
     if cohort.form is InputForm.VOLUME:
+        title += ", aligned" * spec.align
         title += f", slices {', '.join(map(str, spec.slices))}" + " as colours" * (spec.channels == 3)
     return title + " (phantoms)" * cohort.phantom
 
 
-def _tile(path: str, spec: Preprocessing) -> Image.Image:
+def _tile(sample: Sample, spec: Preprocessing) -> Image.Image:
+    content = read_for(sample, spec)
     try:
-        content = read(path)
         if isinstance(content, Scan) and content.form is InputForm.TIME_SERIES:
             mean = content.voxels[:, content.voxels.shape[1] // 2].mean(axis=0).clip(0)
             planes = mean[None] * 255 / (mean.max() or 1)
         else:
             planes = preprocess(content, spec)
     except InputError as error:
-        raise UserError(f"{path}: {error}.") from None
+        raise UserError(f"{sample.path}: {error}.") from None
     picture = np.moveaxis(planes, 0, -1) if len(planes) == 3 else planes.mean(axis=0)
     return Image.fromarray(picture.astype(np.uint8)).resize((_TILE, _TILE), Image.Resampling.LANCZOS)

@@ -11,6 +11,7 @@ from pdlightning import storage
 from pdlightning.config.data import DataConfig, SplitConfig
 from pdlightning.config.experiment import Experiment
 from pdlightning.console import counted, notice, printable
+from pdlightning.data.aligned import with_alignment
 from pdlightning.data.audit import leaked_subjects
 from pdlightning.data.classes import task_labels
 from pdlightning.data.cohort import Cohort, load_cohort, resolve_task, select
@@ -81,6 +82,8 @@ def make_splits(experiment: Experiment, seen: Collection[str] = ()) -> Splits:
 def load_task_cohort(experiment: Experiment, whole: Cohort | None = None) -> tuple[Cohort, Cohort]:
     """Returns the whole dataset, which is read unless given, and the part that the experiment's task uses."""
     whole = whole or load_cohort(experiment.data, experiment.method.inputs)
+    if whole.form in experiment.method.inputs:
+        whole = with_alignment(whole, experiment.data)
     if not experiment.split.as_published and (pooled := whole.table["pooled"]).any():
         notice(
             f"Left out {counted(pooled.sum(), 'drawing')} of {POOLED_SUBJECT}: that code appears to pool "

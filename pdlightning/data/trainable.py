@@ -6,6 +6,7 @@ from contextlib import redirect_stderr
 
 from pdlightning.config.experiment import Experiment
 from pdlightning.console import counted, printable
+from pdlightning.data.aligned import describe_refusals, refusal_causes, with_alignment
 from pdlightning.data.cache import load_images, preprocessing_for
 from pdlightning.data.cohort import Cohort
 from pdlightning.data.samples import samples_of
@@ -25,7 +26,7 @@ def training_refusals(cohort: Cohort, experiment: Experiment) -> list[str]:
     if cohort.form is InputForm.TIME_SERIES:
         checks.append(_check_series)
     elif InputForm.IMAGE in experiment.method.inputs:
-        checks.append(_check_preprocessing)
+        checks += [_check_alignment, _check_preprocessing]
     lines = []
     for check in checks:
         try:
@@ -45,10 +46,16 @@ def _check_series(cohort: Cohort, experiment: Experiment) -> None:
     common_geometry(cohort, experiment.settings().get("census", {}).get("first_frames"))
 
 
+def _check_alignment(cohort: Cohort, experiment: Experiment) -> None:
+    if len(with_alignment(cohort, experiment.data).table) < len(cohort.table):
+        lines = describe_refusals(cohort.table, refusal_causes(cohort.table))
+        raise UserError(" ".join([*lines, "It would go on with the others."]))
+
+
 def _check_preprocessing(cohort: Cohort, experiment: Experiment) -> None:
     """Preprocesses the task's samples. The result is cached, so that a second audit doesn't read them."""
     cohort = load_task_cohort(experiment, cohort)[1]
-    if cohort.form is InputForm.VOLUME:
+    if cohort.form is InputForm.VOLUME and not cohort.aligned:
         _check_grids(cohort, experiment)
     load_images(cohort.table, preprocessing_for(experiment, cohort, _ANY_SIZE))
 

@@ -72,7 +72,7 @@ class Model:
         `on_input(index, preprocessed)` is called for each input, with None for a bad one.
         """
         sources = _as_list(files)
-        rows: list[dict[str, Any]] = [{"path": _path_text(source), "error": ""} for source in sources]
+        rows: list[dict[str, Any]] = [{"path": path_text(source), "error": ""} for source in sources]
         with ThreadPoolExecutor(min(8, count_cores(whole_machine=True))) as pool:
             for start in range(0, len(sources), _BATCH):
                 batch = dict(enumerate(pool.map(self._preprocess, sources[start : start + _BATCH]), start))
@@ -120,7 +120,7 @@ def _as_list(files: Any) -> list[object]:
     return list(files) if several else [files]
 
 
-def _path_text(value: object) -> str:
+def path_text(value: object) -> str:
     """Returns a path as text that a table can hold: names from old archives may not be UTF-8."""
     return (
         os.fsencode(value).decode(errors="backslashreplace") if isinstance(value, str | os.PathLike) else ""

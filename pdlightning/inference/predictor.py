@@ -55,6 +55,7 @@ class Predictor(ABC):
 
     stored_as: ClassVar[str]  # its key in _PREDICTORS
     format: ClassVar[int] = 1  # raise it when `read`, or the preprocessing, no longer suits earlier models
+    also_reads: ClassVar[tuple[int, ...]] = ()  # the earlier formats that still load with this code
     classes: list[str]  # of two, the second is the positive one
 
     @abstractmethod
@@ -114,6 +115,6 @@ def load_predictor(folder: Path) -> Predictor:
     predictor: type[Predictor] = getattr(import_module(f".{module}", __package__), name)
     if record["format"] > predictor.format:
         raise newer
-    if record["format"] < predictor.format:
+    if record["format"] not in (predictor.format, *predictor.also_reads):
         raise OutdatedFormatError(f"This model has the earlier format {record['format']}. Use `load_model`.")
     return predictor.read(folder, record["classes"], record["settings"])

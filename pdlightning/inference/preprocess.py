@@ -1,22 +1,44 @@
 """From a decoded file to what a network sees. Training and prediction both call `preprocess`."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from PIL import Image
 
+from .dat.align import AlignedScan, align
+from .dat.flat import check_image
+from .dat.refusals import check_kind
+from .dat.template import TEMPLATE_GRID, VOXEL_MM
 from .errors import InputError
-from .forms import InputForm
-from .io import Scan
-from .io.scan import DAT_MODALITIES
+from .io import Scan, Source, read
 
-TEMPLATE_GRID = (91, 109, 91)
 LARGE_SIZE = (612, 733)  # width, height
 _SHORTER_SIDE = 440
 _BLACK = 12  # of 255: above JPEG's ripples in a black border
+LOOKS = {"dark": "a scan on a black background", "light": "a drawing on light paper"}
 
 Box = tuple[float, float, float, float]  # left, top, right and bottom, in pixels
+
+
+class Grid(NamedTuple):
+    """A volume's shape and voxel size."""
+
+    shape: tuple[int, ...]
+    spacing: tuple[float, ...]  # empty if any will do
+
+    def __str__(self) -> str:
+        size = f" of {'×'.join(f'{mm:.3g}' for mm in self.spacing)} mm" if self.spacing else ""
+        return f"{'×'.join(map(str, self.shape))} voxels{size}"
+
+    def fits(self, scan: Scan) -> bool:
+        """Returns whether a scan has this shape, and to within 5% this voxel size."""
+        return scan.voxels.shape == self.shape and np.allclose(
+            scan.spacing, self.spacing or scan.spacing, 0.05
+        )
+
+
+_TEMPLATE = Grid(TEMPLATE_GRID, (VOXEL_MM,) * 3)
 
 
 @dataclass(frozen=True)
@@ -28,24 +50,51 @@ class Preprocessing:
     slices: tuple[int, ...] = (42, 43, 44)  # counted from 1, from the feet
     large: bool = True
     stack: bool = False
-    grids: tuple[tuple[int, ...], ...] = ()  # other grids than the template's, where the user named slices
+    align: bool = False  # then a volume may have any grid, and `slices` are the template's
+    grids: tuple[Grid, ...] = ()  # else those that it may have, if not the template's
+    limits: dict[str, float] | None = None  # on a flat image's traits, in a model of scans
 
     @property
     def channels(self) -> int:
         """The number of channels: one, unless slices are stacked."""
         return len(self.slices) if self.stack else 1
 
+    def describe_volume(self) -> str:
+        """Says which volumes it takes, and what of them."""
+        slices = f"axial slices {list(self.slices)}, {'stacked' if self.stack else 'averaged'}"
+        if self.align:
+            return f"DaT-SPECT volume in DICOM or NIfTI, of any grid and pose (the template's {slices})"
+        grids = " or ".join(map(str, self.grids or [_TEMPLATE]))
+        return f"DaT-SPECT volume of {grids} in DICOM or NIfTI ({slices})"
+
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> Self:
         """Rebuilds the settings from JSON, in which tuples became lists."""
-        slices, grids = tuple(fields["slices"]), tuple(map(tuple, fields["grids"]))
-        return replace(cls(**fields), slices=slices, grids=grids)
+        # Version 0.1.0 stored a grid's shape alone.
+        stored = [grid if "align" in fields else (grid, ()) for grid in fields["grids"]]
+        grids = tuple(Grid(tuple(shape), tuple(spacing)) for shape, spacing in stored)
+        return replace(cls(**fields), slices=tuple(fields["slices"]), grids=grids)
 
 
-def preprocess(content: Scan | np.ndarray, spec: Preprocessing) -> np.ndarray:
-    """Renders, crops and resizes an image or a volume to uint8 [channels, size, size]."""
-    if isinstance(content, Scan):
-        _check_volume(content, spec)
+def preprocess_file(source: Source, spec: Preprocessing, background: str | None = None) -> np.ndarray:
+    """Reads and preprocesses a model's input. Refuses an image unlike those that it was trained on."""
+    content = read(source)
+    found = background_of(content)
+    if background and found and found != background:
+        raise InputError(f"it looks like {LOOKS[found]}, and this model reads {LOOKS[background]}")
+    if spec.limits and isinstance(content, np.ndarray):
+        check_image(source, content, spec.limits)
+    return preprocess(content, spec)
+
+
+def preprocess(content: Scan | AlignedScan | np.ndarray, spec: Preprocessing) -> np.ndarray:
+    """Aligns, renders, crops and resizes an image or a volume to uint8 [channels, size, size]."""
+    if isinstance(content, Scan) and spec.align:
+        content = align(content)
+    if isinstance(content, AlignedScan):
+        planes = _render_aligned(content, spec)
+    elif isinstance(content, Scan):
+        _check_grid(content, spec)
         planes = render(content, spec.slices, spec.large, spec.stack)
     elif spec.channels > 1:
         raise InputError("it is a flat image, and stacking slices (data.stack) needs a volume")
@@ -72,9 +121,9 @@ def render(scan: Scan, slices: tuple[int, ...], large: bool, stack: bool = False
     return (_resized(scaled, LARGE_SIZE) if large else scaled).round().astype(np.uint8)
 
 
-def background_of(content: Scan | np.ndarray) -> str | None:
+def background_of(content: Scan | AlignedScan | np.ndarray) -> str | None:
     """Returns `dark` for scans, `light` for drawings, and None where the image doesn't say."""
-    if isinstance(content, Scan):
+    if not isinstance(content, np.ndarray):
         return "dark"
     border = np.median(np.concatenate([content[0], content[-1], content[:, 0], content[:, -1]]))
     whole = np.median(content[::4, ::4])
@@ -110,17 +159,22 @@ def _field_of_view(planes: np.ndarray, spec: Preprocessing) -> Box:
     return 0, 0, width, height
 
 
-def _check_volume(scan: Scan, spec: Preprocessing) -> None:
-    shape = scan.voxels.shape
-    if scan.form is not InputForm.VOLUME:
-        raise InputError("it is a time series, not a DaT-SPECT volume (fMRI needs model.method=census)")
-    if scan.modality not in DAT_MODALITIES:
-        raise InputError(f"its modality is {scan.modality}, not DaT-SPECT")
-    on_template = shape == TEMPLATE_GRID and np.allclose(scan.spacing, 2, atol=0.1)
-    if not (shape in spec.grids if spec.grids else on_template):
-        found = "×".join(map(str, shape)) + " voxels of " + "×".join(f"{mm:.3g}" for mm in scan.spacing)
-        wanted = " or ".join("×".join(map(str, grid)) for grid in spec.grids) or "91×109×91 at 2 mm"
+def _render_aligned(aligned: AlignedScan, spec: Preprocessing) -> np.ndarray:
+    """Renders the template's slices. A scan that came on the template is left exactly as it is."""
+    scan = aligned.scan
+    if not aligned.was_on_template:
+        voxels = np.zeros(TEMPLATE_GRID, np.float32)
+        for plane in (number - 1 for number in spec.slices if number <= len(voxels)):
+            voxels[plane] = aligned.slice(plane)
+        scan = Scan(voxels, (VOXEL_MM,) * 3)
+    return render(scan, spec.slices, spec.large, spec.stack)
+
+
+def _check_grid(scan: Scan, spec: Preprocessing) -> None:
+    check_kind(scan)
+    own, wanted = Grid(scan.voxels.shape, scan.spacing), spec.grids or [_TEMPLATE]
+    if not any(grid.fits(scan) for grid in wanted):
         raise InputError(
-            f"its grid is {found} mm, not {wanted}, so the slices would show other anatomy. "
-            "Register it to that grid, or train with data.slices set for its own"
+            f"its grid is {own}, not {' or '.join(map(str, wanted))}, so the slices would show other "
+            "anatomy. A model trained without data.slices and data.align=false aligns any grid"
         )

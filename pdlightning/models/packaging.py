@@ -18,7 +18,8 @@ from pdlightning.inference.integrity import CARD, CONTENT, content_digest, folde
 from pdlightning.inference.model import Model
 from pdlightning.tracking.connection import mlflow_settings, without_requirements_check
 
-_ALWAYS_NEEDED = {"joblib", "mlflow", "numpy", "pandas", "pillow", "pydicom", "python-gdcm", "nibabel"}
+_READERS_NEED = {"nibabel", "pillow", "pydicom", "python-gdcm"}
+_ALWAYS_NEEDED = {"joblib", "mlflow", "numpy", "pandas", "scipy", *_READERS_NEED}
 
 
 def write_model(model: Model, card: str, folder: Path) -> str:

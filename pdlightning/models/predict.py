@@ -1,6 +1,5 @@
 """Applies a stored model to files and folders."""
 
-from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -8,9 +7,8 @@ from typing import Any
 import pandas as pd
 from PIL import Image
 
-from pdlightning.console import counted, notice, progress_bar
-from pdlightning.inference.errors import UserError
-from pdlightning.inference.io.finding import walk
+from pdlightning.console import notice, progress_bar
+from pdlightning.data.inputs import list_inputs, picture_paths
 from pdlightning.inference.model import Model
 from pdlightning.outputs import OutputKind, PictureKind
 
@@ -20,7 +18,7 @@ _OVERLAY = PictureKind("overlay")
 
 def predict_files(model: Model, inputs: Sequence[Path], explain: Path | None = None) -> pd.DataFrame:
     """Returns the model's row for each input, and saves overlays in the folder `explain`."""
-    overlays = _OVERLAY.check_all(overlay_paths(inputs, explain), inputs) if explain else []
+    overlays = _OVERLAY.check_all(picture_paths(inputs, explain), inputs) if explain else []
     explained = 0
 
     with progress_bar("Predicting", len(inputs)) as advance:
@@ -39,21 +37,6 @@ def predict_files(model: Model, inputs: Sequence[Path], explain: Path | None = N
     return table
 
 
-def overlay_paths(inputs: Sequence[Path], folder: Path) -> list[Path]:
-    """Returns each input's overlay file. The row number keeps apart files of the same name."""
-    return [folder / f"{row:04}_{path.stem[:200]}.png" for row, path in enumerate(inputs, 1)]
-
-
 def inputs_in(model: Model, path: Path) -> list[Path]:
     """Returns the file itself or the model's inputs in a folder, and says what was passed over."""
-    if not path.is_dir():
-        return [path]
-    found = model.predictor.inputs_in(path)
-    ignored = {each.folder / name: reason for each in walk(path) for name, reason in each.ignored.items()}
-    for used in found:  # such as a zip of one person's drawings
-        ignored.pop(used, None)
-    for reason, count in Counter(ignored.values()).items():
-        notice(f"Passed over {counted(count, 'file')} in {path}: {reason}.")
-    if not found:
-        raise UserError(f"{path} holds no images or scans.")
-    return found
+    return list_inputs(path, model.predictor.inputs_in)

@@ -59,6 +59,7 @@ def cohort_tags(cohort: Cohort) -> dict[str, Any]:
         "phantom": bool(cohort.phantom),
         "subjects_unverified": not cohort.subjects_verified,
         "dataset_digest": cohort.digest,
+        **({"aligned": True} if cohort.aligned else {}),
         **{confound.tag: True for confound in find_confounds(cohort)},
     }
 

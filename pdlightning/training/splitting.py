@@ -48,6 +48,8 @@ def data_state(whole: Cohort) -> str:
 
 def stored_splits(store: Store, run: RunRecord, experiment: Experiment) -> Splits:
     """Returns the run's own splits of the data in `data.root`. Raises UserError if that data differs."""
+    if run.tags.get("aligned") != "true":  # such as any run of version 0.1.0, which keeps its preprocessing
+        experiment = load_experiment(experiment, {"data.align": False})
     if (stored := store.table(run.id, "split.csv")) is not None:
         return restore_splits(experiment, stored)
     splits = load_splits(experiment)  # the run was killed before its split reached the store

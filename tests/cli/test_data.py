@@ -38,7 +38,7 @@ def test_inspect_says_what_train_would_refuse(cli):
             line for line in cli("inspect", *arguments, "--json").json["warnings"] if "refuse" in line
         )
 
-    assert "its grid is 6×10×8" in refusals("volumes")
+    assert "no usable DaT-SPECT scan" in refusals("volumes")
     assert "subjects" in refusals("volumes", "data.slices=[3]", "split.folds=12")
     assert not refusals("volumes", "data.slices=[3]")
     assert "sub-0.nii: it has 2 frames" in refusals("series")

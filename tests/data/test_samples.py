@@ -12,13 +12,13 @@ from pdlightning.data.cache import load_images
 from pdlightning.data.cohort import load_cohort
 from pdlightning.inference.census.features import FeatureExtractor
 from pdlightning.inference.errors import UserError
-from pdlightning.inference.preprocess import Preprocessing
+from pdlightning.inference.preprocess import Grid, Preprocessing
 from pdlightning.methods.census import features as census
 from pdlightning.methods.ink import features as ink
 from pdlightning.methods.ink.config import InkConfig
 from tests.scans import nm, save_dicom, save_nifti, save_pictures, volume
 
-SPEC = Preprocessing("center-crop", 32, slices=(3,), large=False, grids=((6, 10, 8),))
+SPEC = Preprocessing("center-crop", 32, slices=(3,), large=False, grids=(Grid((6, 10, 8), ()),))
 SERIES = np.stack([volume(0), volume(1)])
 CACHES = {
     "images": lambda cohort: load_images(cohort.table, SPEC),

@@ -6,7 +6,7 @@ from torchvision.transforms import functional as stock
 
 from pdlightning.inference.errors import InputError
 from pdlightning.inference.io import Scan
-from pdlightning.inference.preprocess import Preprocessing, otsu_threshold, preprocess, render
+from pdlightning.inference.preprocess import Grid, Preprocessing, otsu_threshold, preprocess, render
 
 
 def volume(shape=(91, 109, 91), spacing=(2, 2, 2), modality="NM"):
@@ -51,7 +51,7 @@ def test_slices_count_from_one_and_are_scaled_by_their_own_maximum():
     [
         (volume((60, 128, 128)), {}, "60×128×128.*data.slices"),
         (volume(spacing=(4, 4, 4)), {}, "4×4×4 mm"),
-        (volume(), {"grids": ((60, 128, 128),)}, "not 60×128×128"),
+        (volume(), {"grids": (Grid((60, 128, 128), (3, 3, 3)),)}, "not 60×128×128"),
         (volume(), {"slices": (92,)}, "no slice 92"),
         (volume(modality="MR"), {}, "modality is MR"),
         (volume((2, 91, 109, 91)), {}, "time series"),
@@ -65,5 +65,5 @@ def test_what_would_mislead_is_refused(content, spec, message):
 
 
 def test_another_grid_is_taken_when_the_user_named_its_slices():
-    spec = Preprocessing("resize", 32, slices=(5, 6), stack=True, grids=((60, 128, 128),))
+    spec = Preprocessing("resize", 32, slices=(5, 6), stack=True, grids=(Grid((60, 128, 128), (3, 3, 3)),))
     assert preprocess(volume((60, 128, 128), (3, 3, 3)), spec).shape == (2, 32, 32)

@@ -2,12 +2,9 @@
 
 import numpy as np
 
-from ..errors import InputError
-from ..io import Source, read
+from ..io import Source
 from ..predictor import Predictor
-from ..preprocess import Preprocessing, background_of, preprocess
-
-_LOOKS = {"dark": "a scan on a black background", "light": "a drawing on light paper"}
+from ..preprocess import LOOKS, Preprocessing, preprocess_file
 
 
 class ImagePredictor(Predictor):
@@ -17,20 +14,14 @@ class ImagePredictor(Predictor):
     background: str | None  # what all its training images had, if they agreed
 
     def preprocess(self, source: Source) -> np.ndarray:
-        """Returns the network's input. Refuses a background unlike that of the training images."""
-        content = read(source)
-        found = background_of(content)
-        if self.background and found and found != self.background:
-            raise InputError(f"it looks like {_LOOKS[found]}, and this model reads {_LOOKS[self.background]}")
-        return preprocess(content, self.preprocessing)
+        """Returns the network's input. Refuses what is unlike its training data."""
+        return preprocess_file(source, self.preprocessing, self.background)
 
     def describe_input(self) -> str:
         """Describes the drawing or the volume that the network takes, and its size."""
         spec = self.preprocessing
         seen = f"The network sees {spec.size}×{spec.size} grey pixels ({spec.geometry})."
         if self.background == "light":
-            return f"An image of {_LOOKS['light']}. {seen}"
-        grids = " or ".join("×".join(map(str, grid)) for grid in spec.grids) or "91×109×91"
-        slices = f"axial slices {list(spec.slices)}, {'stacked' if spec.stack else 'averaged'}"
+            return f"An image of {LOOKS['light']}. {seen}"
         images = "" if spec.channels > 1 else ", or an image rendered like the training images"
-        return f"A DaT-SPECT volume of {grids} voxels in DICOM or NIfTI ({slices}){images}. {seen}"
+        return f"A {spec.describe_volume()}{images}. {seen}"

@@ -25,6 +25,7 @@ class NetworkPredictor(ImagePredictor):
     """Predicts with a trained network, in float32 on any device."""
 
     stored_as = "network"
+    format, also_reads = 2, (1,)  # 1 did not align volumes, nor know their voxel size
     network: Network
     preprocessing: Preprocessing
     classes: list[str]

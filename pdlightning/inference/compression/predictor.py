@@ -10,9 +10,9 @@ import numpy as np
 from scipy.special import softmax
 
 from ..classical import REQUIREMENTS, read_fitted, write_fitted
-from ..io import Source, read
+from ..io import Source
 from ..predictor import ModelOutput, Predictor
-from ..preprocess import Preprocessing, preprocess
+from ..preprocess import Preprocessing, preprocess_file
 
 
 def pixels_of(images: Sequence[np.ndarray] | np.ndarray) -> np.ndarray:
@@ -42,6 +42,7 @@ class CompressionPredictor(Predictor):
     """Predicts with an encoder, a scaler and a classical classifier."""
 
     stored_as = "compression"
+    format, also_reads = 2, (1,)  # 1 did not align volumes, nor know their voxel size
     preprocessing: Preprocessing
     layers: list[tuple[np.ndarray, np.ndarray]]
     scaler: Any
@@ -50,7 +51,7 @@ class CompressionPredictor(Predictor):
 
     def preprocess(self, source: Source) -> np.ndarray:
         """Returns the small image whose pixels are encoded."""
-        return preprocess(read(source), self.preprocessing)
+        return preprocess_file(source, self.preprocessing)
 
     def predict(self, inputs: Sequence[np.ndarray]) -> ModelOutput:
         """Encodes and scales the pixels, then classifies them."""
@@ -61,7 +62,7 @@ class CompressionPredictor(Predictor):
         """Describes the image or the volume that the encoder takes, and its size."""
         spec = self.preprocessing
         return (
-            f"An image like the training images, or a DaT-SPECT volume (axial slices {list(spec.slices)}). "
+            f"An image like the training images, or a {spec.describe_volume()}. "
             f"The encoder sees {spec.size}×{spec.size} grey pixels ({spec.geometry})."
         )
 

@@ -40,13 +40,13 @@ class AlignedScan:
     @cached_property
     def voxels(self) -> np.ndarray:
         """The scan on the template's grid, as float32 [91, 109, 91]. It is 0 outside the field of view."""
-        return self.slices(0, TEMPLATE_GRID[0])
+        return affine_transform(self.scan.voxels, self.transform, 0, TEMPLATE_GRID, np.float32, order=1)
 
-    def slices(self, start: int, stop: int) -> np.ndarray:
-        """Returns `voxels[start:stop]`, without resampling the other slices."""
-        linear, offset = self.transform[:3, :3], self.transform[:3] @ (start, 0, 0, 1)
-        shape = (stop - start, *TEMPLATE_GRID[1:])
-        return affine_transform(self.scan.voxels, linear, offset, shape, np.float32, order=1)
+    def slice(self, z: int) -> np.ndarray:
+        """Returns `voxels[z]`, without resampling the other slices."""
+        linear, offset = self.transform[:3, :3], self.transform[:3] @ (z, 0, 0, 1)
+        shape = (1, *TEMPLATE_GRID[1:])
+        return affine_transform(self.scan.voxels, linear, offset, shape, np.float32, order=1)[0]
 
     def at(self, points: np.ndarray) -> np.ndarray:
         """Returns the scan's values at points [3, …], in mm from the striatum's centre on the template."""

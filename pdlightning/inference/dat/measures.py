@@ -17,6 +17,9 @@ _PUTAMEN_MIDDLE_MM = 3  # its back half starts this far behind the striatum's ce
 _CAUDATE_MIDDLE_MM = -8
 _SMOOTHING_MM = 2.5  # σ; it keeps noise from deciding which voxels are hottest
 
+_PAIRED = ("putamen", "caudate", "posterior_putamen", "posterior_caudate", "putamen_to_caudate")
+RATIOS = [*(f"{name}_{side}" for name in _PAIRED for side in SIDES), "putamen_asymmetry", "caudate_asymmetry"]
+
 
 @cache
 def regions() -> dict[str, np.ndarray]:

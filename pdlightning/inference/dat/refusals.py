@@ -42,7 +42,7 @@ def check_finding(scan: Scan, found: Finding, brain: np.ndarray) -> None:
             raise InputError("it looks like an MRI or a CT: it has sharp edges, and no bright striatum")
         if found.head.pose.scale.max() > _MOST_STRETCH * found.head.pose.scale.min():
             raise InputError(f"it has neither a head's shape nor a bright striatum, {_NO_DAT}")
-        if clarity < 0.9 or (match.explained < 0.3 and not found.has_brain_shape):
+        if clarity < 1.4 or (match.explained < 0.3 and not found.has_brain_shape):
             raise InputError(f"no striatum stands out in it, {_NO_DAT}")
     _check_upright(match.pose.rotation)
     if match.explained < 0.55 and misfit > 2 * noise + 0.05 * level:

@@ -13,7 +13,7 @@ from lightning import LightningModule
 from pdlightning import signals
 from pdlightning.config.experiment import Experiment
 from pdlightning.console import counted, notice, progress_bar
-from pdlightning.data.cache import common_background
+from pdlightning.data.cache import common_background, with_limits
 from pdlightning.data.cohort import Cohort
 from pdlightning.data.datamodule import ImageDataModule
 from pdlightning.data.splits import Fold, Splits
@@ -123,7 +123,8 @@ def _from_training(
 
     module.load_state_dict(restore(history.best_weights))
     module.zero_grad()
-    shared = data.preprocessing, data.classes, common_background(data.table, data.preprocessing)
+    preprocessing = with_limits(data.table, data.preprocessing)
+    shared = preprocessing, data.classes, common_background(data.table, data.preprocessing)
     if factory:
         predictor = _exported(ModulePredictor(module, *shared), data)
     else:

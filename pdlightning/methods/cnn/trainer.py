@@ -59,7 +59,8 @@ class RankJob:
         train, val = (list(rows["sample"]) for rows in (data.fold.train, data.fold.val))
         code = Pickled.of((for_all_ranks(callbacks), factory))
         return cls(
-            experiment.settings(),
+            # A resumed run of version 0.1.0 goes on without alignment, whatever the default.
+            load_experiment(experiment, {"data.align": data.preprocessing.align}).settings(),
             data.cohort.table[["sample", "subject", "label"]],
             train,
             val,

@@ -13,6 +13,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 from sklearn.utils.class_weight import compute_sample_weight
 
+from pdlightning.data.cache import with_limits
 from pdlightning.data.stratify import inner_folds
 from pdlightning.evaluation.metrics import score
 from pdlightning.evaluation.predictions import labels_of
@@ -67,7 +68,8 @@ def fit_compression(method: CompressionMethod, data: TrainingData) -> Compressio
         candidates = [out_of_fold(options) for options in grid]
         best = int(np.argmax([score(labels, each)["balanced_accuracy"] for each in candidates]))
         classifier = fit_classifier(config.classifier, grid[best], latent, labels, seed)
-    predictor = CompressionPredictor(method.preprocessing, layers, scaler, classifier, classes)
+    preprocessing = with_limits(method.cohort.table, method.preprocessing)
+    predictor = CompressionPredictor(preprocessing, layers, scaler, classifier, classes)
 
     if experiment.split.as_published and len(data.val):
         output = predictor.predict(list(method.images(data.val)))
