@@ -21,7 +21,7 @@ _MARGIN = 28
 def draw_regions(aligned: AlignedScan, ratios: Mapping[str, float]) -> Image.Image:
     """Returns three views through the striatum. The patient's left is on the right, as in radiology."""
     planes = [_plane(down, right, cut) for _, down, right, cut in _VIEWS]
-    values = [aligned.at(plane * aligned.size[:, None, None]) for plane in planes]
+    values = [aligned.at(plane * aligned.size[:, None, None], outside="constant") for plane in planes]
     # By the striatum, since a gland may be far brighter. The brain stays dark where nothing binds.
     white = aligned.reference * max(1.25 * (1 + max(ratios[name] for name in regions())), 2.5)
     views = [_outlined((each / white).clip(0, 1), plane) for each, plane in zip(values, planes, strict=True)]

@@ -48,10 +48,13 @@ class AlignedScan:
         shape = (1, *TEMPLATE_GRID[1:])
         return affine_transform(self.scan.voxels, linear, offset, shape, np.float32, order=1)[0]
 
-    def at(self, points: np.ndarray) -> np.ndarray:
-        """Returns the scan's values at points [3, …], in mm from the striatum's centre on the template."""
+    def at(self, points: np.ndarray, outside: str = "nearest") -> np.ndarray:
+        """Returns the scan's values at points [3, …], in mm from the striatum's centre on the template.
+
+        `outside` is SciPy's mode for points beyond the field of view.
+        """
         indices = ((points.T @ self.rotation.T + self.centre) / self.scan.spacing).T
-        return map_coordinates(self.scan.voxels, indices, np.float64, order=1, mode="nearest")
+        return map_coordinates(self.scan.voxels, indices, np.float64, order=1, mode=outside)
 
     @property
     def tilt(self) -> float:
