@@ -69,10 +69,11 @@ def test_one_answer_for_everyone_is_not_kept_and_uses_no_patience(by):
         (0.9, 0, 0.3),
         *[(0.5, 1e-16, 0.4)] * 3,
         (0.7, 0.3, 0.9),
+        *[(0.5, 0, 0.4)] * 2,
         (0.8, 0.4, 0.8),
         *[(0.6, 0.2, 0.1)] * 3,
     ]
-    assert history_of(ProtocolConfig(select_by=by, patience=2), (by, "kappa", "loss"), epochs) == (5, 8)
+    assert history_of(ProtocolConfig(select_by=by, patience=2), (by, "kappa", "loss"), epochs) == (7, 10)
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])

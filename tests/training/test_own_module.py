@@ -26,7 +26,10 @@ from torch.optim.lr_scheduler import ReduceLROnPlateau
 
 import pdlightning
 from pdlightning import Classifier, EpochMetrics, UserError, distributed
+from pdlightning.inference.preprocess import Preprocessing
+from pdlightning.methods.cnn.export import ExportError, ModulePredictor, export
 from pdlightning.methods.cnn.pickling import Pickled
+from pdlightning.phantoms import synth
 from pdlightning.tracking.store import open_store
 from tests import forks, tiny
 from tests.conftest import REPOSITORY
@@ -282,6 +285,17 @@ def test_state_that_needs_pickle_is_refused_at_once(scans):
         pdlightning.train(tiny.experiment(scans), module=Small, callbacks=[callback])
 
 
+@pytest.mark.slow
+def test_a_forward_that_mixes_a_batchs_images_is_not_exported():
+    class Centred(Small):
+        def forward(self, images):
+            return self.linear((images - images.mean(dim=0)).flatten(1))
+
+    source = ModulePredictor(Centred(), Preprocessing("resize", 48), ["a", "b"])
+    with pytest.raises(ExportError, match="each image on its own"):
+        export(source, list(np.random.default_rng(0).integers(0, 256, (5, 1, 48, 48), np.uint8)))
+
+
 def test_a_class_reaches_a_process_that_cannot_import_its_file(tmp_path, monkeypatch):
     module = type(sys)("loaded_by_path")
     exec("class Mine:\n    answer = 42", vars(module))
@@ -317,6 +331,18 @@ def test_after_eight_runs_none_is_alive(scans):
     finally:
         gc.enable()
     assert (random.getstate(), np.random.get_state()[2]) == before
+
+
+@pytest.mark.slow
+def test_the_quickstart_keeps_no_epoch_that_answers_pd_for_everyone():
+    synth("small", "scans", subjects=100)
+    for folder in Path("scans").glob("*/Non-PD"):
+        for file in sorted(folder.iterdir())[round(len(list(folder.iterdir())) * 15 / 85) :]:
+            file.unlink()
+    settings = ["data.root=scans", "protocol.patience=3", "model.size=32", "outputs.figures=false"]
+    result = pdlightning.train(tiny.QUICKSTART, [*settings, "model.backbone=test_resnet"])
+    assert result.metrics["test/majority_baseline"] > 0.8
+    assert result.metrics["best_val/specificity"] > 0 and result.metrics["best_val/recall"] > 0
 
 
 @pytest.mark.slow

@@ -56,11 +56,11 @@ class EpochHistory:
     @property
     def is_out_of_patience(self) -> bool:
         """Whether `protocol.patience` epochs have passed since the best one."""
-        # A young network answers one class for everyone, often for longer than the patience.
-        if self.protocol.select_by in _FOR_UNEQUAL_CLASSES and not _beats_chance(self._best):
-            return False
-        since_best = len(self.metrics) - 1 - (self.best_epoch or 0)
-        return self.protocol.patience is not None and since_best >= self.protocol.patience
+        since_best = self.metrics[(self.best_epoch or 0) + 1 :]
+        if self.protocol.select_by in _FOR_UNEQUAL_CLASSES:
+            # A young network answers one class for everyone, often for longer than the patience.
+            since_best = list(filter(_beats_chance, since_best))
+        return self.protocol.patience is not None and len(since_best) >= self.protocol.patience
 
     @property
     def is_done(self) -> bool:

@@ -16,6 +16,7 @@ from pdlightning.inference.cnn.networks import Network
 from pdlightning.inference.errors import UserError
 from pdlightning.methods.base import ModuleFactory, UserModule
 from pdlightning.methods.cnn.callbacks import mlflow_key
+from pdlightning.methods.cnn.memory import collecting_garbage
 from pdlightning.methods.cnn.module import Classifier, pretrained_weights
 from pdlightning.methods.cnn.pickling import Pickled
 from pdlightning.methods.cnn.seeds import restored_generators, seed_generators
@@ -50,6 +51,7 @@ def build_module(
     return module
 
 
+@collecting_garbage()
 def inspect_module(factory: ModuleFactory, experiment: Experiment, splits: Splits) -> UserModule:
     """Builds the module once to check it, and returns what the run records of it."""
     if isinstance(factory, torch.nn.Module) or not callable(factory):

@@ -13,7 +13,6 @@ from pdlightning.inference.errors import UserError
 from pdlightning.inference.preprocess import Preprocessing
 from pdlightning.methods.cnn.devices import device_for
 from pdlightning.methods.cnn.dry_run import dry_run
-from pdlightning.models.starting_model import find_starting_model
 
 # torch.use_deterministic_algorithms refuses the gradients of these on CUDA.
 _NOT_DETERMINISTIC = {
@@ -69,6 +68,9 @@ def _with_given_weights(architecture: Architecture, source: Path | str, classes:
     if isinstance(source, Path):
         file, has_other_classes = source, False
     else:
+        # Imported only here, since a Classifier under the user's own Trainer needs no MLflow.
+        from pdlightning.models.starting_model import find_starting_model
+
         model = find_starting_model(source)
         file, has_other_classes = model.weights, model.classes != classes
     network = Network(architecture, pretrained=True, weights=file)
