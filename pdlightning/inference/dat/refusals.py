@@ -11,7 +11,7 @@ from .registration import Match, Pose, angle_of
 from .search import Finding
 from .template import BRAIN_CENTRE, PARTS, striatum_pattern, whole_striatum
 
-_MOST_TILT = 50  # degrees
+_MOST_TILT, _MOST_TILT_IF_FAINT = 50, 42  # degrees; half a head can pass for a whole one that is turned
 _MOST_STRETCH = 1.25  # of one of the head's axes against another
 # From the template's brain centre, the ways (up, back, left) in which the head's edge is looked at.
 _OUTWARD = np.array([(0, 0, 1), (0, 0, -1), (0, 1, 0), (0, -1, 0), (1, 0, 0)], float)
@@ -37,14 +37,15 @@ def check_finding(scan: Scan, found: Finding, brain: np.ndarray) -> None:
     misfit = float(np.nanstd(match.residuals))
     clarity = _contrast(match) / max(misfit, 0.05 * level)
     # A clear striatum speaks for itself. A faint one may be advanced disease, if all else is right.
-    if not (match.explained > 0.7 and clarity > 4):
+    is_faint = not (match.explained > 0.7 and clarity > 4)
+    if is_faint:
         if _edge_sharpness(scan, found.head.pose) > 1.6 + 0.25 * max(clarity, 1):
             raise InputError("it looks like an MRI or a CT: it has sharp edges, and no bright striatum")
         if found.head.pose.scale.max() > _MOST_STRETCH * found.head.pose.scale.min():
             raise InputError(f"it has neither a head's shape nor a bright striatum, {_NO_DAT}")
-        if clarity < 1.4 or (match.explained < 0.3 and not found.has_brain_shape):
+        if clarity < 1.4 or (match.explained < 0.24 and not found.has_brain_shape):
             raise InputError(f"no striatum stands out in it, {_NO_DAT}")
-    _check_upright(match.pose.rotation)
+    _check_upright(match.pose.rotation, _MOST_TILT_IF_FAINT if is_faint else _MOST_TILT)
     if match.explained < 0.55 and misfit > 2 * noise + 0.05 * level:
         raise InputError(f"what is bright in it has not the striatum's place and shape, {_NO_DAT}")
 
@@ -56,11 +57,11 @@ def _check_whole(match: Match, level: float) -> None:
         raise InputError("its field of view cuts off the striatum. Give the whole reconstruction")
 
 
-def _check_upright(rotation: np.ndarray) -> None:
+def _check_upright(rotation: np.ndarray, most_tilt: float) -> None:
     axes = {"upside down": rotation[0, 0], "back to front": rotation[1, 1]}
     if wrong := [name for name, cosine in axes.items() if cosine < -0.5]:
         raise InputError(f"the head in it is {' and '.join(wrong)}. {_HEADER}")
-    if (tilt := angle_of(rotation)) > _MOST_TILT:
+    if (tilt := angle_of(rotation)) > most_tilt:
         raise InputError(f"the head in it is turned by {tilt:.0f}°, more than a patient's can be. {_HEADER}")
 
 
