@@ -67,7 +67,7 @@ def test_processes_that_start_together_share_the_work(decoded):
     program = (
         "from pdlightning.data import cohort, index; read = index.read; seen = [];"
         "index.read = lambda path: seen.append(path) or read(path);"
-        "print(cohort.load_cohort(cohort.Data(root='data')).digest, len(seen))"
+        "print(cohort.load_cohort(cohort.DataConfig(root='data')).digest, len(seen))"
     )
     processes = [subprocess.Popen([sys.executable, "-c", program], stdout=subprocess.PIPE) for _ in range(3)]
     digests, counts = zip(*(process.communicate()[0].decode().split() for process in processes), strict=True)
