@@ -45,10 +45,10 @@ class Site:
 
 
 SITES = (
-    Site("North", "Phantom camera A", (44, 128, 128), (3.9, 3.9, 3.9), 11, 160, 40, 0.0, 0.35, ".dcm"),
-    Site("East", "Phantom camera B", (38, 128, 128), (4.42, 2, 2), 9, 120, 15, 0.005, 0.65, ".dcm"),
-    Site("South", "Phantom camera C", (72, 96, 96), (2.46, 2.46, 2.46), 8, 350, 900, 0.0, 0.55, ".nii.gz"),
-    Site("West", "Phantom camera D", (56, 80, 80), (3.3, 3.3, 3.3), 13, 90, 6, 0.007, 0.45, ".nii.gz"),
+    Site("North", "Phantom camera A", (44, 128, 128), (3.9, 3.9, 3.9), 11, 50, 40, 0.0, 0.35, ".dcm"),
+    Site("East", "Phantom camera B", (38, 128, 128), (4.42, 2, 2), 9, 30, 15, 0.005, 0.65, ".dcm"),
+    Site("South", "Phantom camera C", (72, 96, 96), (2.46, 2.46, 2.46), 8, 120, 900, 0.0, 0.55, ".nii.gz"),
+    Site("West", "Phantom camera D", (56, 80, 80), (3.3, 3.3, 3.3), 13, 25, 6, 0.007, 0.45, ".nii.gz"),
 )
 
 
