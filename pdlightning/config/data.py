@@ -2,9 +2,9 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field, PositiveInt, field_validator
+from pydantic import AfterValidator, Field, PositiveInt, field_validator, model_validator
 
 from pdlightning.config.section import Section
 from pdlightning.storage import digest
@@ -76,7 +76,14 @@ class SplitConfig(Section):
     test: float = Field(0.2, gt=0, lt=1)
     val: float = Field(0.2, gt=0, lt=1)  # of the training side
     folds: Annotated[int, Field(ge=2)] | Literal["loso"] | None = None
+    by: str | None = Field(None, min_length=1)  # a column, each of whose values is left out in turn
     repeats: int = Field(1, ge=1, le=1000)
     only: int | None = Field(None, ge=0)  # run just this one of the folds × repeats, counted from 0
     as_published: bool = False
     like: str | None = Field(None, min_length=1)  # a run whose sides are kept
+
+    @model_validator(mode="after")
+    def _check_by(self) -> Self:
+        if self.by and (self.like or self.as_published):
+            raise ValueError("by makes its own folds, so it can't go with like or as_published")
+        return self

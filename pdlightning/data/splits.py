@@ -15,6 +15,7 @@ from pdlightning.data.aligned import with_alignment
 from pdlightning.data.audit import leaked_subjects
 from pdlightning.data.classes import task_labels
 from pdlightning.data.cohort import Cohort, load_cohort, resolve_task, select
+from pdlightning.data.group_folds import group_masks, groups_for
 from pdlightning.data.layouts import POOLED_SUBJECT
 from pdlightning.data.stratify import hash_shuffle, holdout_mask, majority_labels, subject_folds
 from pdlightning.inference.errors import UserError
@@ -111,20 +112,22 @@ def split_cohort(
         seen=whole["subject"].isin(whole["subject"][whole["sample"].isin(seen)]),
     )
     selected = whole["task_label"].notna().to_numpy()
+    groups = groups_for(whole, cohort, split)
+    by_group = [] if groups is None else group_masks(whole, groups)
     given = _given_split(whole, selected, split, cohort.subjects_verified)
-    if given is None and split.folds != "loso":
+    if given is None and split.folds != "loso" and not by_group:
         _check_class_sizes(cohort, split)
     if whole["seen"][selected].any():
         _check_unseen_subjects(whole[selected], split)
     testable = whole["subject"][selected & ~whole["seen"]].nunique()
-    count = testable if split.folds == "loso" else split.folds or 1
+    count = len(by_group) or (testable if split.folds == "loso" else split.folds or 1)
     if split.only is not None and split.only >= count * split.repeats:
         raise UserError(f"split.only is {split.only}; give a fold from 0 to {count * split.repeats - 1}.")
 
     folds = []
     for repeat in range(split.repeats):
         seed = f"{split.seed} {repeat}"
-        sides = [given] if given else _fold_masks(whole, selected, split, seed)
+        sides = [given] if given else by_group or _fold_masks(whole, selected, split, seed)
         for number, (train, val, test) in enumerate(sides):
             if split.only not in (None, repeat * count + number):
                 continue
@@ -184,8 +187,8 @@ def _given_split(
         val, test = test, val
     if not (train[selected].any() and test[selected].any()):
         return None
-    if split.folds or (split.repeats > 1 and not split.as_published):
-        notice("The folder's own split is not used, since split.folds or split.repeats asks for new ones.")
+    if split.folds or split.by or (split.repeats > 1 and not split.as_published):
+        notice("The folder's own split is not used, since split.folds, .by or .repeats asks for new ones.")
         return None
     if not has_test:
         notice("The data has no test part, so its validation part serves as the test set.")

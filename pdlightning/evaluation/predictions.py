@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
+from pdlightning.data.subgroups import subgroup_columns
 from pdlightning.inference.errors import UserError
 from pdlightning.inference.fusion import vote_by_group
 from pdlightning.inference.predictor import ModelOutput
@@ -49,6 +50,8 @@ def make_predictions(
     table["repeat"], table["fold"] = repeat, fold
     if "kind" in rows and rows["kind"].fillna("").ne("").any():
         table["kind"] = rows["kind"].to_numpy()
+    for name, values in subgroup_columns(rows).items():
+        table[name] = values.to_numpy()
     if output.probabilities is not None:
         table[_probability_columns(classes)] = output.probabilities.astype(np.float64)
     return table

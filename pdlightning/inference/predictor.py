@@ -21,6 +21,7 @@ _PREDICTORS = {
     "compression": ("compression.predictor", "CompressionPredictor"),
     "census": ("census.predictor", "CensusPredictor"),
     "ink": ("ink.predictor", "InkPredictor"),
+    "sbr": ("sbr.predictor", "SbrPredictor"),
     "bundled": ("bundled", "BundledPredictor"),
     "person": ("ink.person", "PersonPredictor"),
 }

@@ -15,6 +15,7 @@ _NUMBER = r"-?((0|[1-9][0-9]*)(\.[0-9]+)?(e[+-][0-9]+)?|inf)"
 _INTEGER = r"-?[0-9]{1,18}"
 # Text even where it looks like a number: a class may be called "1".
 _TEXT_COLUMNS = {"sample", "subject", "label", "prediction", "class", "kind", "path", "model", "error", "run"}
+_TEXT_COLUMNS |= {"site", "scanner", "sex", "age_band"}
 
 
 def to_csv(table: pd.DataFrame) -> str:

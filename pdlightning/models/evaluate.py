@@ -9,6 +9,7 @@ from pdlightning.config.methods import input_forms
 from pdlightning.console import notice
 from pdlightning.data.classes import matching_class
 from pdlightning.data.cohort import load_cohort, select
+from pdlightning.data.subgroups import subgroup_columns
 from pdlightning.evaluation.predictions import with_threshold
 from pdlightning.inference.errors import UserError
 from pdlightning.methods.cross_validation import Outcome
@@ -77,7 +78,8 @@ def evaluate(
             raise UserError(f"The model can read none of the samples. {first}.")
         rows = _kept(rows, answers["error"] == "", f"the model can't read them, such as {first}")
     answers = answers.loc[rows.index].drop(columns=["path", "model", "error"])
-    table = rows[["sample", "subject", "label"]].join(answers).assign(repeat=0, fold=0).reset_index(drop=True)
+    table = rows[["sample", "subject", "label"]].join(answers)
+    table = table.assign(repeat=0, fold=0, **subgroup_columns(rows)).reset_index(drop=True)
     table = with_threshold(table, model.calibration.threshold)
     tags = cohort_tags(cohort) | {
         "kind": "evaluation",

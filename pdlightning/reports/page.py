@@ -14,7 +14,7 @@ from pdlightning.caveats import MEANINGS
 from pdlightning.console import progress
 from pdlightning.inference.errors import UserError
 from pdlightning.outputs import OutputKind, real_path
-from pdlightning.reports import controls, formats, study
+from pdlightning.reports import controls, formats, study, subgroups
 from pdlightning.reports import run as one_run
 from pdlightning.reports.papers import fmri
 from pdlightning.reports.parts import Section, Table
@@ -72,9 +72,9 @@ def _sections(run: StoredRun, rows: list[ResultRow]) -> list[Section]:
     shared = shared_caveats(rows) if rows else run.caveats
     # In the page's order. Each returns no section where it has nothing to show.
     sources: list[Callable[[StoredRun, list[ResultRow]], list[Section]]]
-    sources = [one_run.result_sections, controls.sections, fmri.sections]
+    sources = [one_run.result_sections, subgroups.sections, controls.sections, fmri.sections]
     if run.type == "study":
-        sources = [study.result_sections, controls.sections, study.unfinished_sections]
+        sources = [study.result_sections, subgroups.sections, controls.sections, study.unfinished_sections]
         sources += [fmri.sections, study.figure_sections]
     sources += [one_run.figure_sections, one_run.record_sections]
     sections = [section for source in progress(sources, "Report") for section in source(run, rows)]

@@ -1,0 +1,1 @@
+"""Binding ratios and other striatal measures under a logistic model."""
