@@ -26,22 +26,40 @@ _DRAWINGS = {
     "batch_size": 32,
     "select_by": "loss",
 }
+_CLINICAL = {
+    "geometry": "slab",
+    "flip": True,
+    "rotation": 10,
+    "zoom": 0.1,
+    "shift": 0.03,
+    "fill": "edge",
+    "brightness": (0.7, 1.4),
+    "blur": 0.03,
+    "noise": 0.15,
+    "weight_decay": 1e-5,
+    "schedule": "cosine-restarts",
+    "epochs": 50,
+    "class_weights": True,
+    "select_by": "balanced_accuracy",
+}
 BASES: dict[str, dict[str, Any]] = {
     "baseline": {},
     "optimized": _OPTIMIZED,
     "optimized-transfer": _OPTIMIZED | {"pretrained": True},
+    "clinical": _CLINICAL,
     "spiral": _DRAWINGS | {"rotation": 5, "lr": 5e-4},
     "wave": _DRAWINGS | {"rotation": 10, "lr": 1e-4},
 }
 
 FILLED_IN = "filled_in"  # in a stored config: which fields its base filled in
 _SET_BY_BASES = {name for fields in BASES.values() for name in fields}
+_IN_EVERY_STORED_CONFIG = _SET_BY_BASES - {"blur", "noise", "class_weights"}  # version 0.1.0 lacked these
 
 
 class ProtocolConfig(Section):
     """The `protocol` section. The fields' defaults are `baseline`, and `base` fills in what it changes."""
 
-    base: Literal["baseline", "optimized", "optimized-transfer", "spiral", "wave"] = "optimized"
+    base: Literal["baseline", "optimized", "optimized-transfer", "clinical", "spiral", "wave"] = "optimized"
     epochs: PositiveInt = 500
     batch_size: int = Field(16, ge=2)  # over all devices
     lr: PositiveFloat = 1e-3
@@ -54,13 +72,15 @@ class ProtocolConfig(Section):
     select_by: Literal["accuracy", "balanced_accuracy", "auroc", "loss"] = "accuracy"
     patience: PositiveInt | None = None
 
-    geometry: Literal["crop-border", "center-crop", "resize", "otsu"] = "crop-border"
+    geometry: Literal["crop-border", "center-crop", "resize", "otsu", "slab"] = "crop-border"
     flip: bool = False
     rotation: float = Field(0, ge=0, le=180)  # degrees, either way
     brightness: tuple[NonNegativeFloat, NonNegativeFloat] = (0.1, 1.5)
     zoom: float = Field(0, ge=0, lt=1)
     shift: float = Field(0, ge=0, lt=1)
     shear: float = Field(0, ge=0, lt=90)  # degrees
+    blur: float = Field(0, ge=0, le=0.2)  # the largest σ, as a share of the side
+    noise: float = Field(0, ge=0, le=1)  # the largest σ, as a share of each pixel's value
     fill: Literal["black", "edge"] = "black"
     # A fixed pool of this many augmented copies per image, in place of new draws each epoch.
     copies: int | None = Field(None, ge=1, le=1000)
@@ -84,6 +104,12 @@ class ProtocolConfig(Section):
             raise ValueError(f"brightness is {list(self.brightness)}; give the lower factor first")
         return self
 
+    @model_validator(mode="after")
+    def _check_copies(self) -> Self:
+        if self.copies and self.noise:
+            raise ValueError("copies are fixed, and noise is drawn anew for each batch; set noise to 0")
+        return self
+
 
 class _FilledIn(Section):
     base: str
@@ -98,7 +124,7 @@ def without_filled_in(settings: Mapping[str, Any]) -> dict[str, Any]:
     """
     settings = dict(settings)
     record, section = settings.pop(FILLED_IN, None), settings.get("protocol")
-    if not isinstance(section, dict) or not (record or section.keys() >= _SET_BY_BASES):
+    if not isinstance(section, dict) or not (record or section.keys() >= _IN_EVERY_STORED_CONFIG):
         return settings
     try:
         typed = ProtocolConfig.model_validate(section)

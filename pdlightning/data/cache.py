@@ -36,6 +36,8 @@ _Looks = tuple[str | None, dict[str, float]]  # a raw image's background, and a 
 def preprocessing_for(experiment: Experiment, cohort: "Cohort", size: int | None = None) -> Preprocessing:
     """Returns the preprocessing that an experiment applies to a cohort. `size` overrides the model's."""
     data = experiment.data
+    if experiment.protocol.geometry == "slab" and (data.slices or data.stack):
+        raise UserError("protocol.geometry=slab has its own slices. Leave out data.slices and data.stack.")
     # A model of flat images takes volumes too.
     align = cohort.aligned or (cohort.form is InputForm.IMAGE and data.align is not False)
     return Preprocessing(

@@ -9,6 +9,7 @@ from PIL import Image
 from .dat.align import AlignedScan, align
 from .dat.flat import check_image
 from .dat.refusals import check_kind
+from .dat.slab import render_slab
 from .dat.template import TEMPLATE_GRID, VOXEL_MM
 from .errors import InputError
 from .io import Scan, Source, read
@@ -62,6 +63,8 @@ class Preprocessing:
     def describe_volume(self) -> str:
         """Says which volumes it takes, and what of them."""
         slices = f"axial slices {list(self.slices)}, {'stacked' if self.stack else 'averaged'}"
+        if self.geometry == "slab":
+            return "DaT-SPECT volume in DICOM or NIfTI, of any grid and pose (a slab through the striatum)"
         if self.align:
             return f"DaT-SPECT volume in DICOM or NIfTI, of any grid and pose (the template's {slices})"
         grids = " or ".join(map(str, self.grids or [_TEMPLATE]))
@@ -91,6 +94,10 @@ def preprocess(content: Scan | AlignedScan | np.ndarray, spec: Preprocessing) ->
     """Aligns, renders, crops and resizes an image or a volume to uint8 [channels, size, size]."""
     if isinstance(content, Scan) and spec.align:
         content = align(content)
+    if spec.geometry == "slab":
+        if not isinstance(content, AlignedScan):
+            raise InputError("it is no aligned DaT-SPECT volume, which the clinical protocol's slab needs")
+        return render_slab(content, spec.size)
     if isinstance(content, AlignedScan):
         planes = _render_aligned(content, spec)
     elif isinstance(content, Scan):

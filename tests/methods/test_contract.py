@@ -34,6 +34,7 @@ CASES = {
     "compression": ("small", ["compression.encoder=pca", "compression.size=16", "compression.inner_folds=2"]),
     "census": ("fmri", [*QUICK, "census.counts=2"]),
     "ink": ("drawings", ["ink.candidates=[measures]", "data.kind=spiral"]),
+    "sbr": ("clinical", ["sbr.inner_folds=2"]),
     "toy": ("small", ["toy.size=6"]),
 }
 each_method = pytest.mark.parametrize("name", CASES)
@@ -50,7 +51,8 @@ def roots(tmp_path_factory, scans):
     folder = tmp_path_factory.mktemp("contract")
     synth("fmri", folder / "fmri", subjects=18)
     synth("drawings", folder / "drawings", subjects=8, effect=3)
-    return {"small": scans, "fmri": folder / "fmri", "drawings": folder / "drawings"}
+    synth("clinical", folder / "clinical", subjects=16)
+    return {"small": scans} | {kind: folder / kind for kind in ("fmri", "drawings", "clinical")}
 
 
 def fitted(experiment, splits):

@@ -23,5 +23,6 @@ class ImagePredictor(Predictor):
         seen = f"The network sees {spec.size}×{spec.size} grey pixels ({spec.geometry})."
         if self.background == "light":
             return f"An image of {LOOKS['light']}. {seen}"
-        images = "" if spec.channels > 1 else ", or an image rendered like the training images"
+        needs_volume = spec.channels > 1 or spec.geometry == "slab"
+        images = "" if needs_volume else ", or an image rendered like the training images"
         return f"A {spec.describe_volume()}{images}. {seen}"
