@@ -2,9 +2,11 @@
 
 import copy
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from pdlightning import signals
 from pdlightning.config.experiment import Experiment
 from pdlightning.config.loading import load_experiment
 from pdlightning.config.methods import known_methods
@@ -72,15 +74,19 @@ def run_experiment(
     method = method or checked_method(experiment, splits, options)
     if earlier and (earlier.status != "FINISHED" or "protocol.epochs" in changes):
         check_same_callbacks(earlier, method)
-    run = _create_or_resume_run(store, method, splits, earlier, changes, options)
-    run_id = run.logger.run_id
-    notice(f"Data: {describe_splits(splits)}")
-    try:
-        return _execute(run, options.callbacks)[0]
-    except BaseException:
-        if not run.logger.has_finished:
-            notice(f"Run {run_id} stopped early. Continue it with: {resume_call(run_id, run.logger.tags)}")
-        raise
+    with ExitStack() as until_open:
+        if earlier:  # a signal between the claim and the open logger would leave the run looking dead
+            until_open.enter_context(signals.deferred())
+        run = _create_or_resume_run(store, method, splits, earlier, changes, options)
+        run_id = run.logger.run_id
+        notice(f"Data: {describe_splits(splits)}")
+        try:
+            return _execute(run, options.callbacks, until_open)[0]
+        except BaseException:
+            if not run.logger.has_finished:
+                call = resume_call(run_id, run.logger.tags)
+                notice(f"Run {run_id} stopped early. Continue it with: {call}")
+            raise
 
 
 def checked_method(experiment: Experiment, splits: Splits, options: RunOptions | None = None) -> Method[Any]:
@@ -121,11 +127,15 @@ def _create_or_resume_run(
     return _Run(method, splits, reopen_run(store, earlier, options.force), changes)
 
 
-def _execute(run: _Run, callbacks: Sequence["Callback"]) -> tuple[RunResult, Outcome]:
+def _execute(
+    run: _Run, callbacks: Sequence["Callback"], until_open: ExitStack | None = None
+) -> tuple[RunResult, Outcome]:
     """Logs the setup, fits and scores the folds, and records the results."""
     method, splits, logger, experiment = run.method, run.splits, run.logger, run.method.experiment
     logger.upload_seconds = experiment.tracking.upload_seconds
     with logger:
+        if until_open:
+            until_open.close()
         log_setup(logger, method, splits, run.changes)
         finished, pending = _open_fold_runs(run) if has_fold_runs(method, splits) else ([], [])
         if logger.run.status != "SCHEDULED":

@@ -1,6 +1,7 @@
 """Of two resumes at once one goes on, and one that changes nothing leaves the run as it was."""
 
 import os
+import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import chdir, suppress
@@ -136,3 +137,16 @@ def test_folds_stay_finished_until_one_of_them_has_changed(cli, scans):
     result = cli("resume", parent, "protocol.epochs=3", "outputs.test=false", "--json").json
     assert result["summary"] is None and store.run(parent).is_up_to_date
     assert not [key for key in store.run(parent).metrics if key.startswith("test/")]
+
+
+def test_a_signal_right_after_the_claim_ends_the_run_as_killed(trained, monkeypatch):
+    def claim_and_get_a_signal(*arguments):
+        logger = reopen_run(*arguments)
+        signal.raise_signal(signal.SIGTERM)
+        return logger
+
+    open_store().client.set_terminated(trained, "FAILED")
+    monkeypatch.setattr("pdlightning.training.runner.reopen_run", claim_and_get_a_signal)
+    with pytest.raises(SystemExit):
+        pdlightning.resume(trained, ["protocol.epochs=4"])
+    assert open_store().run(trained).status == "KILLED"
