@@ -46,7 +46,7 @@ def test_an_analyst_pulls_a_model_without_the_project_and_serves_it(cli, server,
     assert (listed["version"], listed["aliases"], listed["run_id"]) == (1, ["champion"], run_id)
     card = open_store().client.get_model_version("dat", "1").description
     assert all(
-        part in card for part in ("Non-PD, PD", "91×109×91", "95% interval", "Temperature", "synthetic")
+        part in card for part in ("Non-PD, PD", "any grid", "95% interval", "Temperature", "synthetic")
     )
     requirements = (find_model("dat/1").folder / "requirements.txt").read_text()
     assert "torch==" in requirements and "pillow==" in requirements and "lightning" not in requirements
