@@ -65,7 +65,7 @@ def _title(cohort: Cohort, spec: Preprocessing) -> str:
         title = "The middle slice of each series, averaged over time"
     else:
         title = f"What the network sees before augmentation: {spec.geometry}, {spec.size} pixels"
-    if cohort.form is InputForm.VOLUME:
+    if cohort.form is InputForm.VOLUME and spec.geometry != "slab":
         title += ", aligned" * spec.align
         title += f", slices {', '.join(map(str, spec.slices))}" + " as colours" * (spec.channels == 3)
     return title + " (phantoms)" * cohort.phantom
