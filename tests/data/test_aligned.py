@@ -62,6 +62,7 @@ def cohort_and_spec(root, **settings):
     return cohort, preprocessing_for(experiment, cohort, 32)
 
 
+@pytest.mark.slow
 def test_a_run_leaves_out_what_is_no_scan_and_its_model_refuses_it(hospital, capfd):
     result = pdlightning.train({"data.root": hospital, **COMPRESSION})
     said = " ".join(capfd.readouterr().err.split())

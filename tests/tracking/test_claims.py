@@ -17,6 +17,8 @@ from pdlightning.tracking.logger import flush_outbox, reopen_run, start_run
 from pdlightning.tracking.store import CHECKPOINT, open_store
 from tests import tiny
 
+pytestmark = pytest.mark.slow  # most need a server
+
 
 def ended_run(status):
     with start_run(open_store(), "claims", "run", params={"seed": 0}) as logger:
@@ -113,7 +115,6 @@ def test_a_resume_that_fails_on_the_checkpoint_leaves_a_finished_run_as_it_was(c
     assert len(open_store().history(trained, "val/loss")) == 4
 
 
-@pytest.mark.slow
 def test_folds_stay_finished_until_one_of_them_has_changed(cli, scans):
     parent = pdlightning.train(tiny.experiment(scans, "split.folds=2", "protocol.epochs=1")).run_id
     store = open_store()

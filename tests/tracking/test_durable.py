@@ -135,6 +135,7 @@ def test_the_status_is_true_at_each_stage(error, status):
     assert [*seen, *(run.status for run in open_store().search())] == ["RUNNING", "FINISHED"]
 
 
+@pytest.mark.slow
 def test_fit_and_test_in_an_outage_lose_nothing(proxy, cli, monkeypatch):
     monkeypatch.delenv("MLFLOW_TRACKING_URI")
     logger = DurableLogger(tracking_uri=proxy.uri, log_model="all")

@@ -28,6 +28,7 @@ def shown_by_mlflow(store, run_id):
     return {k: v for k, v in store.client.get_run(run_id).data.metrics.items() if not math.isnan(v)}
 
 
+@pytest.mark.slow
 def test_results_files_and_tags_of_an_earlier_model_are_withdrawn(store):
     with start_run(store, "one model", "run") as logger:
         logger.log_results({"test/auroc": 0.3, "test/auroc_low": 0.04, "temperature": 2.0, "val/kappa": 0.1})
@@ -52,6 +53,7 @@ def test_results_files_and_tags_of_an_earlier_model_are_withdrawn(store):
         assert Path(store.client.download_artifacts(run.id, "figures/a/b.png", ".")).read_text() == WITHDRAWN
 
 
+@pytest.mark.slow
 def test_an_inexact_resume_replaces_the_dead_attempts_curve(store):
     with pytest.raises(KeyError), start_run(store, "one model", "run") as logger:
         for step, loss in enumerate([0.9, 0.8, 0.7, 0.6, 0.5]):
@@ -80,6 +82,7 @@ def test_a_run_that_ends_without_a_model_no_longer_offers_the_earlier_one(cli, t
     assert "has no model" in cli("register", trained, "name", code=2).err
 
 
+@pytest.mark.slow
 def test_more_epochs_without_the_test_set_leave_nothing_of_the_old_score(cli, trained, scans):
     store = open_store()
     store.client.log_text(trained, "old", "figures/roc.png")

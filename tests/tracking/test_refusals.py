@@ -14,6 +14,8 @@ from pdlightning.tracking.store import CHECKPOINT, MODEL_ID, UNDELIVERED, open_s
 from tests import tiny
 from tests.proxies import CUT, page
 
+pytestmark = pytest.mark.slow  # most need a server
+
 
 def log_everything(logger):
     def write_model(folder):

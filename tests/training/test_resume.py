@@ -51,6 +51,7 @@ def test_a_resumed_run_equals_an_unbroken_one(cli, scans, capfd, device):
     assert tiny.state_of(run_id) == tiny.state_of(pdlightning.train(experiment).run_id)
 
 
+@pytest.mark.slow
 def test_epochs_can_be_added_to_a_finished_run(cli, scans):
     short, long = (pdlightning.train(tiny.experiment(scans, f"protocol.epochs={n}")) for n in (2, 4))
     assert "finished already" in cli("resume", short.run_id).err
@@ -59,6 +60,7 @@ def test_epochs_can_be_added_to_a_finished_run(cli, scans):
     assert open_store().run(short.run_id).params["resume.1.protocol.epochs"] == "4"
 
 
+@pytest.mark.slow
 def test_moved_data_is_accepted_and_other_changes_are_refused(cli, scans, tmp_path):
     run_id = interrupted(tiny.experiment(shutil.copytree(scans, tmp_path / "old")))
     moved = shutil.move(tmp_path / "old", tmp_path / "new place")
@@ -72,6 +74,7 @@ def test_moved_data_is_accepted_and_other_changes_are_refused(cli, scans, tmp_pa
     assert cli("resume", run_id, f"data.root={moved}", "--json").json["run_id"] == run_id
 
 
+@pytest.mark.slow
 def test_a_resume_key_continues_the_same_command(cli, scans):
     run_id = interrupted(tiny.experiment(scans), resume_key="job 'a'")
     line = ["train", tiny.QUICKSTART, *tiny.settings(scans), "--resume-key", "job 'a'", "--json"]
@@ -81,6 +84,7 @@ def test_a_resume_key_continues_the_same_command(cli, scans):
     assert len(open_store().search()) == 1
 
 
+@pytest.mark.slow
 def test_a_fresh_heartbeat_from_elsewhere_needs_force(cli, scans):
     run_id, client = interrupted(tiny.experiment(scans)), open_store().client
     client.update_run(run_id, "RUNNING")
@@ -92,12 +96,14 @@ def test_a_fresh_heartbeat_from_elsewhere_needs_force(cli, scans):
     assert cli("resume", run_id, "--force", "--json").json["run_id"] == run_id
 
 
+@pytest.mark.slow
 def test_a_damaged_checkpoint_is_never_a_silent_restart(cli, scans):
     run_id = interrupted(tiny.experiment(scans))
     os.truncate(open_store().download(run_id, "checkpoints/last.ckpt"), 1000)
     assert "damaged" in cli("resume", run_id, code=2).err
 
 
+@pytest.mark.slow
 def test_a_full_disk_is_a_clear_error_and_keeps_the_last_checkpoint(cli, scans):
     run_id = interrupted(tiny.experiment(scans, "protocol.epochs=4"))
     file = open_store().download(run_id, "checkpoints/last.ckpt")
@@ -127,6 +133,7 @@ def test_a_moved_store_still_lists_resumes_and_predicts(cli, scans, tmp_path, mo
     assert not (tmp_path / "old").exists()
 
 
+@pytest.mark.slow
 def test_slurm_requeues_into_the_same_run(scans, tmp_path, monkeypatch):
     scontrol = tmp_path / "scontrol"
     scontrol.write_text(f'#!/bin/sh\necho "$@" > {tmp_path}/asked\n')

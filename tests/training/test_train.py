@@ -150,6 +150,7 @@ def test_folds_are_children_and_the_parent_holds_each_sample_once(cli, scans):
     assert [list(store.history(run.id, "val/loss")) for run in store.children(result.run_id)] == [[0, 1]] * 3
 
 
+@pytest.mark.slow
 def test_the_test_set_can_stay_unseen_until_asked_for(scans):
     hidden = tiny.experiment(scans, "outputs.test=false", "tracking.keep_checkpoint=false")
     first, store = pdlightning.train(hidden, resume_key="trial"), open_store()
