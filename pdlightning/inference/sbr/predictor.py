@@ -38,10 +38,6 @@ class SbrPredictor(Predictor):
         """Describes the scans that the model takes."""
         return "A reconstructed DaT-SPECT volume in DICOM or NIfTI, on any grid and in any pose."
 
-    def requirements(self) -> set[str]:
-        """Names SciPy, which aligns the scans."""
-        return {"scipy"}
-
     def write(self, folder: Path) -> dict[str, Any]:
         """Returns the coefficients, which are few enough for JSON."""
         coefficients = {"weights": self.weights.tolist(), "intercepts": self.intercepts.tolist()}
