@@ -2,6 +2,7 @@
 
 import json
 import math
+import posixpath
 import re
 import tempfile
 from collections.abc import Collection, Iterator
@@ -12,7 +13,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any, Self
 
 import pandas as pd
-from mlflow.entities import Run
+from mlflow.entities import Run, ViewType
 
 from pdlightning.caveats import MEMBER_CHANGED_TAG
 from pdlightning.config.loading import read_yaml
@@ -34,6 +35,7 @@ CLAIM = "pdlightning.claim."  # with a number, the param that a resume sets to t
 REPLACED = "pdlightning.replaced"  # some of the run's points have been replaced or withdrawn
 UNDELIVERED = "pdlightning.undelivered"  # what the store has refused of the run
 CHECKPOINT = "checkpoints/last.ckpt"
+CHECKPOINT_FREED = "pdlightning.checkpoint_freed"  # by `clean`
 REPORT = "report"
 # Takes the place of a file that may not be deleted.
 WITHDRAWN = (
@@ -60,6 +62,7 @@ class RunRecord:
     started: float
     artifact_uri: str
     claims: int = 0
+    is_deleted: bool = False
 
     @classmethod
     def of(cls, run: Run, experiment: str) -> Self:
@@ -79,6 +82,7 @@ class RunRecord:
             info.start_time / 1000,
             info.artifact_uri,
             len(data.params) - len(params),
+            info.lifecycle_stage == "deleted",
         )
 
     @property
@@ -160,23 +164,24 @@ class Store:
             raise UserError(f"Run {prefix} was made by a newer pdlightning. Upgrade it.")
         return found[0]
 
-    def children(self, run_id: str) -> list[RunRecord]:
-        """Returns the child runs, oldest first."""
-        return self.search(f"tags.`{PARENT}` = '{run_id}'")[::-1]
+    def children(self, run_id: str, deleted: bool = False) -> list[RunRecord]:
+        """Returns the child runs, oldest first. With `deleted`, the deleted ones come too."""
+        return self.search(f"tags.`{PARENT}` = '{run_id}'", deleted=deleted)[::-1]
 
     def with_key(self, resume_key: str) -> RunRecord | None:
         """Returns the newest run with this resume key."""
         return next(iter(self.search(f"tags.`{RESUME_KEY}` = '{digest(resume_key)}'", 1)), None)
 
     def search(
-        self, query: str = "", limit: int | None = None, experiment: str | None = None
+        self, query: str = "", limit: int | None = None, experiment: str | None = None, deleted: bool = False
     ) -> list[RunRecord]:
-        """Returns the runs that match an MLflow filter, newest first."""
-        names = {found.experiment_id: found.name for found in pages(self.client.search_experiments)}
+        """Returns the runs that match an MLflow filter, newest first. `deleted` adds the deleted ones."""
+        view = ViewType.ALL if deleted else ViewType.ACTIVE_ONLY
+        names = {found.experiment_id: found.name for found in pages(self.client.search_experiments, view)}
         ids = [key for key, name in names.items() if experiment in (None, name)]
         if experiment and not ids:
             raise UserError(f"No experiment {experiment!r}. The store has {sorted(names.values())}.")
-        runs = pages(self.client.search_runs, ids, query, limit=limit) if ids else ()
+        runs = pages(self.client.search_runs, ids, query, view, limit=limit) if ids else ()
         return [self._record(run, names[run.info.experiment_id]) for run in runs]
 
     def history(self, run_id: str, key: str) -> dict[int, float]:
@@ -213,6 +218,9 @@ class Store:
         for path in {next((path for path in whole if _lies_in(file, path)), file) for file in stale}:
             with suppress(Exception):  # an artifact store may forbid it, lack it, or quietly do nothing
                 self.client.delete_artifact(run_id, path)
+                # The UI would show an empty folder as loading, for ever.
+                if (folder := posixpath.dirname(path)) and not self.client.list_artifacts(run_id, folder):
+                    self.client.delete_artifact(run_id, folder)
         for file in self.files(run_id, stale) if stale else ():
             self.client.log_text(run_id, WITHDRAWN, file)
 

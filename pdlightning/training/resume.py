@@ -10,7 +10,7 @@ from pdlightning.console import notice
 from pdlightning.inference.errors import UserError
 from pdlightning.storage import digest
 from pdlightning.tracking.logger import has_checkpoint
-from pdlightning.tracking.store import MODEL_ID, RunRecord, Store
+from pdlightning.tracking.store import CHECKPOINT_FREED, MODEL_ID, RunRecord, Store
 
 IDENTITY = "pdlightning.identity"
 _MAY_CHANGE = ("data.root", "data.labels", "protocol.epochs", "trainer.", "tracking.", "outputs.")
@@ -116,7 +116,13 @@ def is_complete(run: RunRecord, changes: Mapping[str, Any]) -> bool:
 
 def check_checkpoint_is_kept(store: Store, run: RunRecord) -> None:
     """Raises UserError for a run that has its model, and no checkpoint to train on from."""
-    if MODEL_ID in run.tags and not has_checkpoint(store, run):
+    folds = store.children(run.id) if run.tags.get("kind") == "folds" else []
+    if any(CHECKPOINT_FREED in each.tags for each in [run, *folds]):
+        raise UserError(
+            f"`pdlightning clean` freed the checkpoint of run {run.id}, so it can't get more epochs. "
+            "Its model and results are kept. Train a new run."
+        )
+    if any(MODEL_ID in each.tags and not has_checkpoint(store, each) for each in folds or [run]):
         raise UserError(
             f"Run {run.id} kept only its best weights, so it can't get more epochs. "
             "Train a new run, with tracking.keep_checkpoint=true."

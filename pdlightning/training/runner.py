@@ -122,7 +122,7 @@ def _create_or_resume_run(
     if earlier is None:
         logger = create_run(store, method, splits, options.parent, options.resume_key, scheduled)
         return _Run(method, splits, logger)
-    if "protocol.epochs" in changes and not has_fold_runs(method, splits):
+    if "protocol.epochs" in changes:
         check_checkpoint_is_kept(store, earlier)
     return _Run(method, splits, reopen_run(store, earlier, options.force), changes)
 

@@ -1,5 +1,6 @@
 """The last checkpoint: copied in memory at each epoch's end, and written in the background."""
 
+import copy
 import threading
 import time
 from contextlib import suppress
@@ -76,7 +77,7 @@ class BackgroundCheckpointIO(TorchCheckpointIO):
         started = time.monotonic()
         try:
             with atomic_write(self._file) as partial, partial.open("wb") as file:
-                torch.save(checkpoint, file)
+                torch.save(_sharing_equal_weights(checkpoint), file)
         except (OSError, RuntimeError) as error:  # torch wraps the OSError
             cause = error.__context__ if isinstance(error.__context__, OSError) else error
             raise UserError(
@@ -87,6 +88,17 @@ class BackgroundCheckpointIO(TorchCheckpointIO):
             self._unwritten = None
         now = time.monotonic()
         self._next_write = now + min(self._longest_pause, _PAUSE_FACTOR * (now - started))
+
+
+def _sharing_equal_weights(checkpoint: Checkpoint) -> Checkpoint:
+    """Lets the last weights refer to the best ones where they are equal, so the file holds those once."""
+    best, last = checkpoint["pdlightning"]["best_weights"], copy.copy(checkpoint["state_dict"])
+    for name, value in last.items():
+        twin = best.get(name)
+        if isinstance(value, torch.Tensor) and isinstance(twin, torch.Tensor):
+            is_alike = (value.dtype, value.device) == (twin.dtype, twin.device)
+            last[name] = twin if is_alike and torch.equal(value, twin) else value
+    return checkpoint | {"state_dict": last}
 
 
 def _with_plain_hyperparameters(checkpoint: Checkpoint) -> Checkpoint:
