@@ -10,11 +10,27 @@ T = TypeVar("T")
 
 _SECONDS_BETWEEN_LOG_LINES = 10
 _bar_is_taken = False
+_said: set[str] | None = None
 
 
 def notice(message: str) -> None:
     """Prints a message on standard error."""
+    if _said is not None:
+        if message in _said:
+            return
+        _said.add(message)
     print(message, file=sys.stderr, flush=True)
+
+
+@contextmanager
+def notices_once(said: Iterable[str] = ()) -> Iterator[set[str]]:
+    """Prints no notice twice within the block, nor any in `said`. Yields all that have been said."""
+    global _said
+    before, _said = _said, set(said)
+    try:
+        yield _said
+    finally:
+        _said = before
 
 
 def hide_progress() -> None:
