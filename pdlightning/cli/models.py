@@ -7,9 +7,7 @@ from typing import Annotated
 
 import typer
 
-from pdlightning.caveats import caveats_of
 from pdlightning.cli.output import AsJson, RunId, Settings, print_json, print_result, print_rows, print_table
-from pdlightning.console import notice
 
 app = typer.Typer()
 
@@ -43,33 +41,27 @@ def models(
     as_json: AsJson = False,
 ) -> None:
     """List the registered models, or show one's card."""
-    from pdlightning.models.registry import find_model, list_models
-    from pdlightning.tracking.store import NoStoreError, open_store
+    from pdlightning.models.card import RESULT_TITLES, result_cells
+    from pdlightning.models.catalog import current_card, list_models
+    from pdlightning.models.registry import find_model
 
     if model:
         found = find_model(model)
         if as_json:
-            print_json({"model": found.name, "run_id": found.run_id, "card": found.card})
+            print_json({"model": found.name, "run_id": found.run_id, "card": current_card(found)})
         else:
-            print(found.card, end="")
+            print(current_card(found), end="")
         return
-    try:
-        rows = list_models(open_store(create=False))
-    except NoStoreError as error:
-        notice(str(error))
-        rows = []
+    versions = list_models().to_dict("records")
     if as_json:
-        print_json(rows)
-    elif rows:
-        shown = ["task", "test/accuracy", "test/auroc"]
-        print_table(
-            ["model", "version", "aliases", "run", *shown, "marks"],
-            (
-                [row["name"], row["version"], " ".join(row["aliases"]), (row["run_id"] or "")[:8]]
-                + [*map(row["tags"].get, shown), ", ".join(caveats_of(row["tags"]))]
-                for row in rows
-            ),
-        )
+        print_json(versions)
+    elif versions:
+        lines = []
+        for row in versions:
+            head = [row["name"], row["version"], " ".join(row["aliases"]), row["task"]]
+            lines.append([*head, "its test set", *result_cells(row)])
+            lines += [["", "", "", "", later["cohort"], *result_cells(later)] for later in row["evaluations"]]
+        print_table(["Model", "Version", "Aliases", "Task", "Scored on", *RESULT_TITLES], lines)
 
 
 @app.command()
@@ -78,26 +70,24 @@ def predict(
     paths: Annotated[list[Path], typer.Argument(metavar="PATH...", help="Files and folders.")],
     output: Annotated[Path | None, typer.Option("-o", "--output", help="Write the CSV here.")] = None,
     explain: Annotated[Path | None, typer.Option(metavar="DIR", help="Save Grad-CAM overlays here.")] = None,
+    by_subject: Annotated[bool, typer.Option("--by-subject", help="Give one row for each subject.")] = False,
+    subject_pattern: Annotated[
+        str | None, typer.Option(metavar="REGEX", help="Its first group is the subject in a file's path.")
+    ] = None,
+    sheet: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A sheet that lists each file's subject.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Answer for each file, as CSV. Exits 2 if a file has an error."""
-    from pdlightning.data.inputs import picture_paths
-    from pdlightning.inference.spreadsheet import to_csv
-    from pdlightning.models.predict import PREDICTIONS, inputs_in, predict_files
-    from pdlightning.models.registry import load_model
-    from pdlightning.outputs import check_distinct
-    from pdlightning.storage import atomic_write
+    """Answer for each file or subject, as CSV. Exits 2 if a file has an error."""
+    from pdlightning.models import predict as predicting
 
-    loaded = load_model(model)
-    inputs = [found for path in paths for found in inputs_in(loaded, path)]
-    file = output and PREDICTIONS.check(output, inputs)
-    if output and explain:
-        check_distinct(output, [explain, *picture_paths(inputs, explain)])
-    table = predict_files(loaded, inputs, explain)
-    if file:
-        with atomic_write(file) as partial:
-            partial.write_bytes(to_csv(table).encode())
+    table = predicting.predict(
+        model, paths, output, explain, by_subject=by_subject, subject_pattern=subject_pattern, sheet=sheet
+    )
     print_rows(table, output, as_json)
+    if by_subject and table["unanswered"].any():
+        raise typer.Exit(2)
 
 
 @app.command()

@@ -1,8 +1,9 @@
-"""A model in an earlier format, which predicts through the copy of this package that it was saved with."""
+"""A stored model that predicts through the copy of this package that it was saved with."""
 
 import shutil
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from importlib import import_module
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
@@ -10,9 +11,21 @@ from typing import Any, Self
 
 import numpy as np
 
-from .errors import InputError
+from .errors import InputError, UserError
 from .io import Source
 from .predictor import ModelOutput, Predictor
+
+
+@contextmanager
+def own_errors() -> Iterator[None]:
+    """Raises a bundled package's UserError or InputError, which is another class, as this package's."""
+    try:
+        yield
+    except Exception as error:
+        names = {kind.__name__ for kind in type(error).__mro__}
+        if isinstance(error, UserError) or UserError.__name__ not in names:
+            raise
+        raise (InputError if InputError.__name__ in names else UserError)(str(error)) from error
 
 
 class BundledPredictor(Predictor):
@@ -21,19 +34,23 @@ class BundledPredictor(Predictor):
     stored_as = "bundled"
     format = 2  # so that version 0.1.0, which lacks this kind, refuses it by name
 
-    def __init__(self, folder: Path, code: Path) -> None:
+    @own_errors()
+    def __init__(self, folder: Path, code: Path, loaded: Any = None) -> None:
+        """Loads the predictor, unless it is given as `loaded`."""
         self._folder, self._code = folder, code
         _import_package(code)
-        self._inner = import_module(f"{code.name}.predictor").load_predictor(folder)
+        self._inner = loaded or import_module(f"{code.name}.predictor").load_predictor(folder)
         self.classes = self._inner.classes
         # Version 0.1.0 has other names for these two.
         self._preprocess = getattr(self._inner, "preprocess", None) or self._inner.prepare
         self._predict = getattr(self._inner, "predict", None) or self._inner.answer
 
+    @own_errors()
     def preprocess(self, source: Source) -> Any:
         """Reads and preprocesses one input, or raises InputError."""
-        return self._read_input(self._preprocess, source)
+        return self._preprocess(source)
 
+    @own_errors()
     def predict(self, inputs: Sequence[Any]) -> ModelOutput:
         """Predicts from results of `preprocess`."""
         output = self._predict(inputs)
@@ -47,9 +64,15 @@ class BundledPredictor(Predictor):
         """Returns the distributions that the bundled code needs."""
         return self._inner.requirements()
 
+    @own_errors()
     def inputs_in(self, folder: Path) -> list[Path]:
         """Returns the inputs that a folder stands for."""
-        return self._read_input(self._inner.inputs_in, folder)
+        return self._inner.inputs_in(folder)
+
+    @own_errors()
+    def people_in(self, source: Source) -> dict[str, Source]:
+        """Splits an input that holds several people, which version 0.1.0 doesn't."""
+        return getattr(self._inner, "people_in", super().people_in)(source)
 
     def explain(self, prepared: Any) -> np.ndarray | None:
         """Returns a picture of where the model looked, if it can give one."""
@@ -65,12 +88,6 @@ class BundledPredictor(Predictor):
     def read(cls, folder: Path, classes: list[str], settings: dict[str, Any]) -> Self:
         """Loads what `write` wrote, which runs the bundled code."""
         return cls(folder / "model", folder / settings["package"])
-
-    def _read_input(self, read: Callable[[Any], Any], source: Source) -> Any:
-        try:
-            return read(source)
-        except import_module(f"{self._code.name}.errors").InputError as error:  # not today's class
-            raise InputError(str(error)) from error
 
 
 def _import_package(code: Path) -> None:

@@ -74,9 +74,18 @@ class FusionPredictor(Predictor):
         self.members, self.rule, self.top_k = list(members), rule, top_k
         self.classes = self.members[0].classes
 
+    @property
+    def reads_scans(self) -> bool:
+        """Whether any member does."""
+        return any(member.reads_scans for member in self.members)
+
     def preprocess(self, source: Source) -> list[Any]:
-        """Preprocesses the input once for each member."""
-        return [member.preprocess(source) for member in self.members]
+        """Returns each member's input. Members that preprocess alike, as folds do, share the work."""
+        inputs: list[Any] = []
+        for member in self.members:
+            first = next(i for i, other in enumerate(self.members) if member.preprocesses_like(other))
+            inputs.append(inputs[first] if first < len(inputs) else member.preprocess(source))
+        return inputs
 
     def predict(self, inputs: Sequence[Any]) -> ModelOutput:
         """Combines the members' predictions by the rule."""
@@ -106,6 +115,10 @@ class FusionPredictor(Predictor):
     def inputs_in(self, folder: Path) -> list[Path]:
         """Finds a folder's inputs as the first member does."""
         return self.members[0].inputs_in(folder)
+
+    def people_in(self, source: Source) -> dict[str, Source]:
+        """Splits an input as the first member does."""
+        return self.members[0].people_in(source)
 
     def explain(self, preprocessed: Any) -> np.ndarray | None:
         """Joins the members' pictures side by side: they may crop differently, so can't be averaged."""

@@ -59,6 +59,11 @@ class Predictor(ABC):
     also_reads: ClassVar[tuple[int, ...]] = ()  # the earlier formats that still load with this code
     classes: list[str]  # of two, the second is the positive one
 
+    @property
+    def reads_scans(self) -> bool:
+        """Whether it needs the readers of DICOM and NIfTI."""
+        return True
+
     @abstractmethod
     def preprocess(self, source: Source) -> Any:
         """Reads and preprocesses one input, or raises InputError. Called from several threads."""
@@ -81,12 +86,20 @@ class Predictor(ABC):
         """Loads what `write` wrote."""
 
     def requirements(self) -> set[str]:
-        """Returns the distributions needed beyond the readers' (numpy, pandas, pillow, pydicom, nibabel)."""
+        """Returns the distributions needed beyond NumPy, SciPy, pandas and the readers of its files."""
         return set()
 
     def inputs_in(self, folder: Path) -> list[Path]:
         """Returns the inputs that a folder stands for."""
         return find_inputs(folder)
+
+    def people_in(self, source: Source) -> dict[str, Source]:
+        """Splits an input that holds several people, by their paths in it. "" stands for the whole input."""
+        return {"": source}
+
+    def preprocesses_like(self, other: "Predictor") -> bool:
+        """Returns whether the other's result of `preprocess` serves this one too."""
+        return other is self
 
     def explain(self, prepared: Any) -> np.ndarray | None:
         """Returns an RGB picture, uint8 [h, w, 3], of where the model looked, if it can give one."""

@@ -1,12 +1,16 @@
 """The model card that each logged model and registered version carries."""
 
 import math
-import re
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
 
 from pdlightning.caveats import explain_caveats
-from pdlightning.evaluation.summary import TITLES, Summary
+from pdlightning.evaluation.summary import TITLES, Summary, with_interval
 from pdlightning.inference.model import Model
+from pdlightning.tracking.markdown import as_markdown
+
+EVALUATIONS_HEADING = "### Later evaluations"
+RESULT_TITLES = ["Run", "Samples", "Subjects", "Majority", "Accuracy", "AUROC", "Marks"]
 
 
 def run_note(summary: Summary, tags: Mapping[str, str]) -> str:
@@ -42,13 +46,46 @@ def model_card(
         *explain_caveats(tags),
     ]
     sections = [
-        "\n".join(f"- **{name}:** {_plain(text)}" for name, text in facts.items() if text),
+        "\n".join(f"- **{name}:** {as_markdown(text)}" for name, text in facts.items() if text),
         "### Test metrics",
         _metrics(summary),
         "### Limits",
         "\n".join(f"- {limit}" for limit in limits),
     ]
     return "\n\n".join(["## Model card", *sections]) + "\n"
+
+
+def result_cells(result: Mapping[Hashable, Any]) -> list[str]:
+    """Returns the cells under RESULT_TITLES, from a run's id, test metrics and marks."""
+
+    def number(key: str, digits: int) -> str:
+        return "-" if math.isnan(result[key]) else f"{result[key]:.{digits}f}"
+
+    def metric(key: str) -> str:
+        bounds = result[f"{key}_low"], result[f"{key}_high"]
+        return (
+            "-"
+            if math.isnan(result[key])
+            else with_interval(result[key], None if math.isnan(bounds[0]) else bounds)
+        )
+
+    return [
+        (result["run_id"] or "")[:8],
+        number("test/samples", 0),
+        number("test/subjects", 0),
+        number("test/majority_baseline", 3),
+        metric("test/accuracy"),
+        metric("test/auroc"),
+        ", ".join(result["marks"]),
+    ]
+
+
+def evaluations_section(evaluations: Sequence[Mapping[Any, Any]]) -> str:
+    """Returns the part of a card that lists a model's results on other cohorts, or "" if it has none."""
+    rows = [["Cohort", *RESULT_TITLES], ["---"] * (1 + len(RESULT_TITLES))]
+    rows += [[as_markdown(result["cohort"]), *result_cells(result)] for result in evaluations]
+    table = "".join(f"| {' | '.join(row)} |\n" for row in rows)
+    return f"{EVALUATIONS_HEADING}\n\n{table}" if evaluations else ""
 
 
 def _metrics(summary: Summary | None) -> str:
@@ -74,8 +111,3 @@ def _calibration(model: Model, results: Mapping[str, float]) -> str:
             f" The answer is {model.classes[1]} from a raw probability of {threshold:.4g}, chosen likewise."
         )
     return text
-
-
-def _plain(text: str) -> str:
-    """Escapes the user's text, which must not become Markdown or HTML."""
-    return re.sub(r"([\\`*_\[\]<>|&$~])", r"\\\1", " ".join(text.split()))

@@ -35,7 +35,7 @@ _TAGS_OF_ALL = ("classes", "task", "method", "layout", "data", "control", "datas
 
 def fuse(
     runs: Sequence[str],
-    rule: str,
+    rule: str = "soft",
     *,
     top_k: int | None = None,
     parent: str | None = None,
@@ -43,7 +43,17 @@ def fuse(
     tags: Mapping[str, str] | None = None,
     resume_key: str | None = None,
 ) -> RunResult:
-    """Fuses runs. With `resume_key`, a broken fusion is redone in its run, and a finished one returned."""
+    """Joins finished runs into an ensemble, as a run of its own.
+
+    Args:
+        runs: Their ids, or unique prefixes of them.
+        rule: fuzzy, soft or hard; for spirals with waves, soft, hard or pool.
+        top_k: For fuzzy, the classes kept of each model. By default all.
+        parent: The id of a run to file it under.
+        name: The new run's name.
+        tags: Further tags for it.
+        resume_key: With it, a broken fusion is redone in its run, and a finished one returned.
+    """
     _check_rule(rule, top_k)
     store = open_store(create=False)
     fusion = _Fusion(open_runs(store, runs, "fuse"), rule, top_k)

@@ -10,16 +10,18 @@ from typing import Any
 import yaml
 from mlflow import pyfunc
 from mlflow.models import ModelSignature
-from mlflow.types import ColSpec, Schema
+from mlflow.types.schema import AnyType, ColSpec, Schema
 
 from pdlightning import inference
 from pdlightning.inference.errors import UserError
 from pdlightning.inference.integrity import CARD, CONTENT, content_digest, folder_digest
-from pdlightning.inference.model import Model
+from pdlightning.inference.model import ID_COLUMNS, Model
 from pdlightning.tracking.connection import mlflow_settings, without_requirements_check
 
-_READERS_NEED = {"nibabel", "pillow", "pydicom", "python-gdcm"}
-_ALWAYS_NEEDED = {"joblib", "mlflow", "numpy", "pandas", "scipy", *_READERS_NEED}
+# MLflow's client and model server, with what opens an SQLite store. All of MLflow would add 300 MB.
+_MLFLOW = {"mlflow-skinny", "alembic", "sqlalchemy"}
+_ALWAYS_NEEDED = {"joblib", "numpy", "pandas", "pillow", "scipy", *_MLFLOW}
+_SCAN_READERS = {"nibabel", "pydicom", "python-gdcm"}
 
 
 def write_model(model: Model, card: str, folder: Path) -> str:
@@ -67,12 +69,14 @@ def _description(folder: Path) -> Any:
 
 
 def _requirements(model: Model) -> list[str]:
+    readers = _SCAN_READERS if model.predictor.reads_scans else set()
+    names = sorted(_ALWAYS_NEEDED | readers | model.predictor.requirements())
     # Without a local suffix such as +cpu, which no package index serves.
-    names = sorted(_ALWAYS_NEEDED | model.predictor.requirements())
     return [f"{name}=={version(name).partition('+')[0]}" for name in names]
 
 
 def _signature(model: Model) -> ModelSignature:
     text = {"path", "prediction", "model", "error"}
     outputs = [ColSpec("string" if name in text else "double", name) for name in model.columns]
-    return ModelSignature(Schema([ColSpec("binary", "file")]), Schema(list(outputs)))
+    ids = [ColSpec(AnyType(), name, required=False) for name in ID_COLUMNS]
+    return ModelSignature(Schema([ColSpec("binary", "file"), *ids]), Schema([*ids, *outputs]))

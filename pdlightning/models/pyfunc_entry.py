@@ -25,15 +25,15 @@ class PdlightningModel(PythonModel):
         self.model = import_module(f"{self.package}.model").Model.load(Path(context.artifacts["model"]))
 
     def predict(self, context: Any, model_input: pd.DataFrame, params: Any = None) -> pd.DataFrame:
-        """Returns a row for each path or file's bytes in the column `file`."""
-        files = list(model_input["file"])
+        """Returns a row for each path or file's bytes in the column `file`, with the caller's index."""
         if not _is_served():
-            return self.model.predict(files)
+            return self.model.predict(model_input)
         # A path in a request would make the server read its own disk.
         refusal = import_module(f"{self.package}.errors").InputError(
             "a served model takes a file's bytes, as base64 in `dataframe_records`, and no path"
         )
-        table = self.model.predict([file if isinstance(file, bytes) else refusal for file in files])
+        files = [file if isinstance(file, bytes) else refusal for file in model_input["file"]]
+        table = self.model.predict(model_input.assign(file=files))
         return table.astype(object).where(table.notna(), None)  # JSON has no NaN
 
 

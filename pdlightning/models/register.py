@@ -18,16 +18,18 @@ from pdlightning.config.methods import input_forms
 from pdlightning.console import notice
 from pdlightning.data.cohort import load_cohort
 from pdlightning.inference.errors import UserError
+from pdlightning.models.catalog import LONGEST_DESCRIPTION, show_evaluations
 from pdlightning.models.registry import StoredModel, model_of_run
 from pdlightning.process import restored_environment
 from pdlightning.tracking.connection import suppress_codes
 from pdlightning.tracking.logger import flush_outbox
-from pdlightning.tracking.store import RunRecord, Store, open_store
+from pdlightning.tracking.store import MODEL_ID, RunRecord, Store, open_store
 from pdlightning.training.finalize import MODEL_ANSWERS
 from pdlightning.training.resume import apply_resume_overrides
 
 _CHECKED_FILES = 4
-_LONGEST_DESCRIPTION = 5000  # MLflow's limit
+_DESCRIPTION = "mlflow.note.content"
+_VERSIONS = "mlflow.modelVersions"  # by which the UI knows that a logged model is registered
 _TOLERANCE = 1e-4  # rounding differs between processors, and between a GPU and a CPU
 
 
@@ -43,7 +45,14 @@ class Version:
 
 
 def register(run_id: str, name: str, alias: str | None = None, overrides: Overrides | None = None) -> Version:
-    """Checks a run's model, and registers it as the next version of `name`."""
+    """Checks a run's model, and registers it as the next version of `name`.
+
+    Args:
+        run_id: The run's id, or a unique prefix of it.
+        name: The name to register it under.
+        alias: An alias to move to the new version, such as champion.
+        overrides: `data.root=…`, if the run's data has moved.
+    """
     _check_name(name, alias)
     store = open_store(create=False)
     model = model_of_run(store, flush_outbox(store, run_id))
@@ -58,7 +67,8 @@ def register(run_id: str, name: str, alias: str | None = None, overrides: Overri
     checked = f"repeats its run's answers on {len(expected)} files" if len(expected) else "loads"
     tags = {key: run.tags[key] for key in ("task", "method", "control", *CAVEAT_OF_TAG) if key in run.tags}
     tags |= {key: f"{run.metrics[key]:.4f}" for key in ("test/accuracy", "test/auroc") if key in run.metrics}
-    version = _add_version(store, model, name, tags | {"checked": checked})
+    version = _add_version(store, model, name, tags | {"checked": checked, MODEL_ID: str(model.model_id)})
+    show_evaluations(store, model)
     if alias:
         store.client.set_registered_model_alias(name, alias, str(version))
     return Version(name, version, alias, run.id, checked)
@@ -88,14 +98,25 @@ def _predict_in_fresh_process(model: StoredModel, paths: list[str]) -> pd.DataFr
 def _add_version(store: Store, model: StoredModel, name: str, tags: dict[str, str]) -> int:
     with suppress_codes("RESOURCE_ALREADY_EXISTS"):
         store.client.create_registered_model(name)
-    source, card = f"models:/{model.model_id}", model.card[:_LONGEST_DESCRIPTION]
+    source, card = f"models:/{model.model_id}", model.card[:LONGEST_DESCRIPTION]
     # The SQL registry looks the model up in the process's default store, not in the client's.
     with restored_environment("MLFLOW_TRACKING_URI"):
         os.environ["MLFLOW_TRACKING_URI"] = store.uri
         created = store.client.create_model_version(
             name, source, model.run_id, tags, description=card, model_id=model.model_id
         )
+    _show_as_registered(store, str(model.model_id), name, int(created.version), card)
     return int(created.version)
+
+
+def _show_as_registered(store: Store, model_id: str, name: str, version: int, card: str) -> None:
+    """Links a logged model's page to the version, and gives it the card unless it has a description."""
+    tags = store.client.get_logged_model(model_id).tags
+    versions, own = json.loads(tags.get(_VERSIONS, "[]")), {"name": name, "version": version}
+    versions += [own] * (own not in versions)  # a server has added it already
+    store.client.set_logged_model_tags(
+        model_id, {_VERSIONS: json.dumps(versions), _DESCRIPTION: tags.get(_DESCRIPTION) or card}
+    )
 
 
 def _expected_answers(store: Store, run: RunRecord, overrides: Overrides | None) -> pd.DataFrame:

@@ -1,4 +1,4 @@
-"""Finds, lists and loads stored models."""
+"""Finds and loads stored models."""
 
 import re
 import shutil
@@ -11,16 +11,19 @@ from filelock import FileLock
 from mlflow.artifacts import download_artifacts
 
 from pdlightning.cache import cache_folder
-from pdlightning.inference.bundled import BundledPredictor
+from pdlightning.inference.bundled import BundledPredictor, own_errors
 from pdlightning.inference.errors import UserError
 from pdlightning.inference.integrity import CARD, CONTENT, check_digest, folder_digest
-from pdlightning.inference.model import Model
+from pdlightning.inference.model import Calibration, Model
 from pdlightning.inference.predictor import OutdatedFormatError, Predictor, load_predictor
 from pdlightning.models.packaging import carried_digest
 from pdlightning.storage import digest, local_path
 from pdlightning.tracking.connection import mlflow_settings, store_errors, suppress_codes
 from pdlightning.tracking.refusals import THE_MODEL
-from pdlightning.tracking.store import MODEL_ID, NO_MODEL, UNDELIVERED, RunRecord, Store, open_store, pages
+from pdlightning.tracking.store import MODEL_ID, NO_MODEL, UNDELIVERED, RunRecord, Store, open_store
+
+EXPORTED_FROM = "exported_from"  # on a logged model in ONNX form: the id of the run's own
+REPLACED_BY = "replaced_by"  # on a run's logged model, once the run has gone on
 
 
 @dataclass(frozen=True)
@@ -30,12 +33,17 @@ class StoredModel:
     name: str  # NAME/VERSION, or the run's id
     folder: Path
     run_id: str | None = None
-    model_id: str | None = None
+    model_id: str | None = None  # of the run's own logged model, even if these files are its ONNX form
 
     @property
     def card(self) -> str:
         """The model card, as Markdown."""
         return (self.folder / CARD).read_text(encoding="utf-8")
+
+    @property
+    def code(self) -> Path:
+        """The folder of the package that it carries."""
+        return next((self.folder / "code").glob("pdlightning_inference_*"))
 
     @mlflow_settings()
     def load(self) -> Model:
@@ -45,10 +53,12 @@ class StoredModel:
         if not (self.folder / CONTENT / "model.json").exists():
             raise UserError(f"{self.name} is not a pdlightning model.")
         checked = {"digest": ""} if carried_digest(self.folder) else None  # spares a second check
-        loaded = pyfunc.load_model(str(self.folder), suppress_warnings=True, model_config=checked)
-        model = loaded.unwrap_python_model().model
-        model.name = self.name
-        return model
+        with own_errors():
+            loaded = pyfunc.load_model(str(self.folder), suppress_warnings=True, model_config=checked)
+        own = loaded.unwrap_python_model().model
+        # Today's Model around its Predictor: an earlier version then takes folders and IDs too.
+        predictor = BundledPredictor(self.folder / CONTENT, self.code, own.predictor)
+        return Model(predictor, Calibration(**vars(own.calibration)), self.name, own.has_probabilities)
 
 
 def load_model(model: str | Path) -> Model:
@@ -58,12 +68,11 @@ def load_model(model: str | Path) -> Model:
 
 def load_run_predictor(store: Store, run_id: str) -> Predictor:
     """Returns a run's predictor. One in an earlier format runs through the code that it carries."""
-    folder = model_of_run(store, store.run(run_id)).folder
+    stored = model_of_run(store, store.run(run_id))
     try:
-        return load_predictor(folder / CONTENT)
+        return load_predictor(stored.folder / CONTENT)
     except OutdatedFormatError:
-        (code,) = (folder / "code").glob("pdlightning_inference_*")
-        return BundledPredictor(folder / CONTENT, code)
+        return BundledPredictor(stored.folder / CONTENT, stored.code)
 
 
 def find_model(reference: str) -> StoredModel:
@@ -73,20 +82,53 @@ def find_model(reference: str) -> StoredModel:
             check_digest(folder, expected, reference)
         return StoredModel(reference, folder)
     store = open_store(create=False)
-    text = reference.strip().removeprefix("models:/")
-    if run := re.fullmatch(r"(?:runs:/)?([0-9a-f]{4,32})(?:/model)?", text):
-        return model_of_run(store, store.run(run[1]))
-    if re.fullmatch(r"m-[0-9a-f]{32}", text):
-        return _logged_model(store, text, text)
-    version = _version(store, text)
-    name = f"{version.name}/{version.version}"
-    if not (logged := re.fullmatch(r"models:/(m-\w+)", version.source)):
-        raise UserError(f"{name} was not registered by pdlightning, or from one of its runs.")
-    return _logged_model(store, logged[1], name)
+    return download_model(store, *_resolve(store, reference))
 
 
 def model_of_run(store: Store, run: RunRecord) -> StoredModel:
     """Returns the run's model."""
+    return download_model(store, *_logged_by(store, run))
+
+
+def run_of_model(store: Store, reference: str) -> tuple[str, RunRecord]:
+    """Returns a model's name, and the run that holds its results. Nothing is downloaded."""
+    model_id, name = _resolve(store, reference)
+    logged = run_model(store, model_id)
+    if REPLACED_BY in logged.tags:
+        raise UserError(
+            f"Run {logged.source_run_id[:8]} has gone on since {name} was made, and holds a later model's "
+            f"predictions. Score {name} on a cohort, or name the run."
+        )
+    return name, store.run(logged.source_run_id)
+
+
+def run_model(store: Store, model_id: str) -> Any:
+    """Returns MLflow's logged model with this id or, for an ONNX form, the one that it was exported from."""
+    logged = store.client.get_logged_model(model_id)
+    return run_model(store, logged.tags[EXPORTED_FROM]) if EXPORTED_FROM in logged.tags else logged
+
+
+def model_id_of(version: Any) -> str | None:
+    """Returns the id of a registered version's logged model, if it has one."""
+    logged = re.fullmatch(r"models:/(m-\w+)", version.source)
+    return logged[1] if logged else None
+
+
+def _resolve(store: Store, reference: str) -> tuple[str, str]:
+    """Returns the id of the logged model that a reference means, and the name to give it."""
+    text = reference.strip().removeprefix("models:/")
+    if run := re.fullmatch(r"(?:runs:/)?([0-9a-f]{4,32})(?:/model)?", text):
+        return _logged_by(store, store.run(run[1]))
+    if re.fullmatch(r"m-[0-9a-f]{32}", text):
+        return text, text
+    version = _version(store, text)
+    name = f"{version.name}/{version.version}"
+    if not (model_id := model_id_of(version)):
+        raise UserError(f"{name} was not registered by pdlightning, or from one of its runs.")
+    return model_id, name
+
+
+def _logged_by(store: Store, run: RunRecord) -> tuple[str, str]:
     if MODEL_ID not in run.tags and "model_run" in run.tags:
         run = store.run(run.tags["model_run"])  # a study's headline, or a sweep's winner
     if run.tags.get(UNDELIVERED, "").startswith(THE_MODEL):
@@ -98,25 +140,7 @@ def model_of_run(store: Store, run: RunRecord) -> StoredModel:
             "Name one of its child runs" if run.status == "FINISHED" else f"It is {run.status}: resume it"
         )
         raise UserError(f"Run {run.id} has no model. {remedy}.")
-    return _logged_model(store, run.tags[MODEL_ID], run.id)
-
-
-def list_models(store: Store) -> list[dict[str, Any]]:
-    """Returns a row for each registered version, by name and then newest first."""
-    aliases = {model.name: model.aliases for model in pages(store.client.search_registered_models)}
-    rows = [
-        {
-            "name": version.name,
-            "version": int(version.version),
-            "aliases": [
-                a for a, to in aliases.get(version.name, {}).items() if int(to) == int(version.version)
-            ],
-            "run_id": version.run_id,
-            "tags": version.tags,
-        }
-        for version in pages(store.client.search_model_versions)
-    ]
-    return sorted(rows, key=lambda row: (row["name"], -row["version"]))
+    return run.tags[MODEL_ID], run.id
 
 
 def _version(store: Store, text: str) -> Any:
@@ -135,7 +159,8 @@ def _version(store: Store, text: str) -> Any:
     )
 
 
-def _logged_model(store: Store, model_id: str, name: str) -> StoredModel:
+def download_model(store: Store, model_id: str, name: str) -> StoredModel:
+    """Returns a logged model's files, from the embedded store or through the cache."""
     logged = store.client.get_logged_model(model_id)
     if "digest" not in logged.tags:
         raise UserError(f"{name} is not a pdlightning model.")
@@ -144,7 +169,7 @@ def _logged_model(store: Store, model_id: str, name: str) -> StoredModel:
         check_digest(folder, logged.tags["digest"], name)
     else:
         folder = _downloaded(store, logged, name)
-    return StoredModel(name, folder, logged.source_run_id, model_id)
+    return StoredModel(name, folder, logged.source_run_id, logged.tags.get(EXPORTED_FROM, model_id))
 
 
 def _downloaded(store: Store, logged: Any, name: str) -> Path:

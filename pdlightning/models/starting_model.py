@@ -7,7 +7,7 @@ from typing import Any
 
 from pdlightning.inference.errors import UserError
 from pdlightning.inference.integrity import CONTENT
-from pdlightning.models.registry import find_model
+from pdlightning.models.registry import download_model, find_model
 from pdlightning.tracking.connection import suppress_codes
 from pdlightning.tracking.store import Store, open_store
 
@@ -33,7 +33,8 @@ def find_starting_model(reference: str) -> StartingModel:
     stored = find_model(model_id or name)
     if stored.run_id is None:
         raise UserError(f"model.weights: {name} is not in the store, so what it was trained on is unknown.")
-    folder = stored.folder / CONTENT
+    # A registered version is in ONNX form, and the weights are with its run's own model.
+    folder = download_model(store, str(stored.model_id), name).folder / CONTENT
     record = json.loads((folder / "predictor.json").read_bytes())
     is_vote = record["kind"] == "fusion" and store.run(stored.run_id).tags.get("kind") == "folds"
     if is_vote:

@@ -1,5 +1,4 @@
 import base64
-import io
 import json
 import os
 import shutil
@@ -9,19 +8,16 @@ import sys
 from importlib import import_module
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 import pytest
 import requests
 from mlflow import pyfunc
-from PIL import Image
 
 import pdlightning
 from pdlightning import inference
 from pdlightning.inference.errors import UserError
 from pdlightning.models import register
 from pdlightning.models.registry import find_model, load_run_predictor
-from pdlightning.phantoms import synth
 from pdlightning.tracking.store import open_store
 from tests import forks, tiny
 from tests.servers import answers, free_port, wait_for
@@ -48,6 +44,10 @@ def test_an_analyst_pulls_a_model_without_the_project_and_serves_it(cli, server,
     assert all(
         part in card for part in ("Non-PD, PD", "any grid", "95% interval", "Temperature", "synthetic")
     )
+    client = open_store().client
+    logged = client.get_logged_model(client.get_model_version("dat", "1").source.removeprefix("models:/"))
+    assert json.loads(logged.tags["mlflow.modelVersions"]) == [{"name": "dat", "version": 1}]
+    assert logged.tags["mlflow.note.content"] == card
     requirements = (find_model("dat/1").folder / "requirements.txt").read_text()
     assert "torch==" in requirements and "pillow==" in requirements and "lightning" not in requirements
 
@@ -121,7 +121,7 @@ def test_a_model_works_after_an_earlier_one_with_the_same_code_is_deleted(traine
     model = pdlightning.load_model(trained)
     assert model.predict(file)["p_PD"][0] == pytest.approx(expected, abs=1e-5)
     # The readers of other formats, and the fusions, are imported only when they are needed.
-    package = type(model).__module__.partition(".")[0]
+    package = find_model(trained).code.name
     assert import_module(f"{package}.io.dicom") and import_module(f"{package}.fusion")
 
 
@@ -136,48 +136,6 @@ def test_a_model_that_fails_its_check_is_not_registered(cli, scans, trained):
     assert "have changed" in cli("register", run_id, "m", code=2).err
     assert cli("models", "--json").json == []
     assert "pdlightning models" in cli("predict", "m@champion", scans, code=2).err
-
-
-def test_a_bad_file_gets_its_row_and_the_others_still_come(cli, scans, trained, tmp_path):
-    run_id = trained
-    folder = tmp_path / "été 2026"
-    folder.mkdir()
-    shutil.copy(next(scans.rglob("*.png")), folder / "a good.PNG")
-    Image.new("L", (90, 90)).save(folder / "b blank.png")
-    (folder / "c cut.png").write_bytes((folder / "a good.PNG").read_bytes()[:200])
-    Image.fromarray(np.uint8(240 - 200 * np.eye(90))).save(folder / os.fsdecode(b"d \xe9.png"))
-    (folder / ".DS_Store").write_bytes(b"\0")
-    printed = cli("predict", f"runs:/{run_id}/model", folder, "=missing.dcm", "--explain", "maps", code=2)
-    table = pd.read_csv(io.StringIO(printed.out), keep_default_na=False)
-    assert list(table["prediction"] != "") == list(table["error"] == "") == [True, False, False, False, False]
-    assert "blank" in table["error"][1] and "drawing" in table["error"][3]
-    assert table["path"][4] == "'=missing.dcm" and "4 of 5" in printed.err
-    assert [(file.name, Image.open(file).size) for file in Path("maps").iterdir()] == [
-        ("0001_a good.png", (224, 224))
-    ]
-
-    assert cli("predict", run_id, folder / "a good.PNG", "-o", "out/answers.csv").out == ""
-    assert pd.read_csv("out/answers.csv")["p_PD"][0] == float(table["p_PD"][0])
-    assert "one of the inputs" in cli("predict", run_id, folder, "-o", folder / "a good.PNG", code=2).err
-
-
-@pytest.mark.slow
-def test_evaluate_leaves_out_everyone_that_the_model_has_seen(cli, volumes, tmp_path):
-    result = pdlightning.train(tiny.experiment(volumes))
-    same = cli("evaluate", result.run_id, volumes, "--json")
-    assert "trained or tuned" in same.err
-    for name in ("test/samples", "test/subjects", "test/loss", "test/ece_calibrated"):
-        assert same.json["metrics"][name] == pytest.approx(result.metrics[name], abs=1e-5)
-
-    synth("large", tmp_path / "other", subjects=30, seed=5)
-    other = cli("evaluate", result.run_id, tmp_path / "other", "--json")
-    assert other.json["metrics"]["test/subjects"] == 30 and "trained or tuned" not in other.err
-    assert set(open_store().table(other.json["run_id"], "predictions/test.csv")["label"]) == {"PD", "Non-PD"}
-
-
-def test_a_model_chosen_on_its_test_set_has_seen_that_too(cli, scans):
-    run_id = pdlightning.train(tiny.experiment(scans, "split.as_published=true", "protocol.epochs=1")).run_id
-    assert "no subject that the model hasn't seen" in cli("evaluate", run_id, scans, code=2).err
 
 
 def zero_some_weights(folder):

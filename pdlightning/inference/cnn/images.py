@@ -13,6 +13,16 @@ class ImagePredictor(Predictor):
     preprocessing: Preprocessing
     background: str | None  # what all its training images had, if they agreed
 
+    @property
+    def reads_scans(self) -> bool:
+        """False for a network that was trained on drawings, which refuses scans."""
+        return self.background != "light"
+
+    def preprocesses_like(self, other: Predictor) -> bool:
+        """Returns whether the other is a network with the same preprocessing and refusals."""
+        own = self.preprocessing, self.background
+        return isinstance(other, ImagePredictor) and (other.preprocessing, other.background) == own
+
     def preprocess(self, source: Source) -> np.ndarray:
         """Returns the network's input. Refuses what is unlike its training data."""
         return preprocess_file(source, self.preprocessing, self.background)

@@ -1,0 +1,184 @@
+"""Reads the subjects of files that need no labels, for a model's answers. No pixels are decoded.
+
+Training joins files by every reading, since parting a person is the greater danger there. An answer must not
+join two people, so here each file takes its ID from the surest source alone.
+"""
+
+import os
+import re
+import zipfile
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import IO
+
+from pdlightning.data.classes import is_known
+from pdlightning.data.columns import MANY
+from pdlightning.data.entries import Entry, Source, id_key, stem
+from pdlightning.data.guess import guess_subjects
+from pdlightning.data.index import Facts
+from pdlightning.data.layouts import apply_layout, read_path
+from pdlightning.data.names import Kind, words_of
+from pdlightning.data.sheet_labels import label_by_sheet
+from pdlightning.data.sheets import SUFFIXES, read_sheet
+from pdlightning.data.subjects import _MOST_IDS_OF_A_PERSON, _PLACEHOLDER
+from pdlightning.inference.errors import UserError
+from pdlightning.inference.forms import InputForm
+from pdlightning.inference.io.finding import DOCUMENT, SERIES, inputs_of, members_of, walk
+from pdlightning.inference.io.formats import HEAD_BYTES, format_of
+from pdlightning.inference.io.quiet import quiet_decoders
+
+_MOST_SCANS = 20  # of one person. A name that more have is a site's, or an anonymiser's
+
+
+def identify(
+    given: Sequence[Path], files: Sequence[Path], pattern: str | None = None, sheet: Path | None = None
+) -> list[str]:
+    """Returns the subject's ID, or "", for each of the files that were found in the given paths."""
+    if not files:
+        return []
+    folders = [_absolute(path) if path.is_dir() else _absolute(path).parent for path in given]
+    root = Path(os.path.commonpath(folders))
+    entries = [_entry(_absolute(file), root) for file in files]
+    if pattern is not None:
+        return _by_pattern(entries, root, pattern)
+    for entry in entries:
+        read_path(entry, root, None)
+    layout = apply_layout(entries, None, has_sheet=False)
+    in_layout = {entry: entry.subject for entry in entries} if layout.is_sure(entries) else {}
+    guessed = _guessed([entry for entry in entries if not in_layout.get(entry)])
+    if sheet:
+        _read_sheet(sheet, entries, root, root)
+    else:
+        for folder in filter(Path.is_dir, given):
+            _read_sheets_in(_absolute(folder), entries, root)
+    in_headers = _telling_patient_ids(entries, guessed)
+    spellings: dict[str, str] = {}  # a sheet may write 7 for the header's 007
+    ids = [
+        entry.listed_subject
+        or in_layout.get(entry)
+        or in_headers.get(entry)
+        or _name_of_collection(entry)
+        or guessed.get(entry, "")
+        for entry in entries
+    ]
+    return [spellings.setdefault(id_key(text), text) if text else "" for text in ids]
+
+
+def _absolute(path: Path) -> Path:
+    return Path(os.path.abspath(path))  # noqa: PTH100 - Path's keeps `..`, and `resolve` follows links
+
+
+def _entry(path: Path, root: Path) -> Entry:
+    file, patient_id = path.with_name(path.name.removesuffix(SERIES)), None
+    with suppress(Exception), quiet_decoders():  # the model will say what is wrong with the file
+        if path.is_dir() and (series := inputs_of(next(walk(path))).get("")):
+            file = path / series[0]
+        if file.is_file():
+            with file.open("rb") as stream:
+                patient_id = _patient_id(stream)
+    is_scan = patient_id is not None or ".nii" in file.name.lower()
+    facts = Facts(str(path), (1,) * (3 if is_scan else 2), patient_id=patient_id or "")
+    parts = file.parts[len(root.parts) :] or (file.name,)
+    return Entry(path, parts, facts, label=next(filter(is_known, parts[:-1]), ""))
+
+
+def _patient_id(stream: IO[bytes]) -> str | None:
+    """Returns the PatientID of a DICOM file or of a zipped series, and None for any other file."""
+    file_format = format_of(stream.read(HEAD_BYTES))
+    stream.seek(0)
+    if file_format == "zip":
+        with zipfile.ZipFile(stream) as archive, archive.open(members_of(archive)[0]) as first:
+            return _patient_id(first)
+    if file_format != "dicom":
+        return None
+    from pdlightning.inference.io.dicom import read_dataset
+
+    return str(read_dataset(stream, header_only=True).get("PatientID") or "").strip()
+
+
+def _by_pattern(entries: Sequence[Entry], root: Path, pattern: str) -> list[str]:
+    try:
+        re.compile(pattern)
+    except re.error as error:
+        raise UserError(f"--subject-pattern is not a regular expression ({error}).") from None
+    for entry in entries:
+        read_path(entry, root, pattern)
+    if not any(entry.subject for entry in entries):
+        raise UserError(f"--subject-pattern matches no path, such as {'/'.join(entries[0].parts)!r}.")
+    return [entry.subject for entry in entries]
+
+
+def _read_sheets_in(folder: Path, entries: Sequence[Entry], root: Path) -> None:
+    """Reads the folder's sheets. Nobody has named them, so one that doesn't fit is passed over."""
+    for name, reason in next(walk(folder)).ignored.items():
+        if reason == DOCUMENT and name.lower().endswith(SUFFIXES):
+            own = [entry for entry in entries if entry.path.is_relative_to(folder)]
+            with suppress(UserError, OSError):
+                _read_sheet(folder / name, own, folder, root)
+
+
+def _read_sheet(file: Path, entries: Sequence[Entry], folder: Path, root: Path) -> None:
+    """Fills in `listed_subject` from a sheet of the files in `folder`, which lies in the root."""
+    sheet = read_sheet(file)
+    if "subject" not in sheet.headings:
+        raise UserError(f"{file} has no column of subjects. Name one `subject`.")
+    # This command's own table repeats what was read before, and a run's tables hold pseudonyms.
+    if "prediction" in sheet.rows[0].cells or re.fullmatch("a[0-9a-f]{15}", sheet.rows[0].subject):
+        raise UserError(
+            f"{file} is a table that pdlightning wrote. Give a sheet of files and their subjects."
+        )
+    # With the subject as the label, a file that the sheet gives to two people is marked as a problem.
+    rows = [replace(row, label=id_key(row.subject)) for row in sheet.rows]
+    copies = [replace(entry, parts=entry.parts[len(folder.parts) - len(root.parts) :]) for entry in entries]
+    label_by_sheet(copies, replace(sheet, rows=rows), folder)
+    for entry, copy in zip(entries, copies, strict=True):
+        entry.listed_subject = entry.listed_subject or ("" if copy.problem else copy.listed_subject)
+
+
+def _telling_patient_ids(entries: Sequence[Entry], guessed: dict[Entry, str]) -> dict[Entry, str]:
+    """Returns the PatientIDs that identify a person. Anonymised exports give many people one."""
+    files = defaultdict(list)
+    for entry in entries:
+        if not _PLACEHOLDER.fullmatch(id_key(entry.facts.patient_id)):
+            files[entry.facts.patient_id].append(entry)
+    return {
+        entry: patient_id
+        for patient_id, own in files.items()
+        if len(own) <= _MOST_SCANS and len({guessed.get(entry) for entry in own}) <= _MOST_IDS_OF_A_PERSON
+        for entry in own
+    }
+
+
+def _name_of_collection(entry: Entry) -> str:
+    """Returns the name of a folder or a zip file of drawings, which a model reads as one person."""
+    is_collection = entry.path.is_dir() or entry.path.suffix.lower() == ".zip"
+    return stem(entry.path.name) if is_collection and entry.facts.form is InputForm.IMAGE else ""
+
+
+def _guessed(entries: Sequence[Entry]) -> dict[Entry, str]:
+    """Returns the IDs in folders' and files' names. Of several readings, a file takes the finest."""
+    guesses = guess_subjects(entries, [], (Source.FOLDER, Source.NAME)) if entries else ()
+    columns = [guess.rival or guess.column for guess in guesses if guess.is_proof]
+    ids: dict[Entry, str] = {}
+    for column in sorted(columns, key=lambda column: (column.kind is not Kind.PERSON, -len(column.groups))):
+        largest = max(map(len, column.groups))
+        if column.kind is not Kind.PERSON and column.width < MANY and largest > _MOST_SCANS:
+            continue
+        for group in column.groups:
+            cell, first = column.cells[group[0]], group[0]
+            name = _as_written(f"{cell.prefix} {cell.value}", "/".join(first.parts))
+            for entry in group:
+                ids.setdefault(entry, f"{first.label}/{name}" if column.restarts else name)
+    return ids
+
+
+def _as_written(text: str, path: str) -> str:
+    """Returns an ID as the path spells it, such as Patient_007 for "patient 7"."""
+    atoms = [
+        f"0*{atom.lstrip('0')}(?!\\d)" if atom.isdecimal() else re.escape(atom) for atom in words_of(text)
+    ]
+    found = re.search(r"(?<!\d)" + r"[\W_]*".join(atoms), path, re.IGNORECASE)
+    return (found and found[0]) or text.strip()
