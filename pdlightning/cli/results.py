@@ -59,7 +59,8 @@ def report(
     as_json: AsJson = False,
 ) -> None:
     """Write one HTML page on a run, study or sweep, with its tables in CSV, Markdown and LaTeX."""
-    from pdlightning.reports import tables_folder, write_report
+    from pdlightning.reports import report as write_report
+    from pdlightning.reports import tables_folder
 
     page = write_report(run, output)
     if as_json:

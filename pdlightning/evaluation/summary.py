@@ -116,6 +116,12 @@ def with_interval(value: float, interval: Interval | None) -> str:
     return f"{value:z.3f} [{bounds}]"
 
 
+def in_a_sentence(metric: str) -> str:
+    """Returns a metric's title as it stands inside a sentence."""
+    title = TITLES[metric]
+    return title if title.isupper() or metric in ("kappa", "brier") else title.lower()
+
+
 def p_text(p: float) -> str:
     """Formats a p-value to three decimals."""
     return "undefined" if math.isnan(p) else "< 0.001" if p < 0.001 else f"{p:.3f}"

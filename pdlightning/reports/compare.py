@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from itertools import combinations
 from typing import Any
 
-from pdlightning.evaluation.paired import Difference, paired_differences
+from pdlightning.evaluation.paired import Difference
+from pdlightning.reports.differences import differences_of
 from pdlightning.reports.rows import ResultRow
 from pdlightning.tracking.store import open_store
 from pdlightning.tracking.stored_run import open_runs
@@ -43,8 +44,3 @@ def compare(names: Sequence[str]) -> Comparison:
     differences = differences_of(rows, pairs)
     tested = {(each.first, each.second) for each in differences}
     return Comparison(rows, differences, [pair for pair in pairs if pair not in tested])
-
-
-def differences_of(rows: Sequence[ResultRow], pairs: Sequence[tuple[int, int]]) -> list[Difference]:
-    """Tests those pairs of rows, given by index, that have the same test samples."""
-    return paired_differences([row.predictions for row in rows], [row.classes for row in rows], pairs)

@@ -17,7 +17,7 @@ _ENOUGH_PERMUTATIONS = 5
 
 def sections(run: StoredRun, rows: list[ResultRow]) -> list[Section]:
     """Returns the test of each control against chance, with a warning if one beats it."""
-    controls = [row for row in rows if row.first.is_control]
+    controls = [row for row in rows if row.is_control]
     if not controls:
         return []
     tests = [against_chance([each.scored() for each in row.runs], row.classes) for row in controls]

@@ -1,4 +1,4 @@
-"""Figures across a study's rows: an overview, curves, confusion matrices and stored pictures."""
+"""Figures across a study's rows: curves, confusion matrices and stored pictures."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -10,12 +10,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from pdlightning.evaluation.figures import panels, training
-from pdlightning.evaluation.figures.style import GUIDE, new_figure, plain, point_style
+from pdlightning.evaluation.figures.style import new_figure, plain
 from pdlightning.evaluation.predictions import probabilities_of
-from pdlightning.evaluation.summary import TITLES
 from pdlightning.reports.groups import Group
 from pdlightning.reports.parts import FigureImage
-from pdlightning.reports.rows import Position, ResultRow, label_of
+from pdlightning.reports.plan import Position, label_of
+from pdlightning.reports.rows import ResultRow
 from pdlightning.reports.run import USUAL_FIGURES
 from pdlightning.tracking.stored_run import StoredRun
 
@@ -25,26 +25,6 @@ _COLUMNS = 4
 _PAGE_PIXELS = 2160  # of stored pictures side by side, less the gaps
 _CURVES_IN_A_PANEL = 6
 _STORED = {name: USUAL_FIGURES[name] for name in ("umap", "gradcam", "attention")}
-
-
-def overview(group: Group) -> FigureImage:
-    """Draws every row's test metrics with their intervals."""
-    metrics = [name for name in ("accuracy", "balanced_accuracy", "auroc") if _any_has(group.rows, name)]
-    size = 10 / len(metrics), 0.9 + 0.26 * len(group.rows)
-    figure, axes = new_figure(1, len(metrics), panel=size, sharey=True)
-    blocks = group.by_protocol()
-    ordered = [(index, row) for index, rows in enumerate(blocks.values()) for row in rows]
-    for ax, metric in zip(axes, metrics, strict=True):
-        for y, (index, row) in enumerate(ordered):
-            _draw_estimate(ax, y, row, metric, index)
-        ax.set_xlabel(TITLES[metric])
-        ax.set_xlim(right=min(ax.get_xlim()[1], 1.025))
-        ax.grid(axis="x", color="0.92")
-    axes[0].set_yticks(range(len(ordered)), [plain(group.label(row)) for _, row in ordered])
-    axes[0].set_ylim(len(ordered) - 0.5, -0.5)
-    caption = f"{group.title}: test results with 95% intervals. Dotted: the majority class, or chance."
-    caption += " Open marks are controls." * (len(group.rows) > len(group.results))
-    return FigureImage.of(figure, caption)
 
 
 def across_rows(group: Group) -> Iterator[FigureImage]:
@@ -71,7 +51,10 @@ def across_rows(group: Group) -> Iterator[FigureImage]:
         training.draw_learning(ax, history(row), "accuracy", None if best is None else int(best))
 
     if probable:
-        caption = f"ROC curves for {rows[0].classes[-1]}." + " Means over seeds and repeats." * bool(pooled)
+        caption = (
+            f"ROC curves for {rows[0].classes[-1]}, on test data."
+            + " Means over seeds and repeats." * bool(pooled)
+        )
         yield FigureImage.of(_overlaid(group, probable, add_roc, panels.finish_roc), caption)
     if trained:
         figure = _overlaid(
@@ -80,9 +63,9 @@ def across_rows(group: Group) -> Iterator[FigureImage]:
         yield FigureImage.of(figure, f"Validation accuracy by epoch.{first}")
         yield FigureImage.of(_tiled(group, trained, draw_learning, sharey=True), f"Learning curves.{first}")
     for caption, shown, draw in (
-        ("Confusion matrices, with each true class's shares.", rows, panels.draw_confusion),
-        ("Reliability diagrams, before any calibration.", probable, panels.draw_reliability),
-        ("Confidence of right and wrong answers.", probable, panels.draw_confidence),
+        ("Confusion matrices of test data, with each true class's shares.", rows, panels.draw_confusion),
+        ("Reliability diagrams of test data, before any calibration.", probable, panels.draw_reliability),
+        ("Confidence of right and wrong test answers.", probable, panels.draw_confidence),
     ):
         if shown:
             yield FigureImage.of(_tiled(group, shown, of_predictions(draw)), caption + pooled)
@@ -107,19 +90,6 @@ def panel_grid(count: int, panel: tuple[float, float], **sharing: bool) -> tuple
     for ax in axes[count:]:
         ax.remove()
     return figure, axes[:count]
-
-
-def _any_has(rows: list[ResultRow], metric: str) -> bool:
-    return any(math.isfinite(row.summary.metrics[metric]) for row in rows)
-
-
-def _draw_estimate(ax: Axes, y: int, row: ResultRow, metric: str, index: int) -> None:
-    summary, look = row.summary, point_style(index)
-    baseline = {"accuracy": summary.majority, "balanced_accuracy": summary.chance, "auroc": 0.5}[metric]
-    ax.plot([baseline] * 2, [y - 0.5, y + 0.5], **GUIDE)
-    if interval := summary.intervals[metric]:
-        ax.plot(interval, [y, y], color=look["color"], linewidth=1.4)
-    ax.plot(summary.metrics[metric], y, markerfacecolor="white" if row.first.is_control else None, **look)
 
 
 def _one_fit(row: ResultRow) -> StoredRun:

@@ -55,6 +55,14 @@ def shown_rows(table: Table) -> list[list[tuple[str, str]]]:
     return [list(map(_shown, names, row)) for row in table.frame.itertuples(index=False, name=None)]
 
 
+def shown_estimate(estimate: Estimate) -> tuple[str, str]:
+    """Returns the text of an estimate, and that of its interval."""
+    if math.isnan(estimate.value):
+        return NOTHING, ""
+    ends = f"{estimate.interval[0]:z.3f}, {estimate.interval[1]:z.3f}" if estimate.interval else "n/a"
+    return f"{estimate.value:z.3f}", f"[{ends}]"
+
+
 def numeric_columns(table: Table) -> list[bool]:
     """Says of each column whether it holds no text."""
     return [not any(isinstance(cell, str) and cell for cell in column) for _, column in table.frame.items()]
@@ -124,10 +132,7 @@ def is_written_table(file: Path) -> bool:
 
 def _shown(column: str, cell: object) -> tuple[str, str]:
     if isinstance(cell, Estimate):
-        if math.isnan(cell.value):
-            return NOTHING, ""
-        ends = f"{cell.interval[0]:z.3f}, {cell.interval[1]:z.3f}" if cell.interval else "n/a"
-        return f"{cell.value:z.3f}", f"[{ends}]"
+        return shown_estimate(cell)
     if cell is None or cell is pd.NA or (isinstance(cell, Real) and math.isnan(cell)):
         return NOTHING, ""
     if not isinstance(cell, float):

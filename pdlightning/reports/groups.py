@@ -3,11 +3,16 @@
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import combinations
 
 from pdlightning.caveats import AS_PUBLISHED
-from pdlightning.reports.rows import Position, ResultRow, label_of
+from pdlightning.reports.differences import Pair, PairedTests
+from pdlightning.reports.plan import Position, label_of
+from pdlightning.reports.rows import ResultRow
 
 _TASKS = {"pd-vs-nonpd": "PD vs non-PD", "pd-vs-control": "PD vs control", "pd-vs-swedd": "PD vs SWEDD"}
+_DECIDE_THE_GROUP = ("data.task", "data.root", "data.labels", "split.as_published")
+_MOST_BACKBONES_IN_ALL_PAIRS = 4
 
 
 @dataclass(frozen=True)
@@ -18,18 +23,41 @@ class Factorial:
     backbones: list[str]
     cells: dict[tuple[Position, str], ResultRow]
 
+    def between_protocols(self) -> list[Pair]:
+        """Pairs each protocol with the first, on the same backbone."""
+        first, *others = self.protocols
+        return [
+            (self.cells[first, name], self.cells[other, name]) for other in others for name in self.backbones
+        ]
+
+    def between_backbones(self) -> list[Pair]:
+        """Pairs the backbones under each protocol: each with each, or where they are many with the first."""
+        pairs = list(combinations(self.backbones, 2))
+        if len(self.backbones) > _MOST_BACKBONES_IN_ALL_PAIRS:
+            pairs = pairs[: len(self.backbones) - 1]
+        return [
+            (self.cells[each, one], self.cells[each, other])
+            for each in self.protocols
+            for one, other in pairs
+        ]
+
 
 @dataclass(frozen=True)
 class Group:
     """Rows that answer the same question on the same data."""
 
     title: str
-    rows: list[ResultRow]
+    planned: list[ResultRow]  # also those without a result, so that a deleted run rearranges nothing
+
+    @cached_property
+    def rows(self) -> list[ResultRow]:
+        """The rows that have a result."""
+        return [row for row in self.planned if row.runs]
 
     @cached_property
     def results(self) -> list[ResultRow]:
-        """The rows that aren't controls."""
-        return [row for row in self.rows if not row.first.is_control]
+        """Those of them that aren't controls."""
+        return [row for row in self.rows if not row.is_control]
 
     def label(self, row: ResultRow, without: Position = ()) -> str:
         """Returns the row's label, less the parts that every row has and those that a heading has given."""
@@ -37,8 +65,8 @@ class Group:
 
     @cached_property
     def factorial(self) -> Factorial | None:
-        """The networks as protocols by backbones, if there are several of each and none is missing."""
-        networks = [row for row in self.results if row.first.type != "fusion" and row.param("model.backbone")]
+        """The networks as protocols by backbones, if the study crosses several of each."""
+        networks = [row for row in self._models if not row.is_fusion and row.param("model.backbone")]
         cells = {}
         for row in networks:
             # The backbone is an axis of the grid, or the name of a cell.
@@ -51,6 +79,25 @@ class Group:
         is_crossed = len(protocols) > 1 and len(backbones) > 1
         return Factorial(protocols, backbones, cells) if is_full and is_crossed else None
 
+    @cached_property
+    def tests(self) -> list[PairedTests]:
+        """The comparisons that the study's design calls for. No pair is in two of them."""
+        families: dict[str, list[Pair]] = {}
+        others = self._models
+        if self.factorial:
+            families["Differences between protocols"] = self.factorial.between_protocols()
+            families["Differences between backbones"] = self.factorial.between_backbones()
+            others = [row for row in others if not row.is_fusion and row not in self.factorial.cells.values()]
+        reference = next((row for row in self._models if row.is_headline), next(iter(self._models), None))
+        families["Differences"] = [(reference, row) for row in others if reference and row is not reference]
+        shown = {frozenset(pair) for pair in families["Differences"]}
+        at = {row.position: row for row in self._models}
+        gains = [(at[member], row) for row in self._models for member in row.plan.members if member in at]
+        families["Gain of a fusion over its members"] = [
+            pair for pair in gains if frozenset(pair) not in shown
+        ]
+        return [PairedTests(f"{title}: {self.title}", pairs) for title, pairs in families.items() if pairs]
+
     def by_protocol(self) -> dict[Position, list[ResultRow]]:
         """Returns the rows of each protocol, with their fusions and controls, and the others under `()`."""
         protocols = [*(self.factorial.protocols if self.factorial else []), ()]
@@ -59,18 +106,30 @@ class Group:
             found[next(protocol for protocol in protocols if set(protocol) <= set(row.position))].append(row)
         return {protocol: rows for protocol, rows in found.items() if rows}
 
+    @cached_property
+    def _models(self) -> list[ResultRow]:
+        return [row for row in self.planned if not row.is_control]
+
+    @cached_property
+    def _shared_parts(self) -> set[tuple[str, str]]:
+        each = [set(row.position) for row in self.planned]
+        return set.intersection(*each) if len(self._models) > 1 else set()
+
     def _own_parts(self, row: ResultRow) -> Position:
-        if len(self.results) < 2:
-            return row.position
-        return tuple(part for part in row.position if any(part not in other.position for other in self.rows))
+        return tuple(part for part in row.position if part not in self._shared_parts)
 
 
 def groups_of(rows: list[ResultRow]) -> list[Group]:
     """Groups the rows by task, data folder and whether they follow a paper's procedure."""
+    keys = {
+        row: (task_of(row), row.param("data.root"), AS_PUBLISHED in row.caveats) for row in rows if row.runs
+    }
+    # A row without a result goes where the study's file puts its like.
+    of_settings = {_data_settings(row): key for row, key in reversed(keys.items()) if row.position}
     grouped = defaultdict(list)
     for row in rows:
-        task = _TASKS.get(row.first.record.tags.get("task", "")) or " vs ".join(reversed(row.classes))
-        grouped[task, row.param("data.root"), AS_PUBLISHED in row.caveats].append(row)
+        if key := keys.get(row) or of_settings.get(_data_settings(row)):
+            grouped[key].append(row)
     roots, procedures = (list(dict.fromkeys(key[axis] for key in grouped)) for axis in (1, 2))
     groups = []
     for (task, root, leaky), members in grouped.items():
@@ -78,3 +137,12 @@ def groups_of(rows: list[ResultRow]) -> list[Group]:
         title = [task] + [dataset] * (len(roots) > 1) + [AS_PUBLISHED] * (leaky and len(procedures) > 1)
         groups.append(Group(", ".join(title), members))
     return groups
+
+
+def task_of(row: ResultRow) -> str:
+    """Returns the question that a row answers, such as "PD vs control"."""
+    return _TASKS.get(row.first.record.tags.get("task", "")) or " vs ".join(reversed(row.classes))
+
+
+def _data_settings(row: ResultRow) -> tuple[str, ...]:
+    return tuple(str(row.plan.settings.get(key)) for key in _DECIDE_THE_GROUP)

@@ -1,27 +1,26 @@
-"""Gathers a report's sections, writes the page and its tables, and stores them with the run."""
+"""Writes a report's page and tables, and stores them with the run."""
 
 import base64
 import re
+import tempfile
 from collections import Counter
-from collections.abc import Callable
-from dataclasses import replace
+from datetime import date
 from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from pdlightning import __version__
 from pdlightning.caveats import MEANINGS
-from pdlightning.console import progress
+from pdlightning.console import notice
 from pdlightning.inference.errors import UserError
 from pdlightning.outputs import OutputKind, real_path
-from pdlightning.reports import controls, formats, study, subgroups
-from pdlightning.reports import run as one_run
-from pdlightning.reports.papers import fmri
+from pdlightning.reports import formats
+from pdlightning.reports.contents import Contents
 from pdlightning.reports.parts import Section, Table
 from pdlightning.reports.paths import ReportedRun
-from pdlightning.reports.rows import ResultRow, rows_of, shared_caveats
 from pdlightning.storage import atomic_write
-from pdlightning.tracking.store import open_store
+from pdlightning.tracking.connection import StoreError
+from pdlightning.tracking.store import REPORT, open_store
 from pdlightning.tracking.stored_run import StoredRun
 
 # LaTeX comes first: an earlier table is recognised by that file.
@@ -30,21 +29,36 @@ _PAGE = OutputKind("report", lambda file: b"\n  <p>Made by pdlightning " in file
 _TABLE = OutputKind("table of a report", formats.is_written_table)
 
 
-def write_report(run: str, output: Path | None = None) -> Path:
-    """Writes a run's page and tables, stores them with the run, and returns the page's path."""
-    store = open_store(create=False)
-    subject = ReportedRun.of(store, store.run(run))
+def report(run: str, output: str | Path | None = None) -> Path:
+    """Writes one HTML page on a run, study or sweep, and returns its path.
+
+    Its tables go into a folder beside it, as CSV, Markdown and LaTeX. The run keeps a copy of both.
+
+    Args:
+        run: The run's id, or its first characters.
+        output: The page, or a folder for it. By default, `report-RUN.html` in the working folder.
+    """
+    subject = _open(run)
     page = _page_path(subject, output)
     check_page(page)
-    rows = rows_of(subject)
-    sections = _sections(subject, rows)
-    files = _write_tables([table for section in sections for table in section.tables], tables_folder(page))
-    with atomic_write(real_path(page), durable=False) as partial:
-        partial.write_text(_html(subject, rows, sections), encoding="utf-8")
-    store.client.log_text(subject.record.id, page.read_bytes().decode(), "report/report.html")
-    for file in files:
-        store.client.log_artifact(subject.record.id, str(file), "report/tables")
+    files = _write(Contents(subject), page)
+    try:
+        _store(subject, page, files)
+    except StoreError as error:
+        if not error.is_refusal:
+            raise
+        notice(f"The report is written, but the run keeps no copy of it. {error}")
     return page
+
+
+def store_report(run: str) -> list[str]:
+    """Stores the report of a study or sweep with the run alone, and returns its opening sentences."""
+    subject = _open(run)
+    contents = Contents(subject, with_figures=subject.record.params.get("outputs.figures") != "false")
+    with tempfile.TemporaryDirectory() as folder:
+        page = Path(folder, "report.html")
+        _store(subject, page, _write(contents, page))
+    return [text for each in contents.findings for text in (each.result, each.sure) if text]
 
 
 def check_page(page: Path) -> None:
@@ -58,7 +72,12 @@ def tables_folder(page: Path) -> Path:
     return page.with_name(f"{page.stem}-tables")
 
 
-def _page_path(run: StoredRun, output: Path | None) -> Path:
+def _open(run: str) -> ReportedRun:
+    store = open_store(create=False)
+    return ReportedRun.of(store, store.run(run))
+
+
+def _page_path(run: StoredRun, output: str | Path | None) -> Path:
     default = f"report-{run.record.id[:8]}.html"
     page = Path(output or default).expanduser()
     if page.is_dir():
@@ -68,25 +87,23 @@ def _page_path(run: StoredRun, output: Path | None) -> Path:
     return page
 
 
-def _sections(run: StoredRun, rows: list[ResultRow]) -> list[Section]:
-    shared = shared_caveats(rows) if rows else run.caveats
-    # In the page's order. Each returns no section where it has nothing to show.
-    sources: list[Callable[[StoredRun, list[ResultRow]], list[Section]]]
-    sources = [one_run.result_sections, subgroups.sections, controls.sections, fmri.sections]
-    if run.type == "study":
-        sources = [study.result_sections, subgroups.sections, controls.sections, study.unfinished_sections]
-        sources += [fmri.sections, study.figure_sections]
-    sources += [one_run.figure_sections, one_run.record_sections]
-    sections = [section for source in progress(sources, "Report") for section in source(run, rows)]
-    return [
-        replace(section, tables=[_with_caveats(table, shared) for table in section.tables])
-        for section in sections
-        if section.tables or section.figures or section.note or section.warning
-    ]
+def _write(contents: Contents, page: Path) -> list[Path]:
+    """Writes the page and its tables, and returns the tables' files."""
+    sections = contents.sections()
+    files = _write_tables([table for section in sections for table in section.tables], tables_folder(page))
+    with atomic_write(real_path(page), durable=False) as partial:
+        partial.write_text(_html(contents, sections), encoding="utf-8")
+    return files
 
 
-def _with_caveats(table: Table, shared: list[str]) -> Table:
-    return replace(table, caveats=tuple(dict.fromkeys([*shared, *table.caveats])))
+def _store(run: StoredRun, page: Path, tables: list[Path]) -> None:
+    if run.record.is_deleted:
+        return
+    client, run_id, folder = run.store.client, run.record.id, f"{REPORT}/tables"
+    client.log_text(run_id, real_path(page).read_bytes().decode(), f"{REPORT}/report.html")
+    for file in tables:
+        client.log_artifact(run_id, str(file), folder)
+    run.store.withdraw(run_id, [folder], keep=[f"{folder}/{file.name}" for file in tables])
 
 
 def _write_tables(tables: list[Table], folder: Path) -> list[Path]:
@@ -103,7 +120,7 @@ def _write_tables(tables: list[Table], folder: Path) -> list[Path]:
     return list(texts)
 
 
-def _html(run: StoredRun, rows: list[ResultRow], sections: list[Section]) -> str:
+def _html(contents: Contents, sections: list[Section]) -> str:
     environment = Environment(
         loader=PackageLoader(__package__, ""),
         autoescape=True,
@@ -112,11 +129,15 @@ def _html(run: StoredRun, rows: list[ResultRow], sections: list[Section]) -> str
         lstrip_blocks=True,
     )
     environment.filters["base64"] = lambda data: base64.b64encode(data).decode()
-    present = {caveat for each in rows for caveat in each.caveats} | set(run.caveats)
+    run = contents.run
+    present = {caveat for each in contents.rows for caveat in each.caveats} | set(run.caveats)
     return environment.get_template("page.html").render(
         record=run.record,
         run_type="Cross-validated run" if run.type == "folds" else run.type.capitalize(),
         caveats={caveat: meaning for caveat, meaning in MEANINGS.items() if caveat in present},
+        findings=contents.findings,
+        started=date.fromtimestamp(run.record.started),
+        today=date.today(),
         sections=sections,
         formats=formats,
         version=__version__,

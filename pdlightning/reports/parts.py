@@ -40,6 +40,7 @@ class Table:
     caveats: tuple[str, ...] = ()  # of every row; the report adds those that all its runs share
     quoted: tuple[int, ...] = ()  # the positions of rows that give a paper's figures
     brief: tuple[str, ...] = ()  # columns that readers get in the note, if all our rows agree on them
+    names: int = 1  # how many of its first columns name a row; on the page they stay in view
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,33 @@ class FigureImage:
 
 
 @dataclass(frozen=True)
+class OverviewLine:
+    """One row of an Overview."""
+
+    label: str
+    estimates: list[Estimate]
+    baselines: list[float | None]  # what guessing gives
+    caveats: list[str]
+    is_control: bool
+    is_headline: bool
+
+
+@dataclass(frozen=True)
+class Overview:
+    """A chart of estimates with their intervals, on a scale from `lowest` to 1."""
+
+    caption: str
+    metrics: list[str]  # their titles
+    lines: list[OverviewLine]
+    lowest: float
+    caveats: tuple[str, ...]  # of every line
+
+    def at(self, value: float) -> str:
+        """Returns a value's place on the scale, as a CSS percentage."""
+        return f"{100 * (value - self.lowest) / (1 - self.lowest):.1f}%"
+
+
+@dataclass(frozen=True)
 class Section:
     """A heading of the page, with its text, tables and figures."""
 
@@ -76,6 +104,12 @@ class Section:
     figures: list[FigureImage] = field(default_factory=list)
     warning: str = ""  # also repeated at the top of the page
     folded: bool = False  # for reference: closed until the reader opens it
+    overviews: list[Overview] = field(default_factory=list)
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether it has nothing but its heading."""
+        return not (self.tables or self.figures or self.overviews or self.note or self.warning)
 
 
 def _webp(image: Image.Image, lossless: bool) -> bytes:

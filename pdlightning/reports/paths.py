@@ -1,6 +1,6 @@
 """Keeps the paths of this machine out of a report, which goes to readers who may not see the data."""
 
-import json
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -38,7 +38,16 @@ class ReportedRun(StoredRun):
     @cached_property
     def children(self) -> list[StoredRun]:
         """Its child runs."""
-        records = self.store.children(self.record.id)
+        return [child for child in self._all_children if not child.record.is_deleted]
+
+    @cached_property
+    def deleted_children(self) -> list[StoredRun]:
+        """Its child runs that were deleted in the store."""
+        return [child for child in self._all_children if child.record.is_deleted]
+
+    @cached_property
+    def _all_children(self) -> list[StoredRun]:
+        records = self.store.children(self.record.id, deleted=True)
         return [replace(self, record=_renamed(record, self.aliases)) for record in records]
 
 
@@ -54,12 +63,10 @@ def without_paths(params: Mapping[str, str]) -> dict[str, str]:
 def _renamed(record: RunRecord, aliases: Mapping[str, str]) -> RunRecord:
     def rename(label: str) -> str:
         for part, alias in aliases.items():
-            label = f", {label}, ".replace(f", {part}, ", f", {alias}, ")[2:-2]
+            label = re.sub(rf"(?<![^ ]){re.escape(part)}(?=, |$)", alias, label)
         return label
 
     tags: dict[str, str] = {
         key: rename(record.tags[key]) for key in ("cell", "headline") if key in record.tags
     }
-    if aliases and "rows" in record.tags:
-        tags["rows"] = json.dumps([rename(label) for label in json.loads(record.tags["rows"])])
     return replace(record, name=rename(record.name), tags=record.tags | tags)

@@ -1,33 +1,49 @@
 """The rows of a results table: a scored run, or the seeds of one of a study's cells."""
 
-import json
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import product
 
 import pandas as pd
 
-from pdlightning.caveats import MEANINGS, SHUFFLED
+from pdlightning.caveats import MEANINGS
 from pdlightning.evaluation.summary import Summary, summarize
 from pdlightning.reports.paths import ReportedRun
+from pdlightning.reports.plan import PlannedRow, Position, label_of, planned_rows
 from pdlightning.tracking.stored_run import StoredRun
-
-Position = tuple[tuple[str, str], ...]  # in a study's grid: each axis, with the label of its value
 
 
 @dataclass(frozen=True, eq=False)
 class ResultRow:
-    """A line of a results table: one scored run, or the seeds of a study's cell."""
+    """A line of a results table: one scored run, or the seeds of a study's cell.
+
+    A study's row without `runs` has no result. It only keeps its place, so that the others keep theirs.
+    """
 
     label: str
     runs: list[StoredRun]
-    position: Position = ()
+    plan: PlannedRow = field(default_factory=PlannedRow)
+    is_headline: bool = False
 
     @property
     def first(self) -> StoredRun:
         """The run of the lowest seed."""
         return self.runs[0]
+
+    @property
+    def position(self) -> Position:
+        """Where it stands in its study's grid."""
+        return self.plan.position
+
+    @property
+    def is_control(self) -> bool:
+        """Whether its labels are shuffled."""
+        return self.first.is_control if self.runs else bool(self.plan.settings.get("control"))
+
+    @property
+    def is_fusion(self) -> bool:
+        """Whether it joins other runs."""
+        return self.first.type == "fusion" if self.runs else bool(self.plan.members)
 
     @property
     def classes(self) -> list[str]:
@@ -40,8 +56,8 @@ class ResultRow:
         return list(dict.fromkeys(caveat for run in self.runs for caveat in run.caveats))
 
     def param(self, key: str) -> str:
-        """Returns a setting as text, or an empty string if the run has none."""
-        return self.first.record.params.get(key, "")
+        """Returns a setting as text, or an empty string if the row has none."""
+        return self.first.record.params.get(key, "") if self.runs else str(self.plan.settings.get(key) or "")
 
     @cached_property
     def predictions(self) -> pd.DataFrame:
@@ -58,20 +74,18 @@ class ResultRow:
 
 
 def rows_of(run: ReportedRun) -> list[ResultRow]:
-    """Returns the scored run itself, or a study's or sweep's scored children in the study file's order."""
-    if run.type not in ("study", "sweep"):
-        return [ResultRow(run.record.name, [run])] if run.is_scored else []
-    cells: dict[str, list[StoredRun]] = {label: [] for label in json.loads(run.record.tags.get("rows", "[]"))}
-    for child in sorted(run.children, key=lambda child: int(child.record.tags.get("seed", 0))):
-        if child.is_scored:
-            cells.setdefault(child.record.tags.get("cell", child.record.name), []).append(child)
-    positions = _positions(run)
-    return [ResultRow(label, runs, positions.get(label, ())) for label, runs in cells.items() if runs]
+    """Returns the row of a scored run or of a sweep's winner, or a study's rows in its file's order."""
+    if run.type == "study":
+        return _study_rows(run)
+    if run.type == "sweep":
+        winners = [trial for trial in run.children if trial.record.id == run.record.tags.get("model_run")]
+        return [ResultRow(cell_of(winner), [winner]) for winner in winners if winner.is_scored]
+    return [ResultRow(run.record.name, [run])] if run.is_scored else []
 
 
-def label_of(position: Position) -> str:
-    """Returns the label of a position, or of a part of one."""
-    return ", ".join(part for _, part in position)
+def cell_of(run: StoredRun) -> str:
+    """Returns the label of the row that a study's or sweep's child belongs to."""
+    return run.record.tags.get("cell", run.record.name)
 
 
 def shared_caveats(rows: Iterable[ResultRow]) -> list[str]:
@@ -80,15 +94,15 @@ def shared_caveats(rows: Iterable[ResultRow]) -> list[str]:
     return [caveat for caveat in MEANINGS if each and all(caveat in caveats for caveats in each)]
 
 
-def _positions(run: ReportedRun) -> dict[str, Position]:
-    """Returns the position of each of a study's cells, fusions and controls, by label."""
-    if not (study := run.study):
-        return {}
-    axes = {
-        axis: [(axis, run.aliases.get(part, part)) for part, _ in values]
-        for axis, values in study.axes.items()
-    }
-    fused = [axes | {fusion.over: [(fusion.over, name)]} for name, fusion in study.fusions.items()]
-    rows = [position for each in [*fused, axes] for position in product(*each.values())]
-    controls = [(*position, ("labels", SHUFFLED)) for position in rows]
-    return {label_of(position): position for position in [*controls, *rows]}
+def _study_rows(run: ReportedRun) -> list[ResultRow]:
+    planned = planned_rows(run.study, run.aliases) if run.study else {}
+    cells: dict[str, list[StoredRun]] = {label: [] for label in planned}
+    for child in sorted(run.children, key=lambda child: int(child.record.tags.get("seed", 0))):
+        if child.is_scored:
+            cells.setdefault(cell_of(child), []).append(child)
+    controls = [row.control() for row in planned.values()]
+    plans = {label_of(control.position): control for control in controls} | planned
+    return [
+        ResultRow(label, runs, plans.get(label, PlannedRow()), label == run.record.tags.get("headline"))
+        for label, runs in cells.items()
+    ]

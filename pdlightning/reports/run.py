@@ -1,4 +1,4 @@
-"""The sections on one run, on a sweep, and on what any run stored."""
+"""The sections on one run, and on what any run stored."""
 
 from collections.abc import Container
 
@@ -9,6 +9,9 @@ from pdlightning.config.loading import common_items
 from pdlightning.evaluation.summary import TITLES, summarize
 from pdlightning.inference.errors import UserError
 from pdlightning.inference.spreadsheet import from_csv
+from pdlightning.reports import findings
+from pdlightning.reports.differences import PairedTests
+from pdlightning.reports.findings import Finding
 from pdlightning.reports.groups import Group
 from pdlightning.reports.parts import Estimate, FigureImage, Section, Table
 from pdlightning.reports.paths import ReportedRun, without_paths
@@ -32,12 +35,48 @@ USUAL_FIGURES = _OF_PREDICTIONS | {
 _PROVENANCE = ("dataset_digest", "version.", "mlflow.source.git.", "git_")
 
 
-def result_sections(run: StoredRun, rows: list[ResultRow]) -> list[Section]:
-    """Returns the test result of a run or of a sweep's winner, and a fusion's members."""
-    if run.type == "sweep":
-        winner = [_result(row.first, [row], f"Result of the winner, {row.label}") for row in rows]
-        return winner or [Section("Result", warning="No trial has been scored on the test set.")]
-    return [_result(run, rows, "Result"), *_members(run, rows)]
+def finding(run: StoredRun, rows: list[ResultRow], members: PairedTests | None) -> Finding:
+    """Returns the finding about a run, an evaluation or a fusion."""
+    if not rows:
+        status = run.record.status
+        state = "has not scored its test set" if status == "FINISHED" else f"is {status}"
+        return Finding(f"This run {state}, so there is no test result.", caveats=run.caveats)
+    if members:
+        rule, names = run.record.params["fusion.rule"], "; ".join(member.label for member, _ in members.pairs)
+        return findings.of_row(
+            rows[0], "the fusion", f"A {rule} fusion with its members: {names}.", [members]
+        )
+    model = run.record.tags.get("model") or rows[0].param("model.backbone") or run.record.tags.get("method")
+    named = f"The model ({model})" if model else "The model"
+    return findings.of_row(rows[0], "this model", f"{named} with always answering the most common class.")
+
+
+def member_tests(run: StoredRun, rows: list[ResultRow]) -> PairedTests | None:
+    """Pairs a fusion with each of its members, if they can all be read from the store."""
+    if run.type != "fusion" or not rows:
+        return None
+    try:
+        records = [run.store.run(run_id) for run_id in run.record.params["fusion.members"].split()]
+        members = [ReportedRun.of(run.store, record) for record in records]
+        for member in members:
+            member.scored()
+    except UserError:
+        return None
+    labels = [
+        f"{one.record.name} ({one.record.id[:8]}{', deleted' * one.record.is_deleted})" for one in members
+    ]
+    pairs = [(ResultRow(label, [member]), rows[0]) for label, member in zip(labels, members, strict=True)]
+    return PairedTests("Gain over each member", pairs)
+
+
+def member_sections(run: StoredRun, rows: list[ResultRow], tests: PairedTests | None) -> list[Section]:
+    """Returns a fusion's members, and its gain over each."""
+    if not tests:
+        note = "They can't be shown, since one of them has no test result in the store."
+        return [Section("Members", note)] if run.type == "fusion" and rows else []
+    group = Group("", [*(member for member, _ in tests.pairs), *rows])
+    tables = [results_table("Members and their fusion", group.rows), *differences_table(tests, group)]
+    return [Section("Members", tables=tables)]
 
 
 def figure_sections(run: StoredRun, rows: list[ResultRow]) -> list[Section]:
@@ -46,7 +85,8 @@ def figure_sections(run: StoredRun, rows: list[ResultRow]) -> list[Section]:
     if run.type == "sweep" and rows:
         sections += stored_sections(rows[0].first, " of the winner")
     if run.type == "folds" and run.children:
-        sections += stored_sections(run.children[0], " of the first fold", without=_OF_PREDICTIONS)
+        fold = run.children[0]
+        sections += stored_sections(fold, f" of {fold.record.name}", without=_OF_PREDICTIONS)
     return sections
 
 
@@ -79,19 +119,16 @@ def record_sections(run: StoredRun, rows: list[ResultRow]) -> list[Section]:
     return [Section("Record", note, tables, folded=True)]
 
 
-def _result(run: StoredRun, rows: list[ResultRow], heading: str) -> Section:
+def result_section(run: StoredRun, rows: list[ResultRow], heading: str = "Result") -> Section:
+    """Returns a run's metrics on its test and validation sets."""
     if not rows:
-        status = run.record.status
-        state = "has not scored its test set" if status == "FINISHED" else f"is {status}"
-        warning = f"This run {state}, so there is no test result."
-        return Section(heading, tables=_all_metrics(run, rows), warning=warning)
+        return Section(heading, tables=_all_metrics(run, rows))
     classes = run.record.classes
     note = f"The classes are {', '.join(classes)}. Metrics of one class against the rest are averaged."
     if len(classes) == 2:
         note = f"The positive class is {classes[1]}, against {classes[0]}."
     if data := run.record.tags.get("data"):
         note += f" The data: {data}."
-    note = f"{note} {rows[0].summary.verdict()}".rstrip()
     return Section(heading, note, [results_table("Headline", rows), *_all_metrics(run, rows)])
 
 
@@ -124,22 +161,6 @@ def _folds(run: StoredRun) -> list[Table]:
     )
     note = "Folds share training data, so their spread is no interval."
     return [Table("Folds", frame, note)] if len(frame) > 1 else []
-
-
-def _members(run: StoredRun, rows: list[ResultRow]) -> list[Section]:
-    if run.type != "fusion" or not rows:
-        return []
-    try:
-        records = [run.store.run(run_id) for run_id in run.record.params["fusion.members"].split()]
-    except UserError:
-        return [Section("Members", "They can't be shown, since one of them can't be read from the store.")]
-    members = [
-        ResultRow(f"{member.record.name} ({member.record.id[:8]})", [member])
-        for member in (ReportedRun.of(run.store, record) for record in records)
-    ]
-    group = Group("", [*members, *rows])
-    gains = differences_table("Gain over each member", group, [(member, rows[0]) for member in members])
-    return [Section("Members", tables=[results_table("Members and their fusion", group.rows), *gains])]
 
 
 def _words(name: str) -> str:

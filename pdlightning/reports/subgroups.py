@@ -19,15 +19,20 @@ _NOTE = (
 
 def sections(run: StoredRun, rows: list[ResultRow]) -> list[Section]:
     """Returns a table for each row whose data has subgroups; of a large study, only the headline's."""
-    results = [row for row in rows if not row.first.is_control]
-    headline = [row for row in results if row.label == run.record.tags.get("headline")]
+    results = [row for row in rows if not row.is_control]
+    headline = [row for row in results if row.is_headline]
     others = [row for row in results if row not in headline] if len(results) <= _MAX_ROWS else []
-    tables = []
-    for row in headline + others:
-        if lines := _lines(row):
-            title = f"Subgroups: {row.label}" if run.type == "study" else "Subgroups"
-            tables.append(Table(title, pd.DataFrame(lines, dtype=object), _NOTE, tuple(row.caveats)))
-    return [Section("Subgroups", tables=tables)]
+    titles = {row: f"Subgroups: {row.label}" if run.type == "study" else "Subgroups" for row in results}
+    tables = {
+        row: Table(titles[row], pd.DataFrame(lines, dtype=object), _NOTE, tuple(row.caveats))
+        for row in headline + others
+        if (lines := _lines(row))
+    }
+    folded = [tables.pop(row) for row in others if headline and row in tables]
+    return [
+        Section("Subgroups", tables=list(tables.values())),
+        Section("Subgroups of the other rows", tables=folded, folded=True),
+    ]
 
 
 def _lines(row: ResultRow) -> list[dict[str, object]]:
@@ -38,9 +43,10 @@ def _lines(row: ResultRow) -> list[dict[str, object]]:
         for value, rows in table.groupby(column):
             summary = summarize(rows, row.classes)
             line: dict[str, object] = {"Subgroup": f"{title}: {value or 'unknown'}"}
+            line |= {TITLES[name]: Estimate.of(summary, name) for name in _METRICS}
             line |= {"Samples": summary.samples, "Subjects": summary.subjects}
             line |= {
                 f"{name} samples": rows["sample"][rows["label"] == name].nunique() for name in row.classes
             }
-            lines.append(line | {TITLES[name]: Estimate.of(summary, name) for name in _METRICS})
+            lines.append(line)
     return lines

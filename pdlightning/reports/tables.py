@@ -7,16 +7,16 @@ import numpy as np
 import pandas as pd
 
 from pdlightning.evaluation.credits import METRICS
-from pdlightning.evaluation.paired import SIGN_FLIP
-from pdlightning.evaluation.summary import TITLES, point_metrics
+from pdlightning.evaluation.summary import TITLES, in_a_sentence, point_metrics
 from pdlightning.evaluation.variance import variance_shares
-from pdlightning.reports.compare import differences_of
+from pdlightning.reports.differences import PairedTests
 from pdlightning.reports.formats import CAVEATS
 from pdlightning.reports.groups import Factorial, Group
 from pdlightning.reports.papers.published import published_for, published_metrics
 from pdlightning.reports.parts import Estimate, Table
 from pdlightning.reports.rows import ResultRow, shared_caveats
 
+_MAIN_METRICS = ("accuracy", "auroc", "recall", "specificity", "balanced_accuracy")
 _BRIEF = ("Samples", "Subjects", "Seeds", "Majority")
 
 
@@ -24,7 +24,7 @@ def results_table(
     title: str, rows: Sequence[ResultRow], label: Callable[[ResultRow], str] = lambda row: row.label
 ) -> Table:
     """Returns the rows' metrics with intervals. A paper's row follows the first of ours that it matches."""
-    metrics = [*published_metrics(rows), "balanced_accuracy"]
+    metrics = list(dict.fromkeys([*_MAIN_METRICS, *published_metrics(rows)]))
     if any(row.summary.subjects < row.summary.samples for row in rows):
         metrics.append("subject_accuracy")
     caveats = shared_caveats(rows)
@@ -40,24 +40,22 @@ def results_table(
             lines.append(
                 {"Model": source, CAVEATS: ""} | {TITLES[name]: figures.get(name) for name in metrics}
             )
-    frame = pd.DataFrame(lines, dtype=object)
-    frame = frame.drop(columns=[CAVEATS] if frame[CAVEATS].eq("").all() else [])
+    frame = _with_marks_last(lines)
     frame = frame.drop(columns=["Seeds", "SD"] if all(len(row.runs) == 1 for row in rows) else [])
     note = _results_note(rows, bool(quoted))
     return Table(title, frame, note, tuple(caveats), tuple(quoted.values()), _BRIEF)
 
 
-def differences_table(title: str, group: Group, pairs: Sequence[tuple[ResultRow, ResultRow]]) -> list[Table]:
+def differences_table(tests: PairedTests, group: Group) -> list[Table]:
     """Returns each pair's second row minus its first; no table where no pair shares its samples."""
-    rows = group.results
-    found = differences_of(rows, [(rows.index(first), rows.index(second)) for first, second in pairs])
-    lines: dict[tuple[int, int], dict[str, object]] = {}
-    for each in found:
-        if each.test == SIGN_FLIP:
-            names = {"Model": group.label(rows[each.second]), "Minus": group.label(rows[each.first])}
-            line = lines.setdefault((each.first, each.second), dict(names))
-            line[TITLES[each.metric]] = Estimate(each.difference, each.interval)
-            line[f"p ({_in_a_sentence(each.metric)})"] = each.p_holm
+    shared, lines = shared_caveats(group.results), []
+    for (first, second), results in tests.results.items():
+        line: dict[str, object] = {"Model": group.label(second), "Minus": group.label(first)}
+        for metric, each in results.items():
+            line[TITLES[metric]] = Estimate(each.difference, each.interval)
+            line[f"p ({in_a_sentence(metric)})"] = each.p_holm
+        own = dict.fromkeys(caveat for caveat in second.caveats + first.caveats if caveat not in shared)
+        lines.append(line | {CAVEATS: ", ".join(own)})
     if not lines:
         return []
     note = (
@@ -65,9 +63,11 @@ def differences_table(title: str, group: Group, pairs: Sequence[tuple[ResultRow,
         "Each column of p-values has Holm's correction; the intervals have none. "
         "They judge these trained models, and leave out the luck of training."
     )
-    if len(lines) < len(pairs):
+    if len(lines) < len(tests.testable):
         note += " Rows on other samples are not tested."
-    return [Table(title, pd.DataFrame(lines.values(), dtype=object), note, tuple(shared_caveats(rows)))]
+    if any(line[CAVEATS] for line in lines):
+        note += " A pair has the marks of either row."
+    return [Table(tests.title, _with_marks_last(lines), note, tuple(shared), names=2)]
 
 
 def variance_table(title: str, factorial: Factorial) -> Table:
@@ -91,6 +91,13 @@ def variance_table(title: str, factorial: Factorial) -> Table:
     return Table(title, pd.DataFrame(lines, columns=columns), note, tuple(shared_caveats(rows)))
 
 
+def _with_marks_last(lines: list[dict[str, object]]) -> pd.DataFrame:
+    """Returns the lines as a frame, with the column of marks only if a line has some."""
+    frame = pd.DataFrame(lines, dtype=object)
+    marks = frame.pop(CAVEATS)
+    return frame if marks.eq("").all() else frame.assign(**{CAVEATS: marks})
+
+
 def _counts(row: ResultRow) -> dict[str, object]:
     accuracies = pd.Series([run.record.metrics.get("test/accuracy") for run in row.runs], dtype=float)
     summary = row.summary
@@ -102,12 +109,15 @@ def _results_note(rows: Sequence[ResultRow], quotes: bool) -> str:
     note = (
         "Test results with 95% intervals. Majority is the accuracy of always answering the most common class."
     )
+    classes = rows[0].classes
+    if len(classes) == 2:
+        note += (
+            f" Sensitivity is the share of {classes[1]} that is found, and specificity that of {classes[0]}."
+        )
+    else:
+        note += " Sensitivity and specificity are means of each class against the rest."
     if any(len(row.runs) > 1 for row in rows):
         note += " Values are means over seeds (or permutations); SD is that of their accuracies."
     if quotes:
         note += " The paper's figures come from its own split and procedure, which let test data in."
     return note
-
-
-def _in_a_sentence(metric: str) -> str:
-    return TITLES[metric] if TITLES[metric].isupper() else TITLES[metric].lower()

@@ -14,7 +14,7 @@ from pdlightning.inference.errors import UserError
 from pdlightning.models.register import register
 from pdlightning.models.registry import load_model
 from pdlightning.phantoms import synth
-from pdlightning.reports import check_page, write_report
+from pdlightning.reports import check_page, report
 from pdlightning.studies.grid import expand_grid
 from pdlightning.studies.study import StudyResult, run_study
 from pdlightning.tracking.store import RunRecord, open_store
@@ -57,8 +57,8 @@ def run_demo(folder: Path, subjects: int, overrides: Overrides | None = None) ->
     scan = make_splits(grid.experiments[0]).folds[0].test.iloc[0]
     answer = load_model(f"{MODEL}@{ALIAS}").predict(scan["path"]).iloc[0]
     notice("5/5 Writing the report")
-    report = write_report(study.run_id, folder / "report.html")
-    return Demo(study, RunResult.stored(open_store(), winner), answer, scan["label"], report)
+    page = report(study.run_id, folder / "report.html")
+    return Demo(study, RunResult.stored(open_store(), winner), answer, scan["label"], page)
 
 
 def _validation_score(run: RunRecord) -> tuple[float, float]:

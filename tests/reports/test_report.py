@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+from datetime import date
 from html.parser import HTMLParser
 from pathlib import Path
 
@@ -12,15 +13,17 @@ from markdown_it import MarkdownIt
 from pdlightning.evaluation.figures import picture_grid
 from pdlightning.evaluation.metrics import score
 from pdlightning.inference.spreadsheet import from_csv
-from pdlightning.reports import formats
+from pdlightning.reports import formats, store_report
 from pdlightning.reports.groups import groups_of
 from pdlightning.reports.parts import Estimate, Table
 from pdlightning.reports.paths import ReportedRun
-from pdlightning.reports.rows import label_of, rows_of
+from pdlightning.reports.plan import label_of
+from pdlightning.reports.rows import rows_of
 from pdlightning.reports.tables import results_table
 from pdlightning.tracking.logger import start_run
 from pdlightning.tracking.store import open_store
 from pdlightning.tracking.stored_run import StoredRun
+from tests.browser import PHONE, open_page
 from tests.predictions import binormal, from_counts, table_of
 from tests.stored_runs import stored_parent, stored_run
 
@@ -59,8 +62,8 @@ def cell(study, label, table, seed=0, tags=None, **options):
     return stored_run(table, f"{label}, seed {seed}", parent=study, tags=tags, **options)
 
 
-def stored_study(labels, **file):
-    with start_run(open_store(), "tests", "study", tags={"kind": "study", "rows": json.dumps(labels)}) as run:
+def stored_study(tags=None, **file):
+    with start_run(open_store(), "tests", "study", tags={"kind": "study"} | (tags or {})) as run:
         run.log_text("study.yaml", json.dumps({"name": "study", "base": {}} | file))
         return run.run_id
 
@@ -146,7 +149,7 @@ def test_the_report_of_a_crossed_study(cli):
         for backbone in ("vgg16", "xception")
     ]
     grid = {"protocol.base": ["baseline", "optimized"], "model.backbone": ["vgg16", "xception"]}
-    study, random = stored_study(labels, grid=grid), np.random.default_rng(0)
+    study, random = stored_study(grid=grid, seeds=[0, 1]), np.random.default_rng(0)
     accuracies = {label: [] for label in labels}
     for seed in (0, 1):
         for label in labels[::-1]:
@@ -180,13 +183,33 @@ def test_the_report_of_a_crossed_study(cli):
     differences = from_csv(table_file("differences-between-protocols-*"))
     assert list(differences["Minus"]) == labels[:2]
     assert (differences["Accuracy low"] > 0).all() and (differences["p (accuracy)"] < 0.01).all()
+    assert list(differences["Marks"]) == ["phantom data, answers one class", "phantom data"]
+    backbones = from_csv(table_file("differences-between-backbones-*"))
+    assert list(zip(backbones["Minus"], backbones["Model"], strict=True)) == [
+        tuple(labels[:2]),
+        tuple(labels[2:]),
+    ]
+    means = [np.mean(accuracies[label]) for label in labels]
+    assert list(backbones["Accuracy"]) == pytest.approx([means[1] - means[0], means[3] - means[2]])
     shares = from_csv(table_file("shares-of-variance-*")).set_index("Metric").loc["Accuracy"]
     assert shares["Protocol"] > 0.9
     assert shares[["Protocol", "Architecture", "Interaction", "Seed"]].sum() == pytest.approx(1)
     drawn = [image["alt"].split()[0] for image in page.all("img")]
-    assert drawn == ["PD", "ROC", "Validation", "Learning", "Confusion", "Reliability", "Confidence"]
+    assert drawn == ["ROC", "Validation", "Learning", "Confusion", "Reliability", "Confidence"]
     assert "for lack of a test result: 1 of this study's 9 runs" in page.text
     assert "Paper:" not in page.text
+    assert "2 backbones (vgg16; xception) under 2 protocols (baseline; optimized)" in page.text
+
+    with open_page(Path("out/page.html"), PHONE) as shown:
+        assert shown.evaluate("document.documentElement.scrollWidth") == PHONE[0]
+        assert "AUROC" in shown.inner_text(".finding") and shown.locator(".finding").bounding_box()["y"] < 400
+        line = shown.locator(".line", has_text=labels[-1])
+        assert f"Accuracy\n{means[-1]:.3f}" in line.inner_text()
+        assert line.locator(".track").first.bounding_box()["width"] > 150
+        table = shown.locator(".table", has_text="Differences between backbones").locator(".scroll")
+        assert table.evaluate("box => { box.scrollLeft = 5000; return box.scrollLeft }") > 100
+        name, number = (table.locator(part).last.bounding_box() for part in ("th", "td"))
+        assert name["x"] >= 0 and name["x"] + name["width"] <= number["x"] < PHONE[0]
 
 
 @pytest.mark.parametrize(
@@ -214,7 +237,7 @@ def test_the_report_of_a_crossed_study(cli):
     ids=["names", "values"],
 )
 def test_rows_are_arranged_by_the_stored_grid_whatever_commas_their_labels_have(file, labels, expected):
-    study, store = stored_study(labels, **file), open_store()
+    study, store = stored_study(**file), open_store()
     for label in labels:
         tags = {"cell": label, "classes": '["Control", "PD"]', "kind": "fusion" if "vote" in label else "run"}
         tags |= {"control": "shuffled-labels"} if "shuffled" in label else {}
@@ -225,6 +248,80 @@ def test_rows_are_arranged_by_the_stored_grid_whatever_commas_their_labels_have(
     (group,) = groups_of(rows_of(ReportedRun.of(store, store.run(study))))
     arranged = group.by_protocol().items()
     assert {label_of(key): [group.label(row, key) for row in rows] for key, rows in arranged} == expected
+
+
+def test_a_page_opens_with_the_result_and_shows_the_specificity_that_the_accuracy_hides(cli):
+    page = report(cli, stored_run(table_of(*from_counts(14, 0, 1, 1))))
+    opening = page.text[: page.text.index("All metrics")]
+    assert (
+        "sensitivity 1.000 [0.785, 1.000] and specificity 0.500 [0.095, 0.905] on 16 test subjects" in opening
+    )
+    assert (
+        "accuracy is 0.938 [0.717, 0.989], where always answering the most common class gives 0.875"
+        in opening
+    )
+    assert "16 samples (2 Control, 14 PD) from 16 subjects, held out from training" in opening
+    assert "too few to tell" in opening and str(date.today()) in opening
+    assert from_csv(table_file("headline")).loc[0, ["Sensitivity", "Specificity"]].tolist() == [1, 0.5]
+
+
+@pytest.mark.slow
+def test_a_deleted_run_is_named_and_changes_no_other_comparison(cli):
+    cells = {"a": {}, "b": {"protocol.base": "baseline"}, "c": {"model.weights": "/home/me/c.pt"}}
+    fusions = {"vote": {"rule": "soft", "members": ["b", "c"]}}
+    study, random = stored_study(cells=cells, fusions=fusions), np.random.default_rng(3)
+    open_store().client.log_param(study, "outputs.figures", "false")
+    usual = {"protocol.base": "optimized", "protocol.flip": True, "protocol.lr": 0.1}
+    params = {
+        "a": usual | {"resume.1.protocol.epochs": 9},
+        "b": usual | {"protocol.base": "baseline", "protocol.flip": False},
+        "c": usual | cells["c"],
+        "vote": {},
+    }
+    runs = {
+        label: cell(study, label, table_of(*binormal(random, 20, 20, distance)), params=params[label])
+        for label, distance in {"a": 0, "b": 2, "c": 1, "vote": 3}.items()
+    }
+
+    def stored(name):
+        return open_store().table(study, f"report/tables/{name}-pd-vs-control.csv")
+
+    result, sure = store_report(study)
+    assert "“vote” has AUROC" in result and "such a pick is optimistic" in result
+    assert "Of 5 paired differences in AUROC" in sure and "“vote” beats “a”" in sure
+    assert open_store().table(study, "report/tables/settings-that-vary.csv").to_numpy().tolist() == [
+        ["a", "protocol.base=optimized, protocol.flip=true"],
+        ["b", "protocol.base=baseline, protocol.flip=false"],
+        ["c", "protocol.base=optimized, model.weights=(a path), protocol.flip=true"],
+        ["vote", "A fusion by the soft rule of: b; c"],
+        ["a, seed 0", "Resumed with protocol.epochs=9"],
+    ]
+    before, gains = stored("differences").set_index("Model"), stored("gain-of-a-fusion-over-its-members")
+    assert list(before["Minus"]) == ["a"] * 3 and list(gains["Minus"]) == ["b", "c"]
+
+    open_store().client.delete_run(runs["c"])
+    store_report(study)
+    pd.testing.assert_frame_equal(stored("differences").set_index("Model"), before.drop("c"))
+    open_store().client.delete_run(runs["a"])
+    page = report(cli, study)
+    assert "2 of this study's 4 runs. Deleted in the store: a, seed 0; c, seed 0." in page.text
+    assert stored("differences") is None and list(stored("gain-of-a-fusion-over-its-members")["Minus"]) == [
+        "b"
+    ]
+
+
+def test_a_study_whose_list_of_rows_was_cut_off_is_read_from_its_file():
+    grid = {f"protocol.{key}": list(range(1, 6)) for key in ("rotation", "shear", "epochs")}
+    study = stored_study({"rows": '["rotation=1, shear=1, epochs=1", "rotat'}, grid=grid)
+    cell(study, "rotation=5, shear=5, epochs=5", table_of(*from_counts(5, 1, 1, 5)))
+    store = open_store()
+    rows = rows_of(ReportedRun.of(store, store.run(study)))
+    assert [len(row.runs) for row in rows] == [0] * 124 + [1]
+    store.client.log_param(study, "outputs.figures", "false")
+    store_report(study)
+    assert (
+        "124 of this study's 125 runs" in Page(store.download(study, "report/report.html").read_text()).text
+    )
 
 
 def test_a_control_that_beats_chance_suggests_a_leak(cli):
@@ -268,8 +365,23 @@ def test_the_reports_of_a_fusion_and_of_a_sweep_through_a_server(cli, server):
     winner, other = (table_of(*binormal(random, 20, 20, 1)) for _ in range(2))
     runs = [cell(sweep, "trial 0", winner), stored_run(other)]
     cell(sweep, "trial 1", None, val=table_of(*binormal(random, 5, 5, 1)))
+    latest = cell(
+        sweep,
+        "trial 2",
+        other,
+        tags={"cell_values": '{"protocol.lr": 0}'},
+        params={"protocol.lr": 0.00123456789},
+    )
+    store = open_store()
+    store.client.set_tag(sweep, "model_run", latest)
     page = report(cli, sweep)
-    assert "Result of the winner, trial 0" in page.texts and "trial 1" not in page.text
+    assert "Result of the winner, trial 2" in page.texts and "trial 1" not in page.text
+    assert "3 trials, by their validation cross-entropy. The winner has protocol.lr=0.00123." in page.text
+    assert page.text.index("the winner, trial 2, has AUROC") < page.text.index("trial 0")
+    assert list(from_csv(table_file("superseded-trials"))["Model"]) == ["trial 0"]
+    store.client.delete_run(latest)
+    assert "The winner's run was deleted" in report(cli, sweep).text
+    assert not store.download(sweep, "report/tables/headline.csv")
 
     report(cli, cli("fuse", *runs, "--name", "both", "--json").json["run_id"])
     accuracies = from_csv(table_file("members-and-their-fusion"))["Accuracy"]

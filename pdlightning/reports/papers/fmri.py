@@ -95,7 +95,7 @@ def _by_class(lines: list[SliceCount]) -> Table:
         for name, scores in line.main.by_class.iterrows()
     ]
     note = "Each class against the others, over all test answers. False alarms are 1 − specificity."
-    return Table("Classes (the paper's Table 6)", pd.DataFrame(records), note)
+    return Table("Classes (the paper's Table 6)", pd.DataFrame(records), note, names=2)
 
 
 def _sign_flip_tests(lines: list[SliceCount]) -> Table:
@@ -174,7 +174,7 @@ def _best_models(lines: list[SliceCount]) -> Table:
         "Picked by their test scores, as the paper does, so these figures are optimistic and no result. "
         "Every model is in the run's tables/census/models.csv."
     )
-    return Table("Best models in hindsight", frame, note)
+    return Table("Best models in hindsight", frame, note, names=2)
 
 
 def _pictures(group: CensusGroup, in_a_study: bool) -> list[FigureImage]:
