@@ -1,5 +1,6 @@
 """Commands that register and use models."""
 
+import html
 import shlex
 from dataclasses import asdict
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Annotated
 import typer
 
 from pdlightning.cli.output import AsJson, RunId, Settings, print_json, print_result, print_rows, print_table
+from pdlightning.console import printable
 
 app = typer.Typer()
 
@@ -50,7 +52,8 @@ def models(
         if as_json:
             print_json({"model": found.name, "run_id": found.run_id, "card": current_card(found)})
         else:
-            print(current_card(found), end="")
+            # Markdown's character references keep a user's text from becoming markup. A terminal needs none.
+            print(*map(printable, html.unescape(current_card(found)).splitlines()), sep="\n")
         return
     versions = list_models().to_dict("records")
     if as_json:

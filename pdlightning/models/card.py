@@ -7,6 +7,7 @@ from typing import Any
 from pdlightning.caveats import explain_caveats
 from pdlightning.evaluation.summary import TITLES, Summary, with_interval
 from pdlightning.inference.model import Model
+from pdlightning.models.onnx_card import onnx_section
 from pdlightning.tracking.markdown import as_markdown
 
 EVALUATIONS_HEADING = "### Later evaluations"
@@ -52,7 +53,7 @@ def model_card(
         "### Limits",
         "\n".join(f"- {limit}" for limit in limits),
     ]
-    return "\n\n".join(["## Model card", *sections]) + "\n"
+    return "\n\n".join(filter(None, ["## Model card", *sections, onnx_section(model).rstrip()])) + "\n"
 
 
 def result_cells(result: Mapping[Hashable, Any]) -> list[str]:

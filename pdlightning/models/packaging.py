@@ -64,6 +64,11 @@ def carried_digest(folder: Path) -> str | None:
         raise UserError(f"{folder / 'MLmodel'} is damaged, or is not a pdlightning model's.") from None
 
 
+def requirements_of(folder: Path) -> set[str]:
+    """Returns the names of the distributions that a written model requires."""
+    return {line.partition("==")[0] for line in (folder / "requirements.txt").read_text("utf-8").split()}
+
+
 def _description(folder: Path) -> Any:
     return yaml.safe_load((folder / "MLmodel").read_bytes())
 

@@ -89,7 +89,7 @@ def predict_files(
 
         table = model.answer(inputs, on_input)
     if overlays:
-        saved = f"Saved {counted(explained, 'overlay')} in {overlays[0].parent}."
+        saved = f"Saved {explained} overlays in {overlays[0].parent}."
         notice(saved if explained else "This model gave no overlays.")
     return table
 

@@ -6,11 +6,12 @@ import re
 import subprocess
 import sys
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from mlflow.entities import Metric
 
 from pdlightning.caveats import CAVEAT_OF_TAG
 from pdlightning.config.loading import Overrides
@@ -18,8 +19,13 @@ from pdlightning.config.methods import input_forms
 from pdlightning.console import notice
 from pdlightning.data.cohort import load_cohort
 from pdlightning.inference.errors import UserError
+from pdlightning.inference.integrity import CONTENT
+from pdlightning.inference.model import Model
+from pdlightning.inference.predictor import OutdatedFormatError
 from pdlightning.models.catalog import LONGEST_DESCRIPTION, show_evaluations
-from pdlightning.models.registry import StoredModel, model_of_run
+from pdlightning.models.onnx_card import onnx_section
+from pdlightning.models.packaging import carried_digest, requirements_of, write_model
+from pdlightning.models.registry import EXPORTED_FROM, StoredModel, model_of_run
 from pdlightning.process import restored_environment
 from pdlightning.tracking.connection import suppress_codes
 from pdlightning.tracking.logger import flush_outbox
@@ -45,7 +51,7 @@ class Version:
 
 
 def register(run_id: str, name: str, alias: str | None = None, overrides: Overrides | None = None) -> Version:
-    """Checks a run's model, and registers it as the next version of `name`.
+    """Checks a run's model, and registers it as the next version of `name`. Its networks go in as ONNX.
 
     Args:
         run_id: The run's id, or a unique prefix of it.
@@ -58,16 +64,20 @@ def register(run_id: str, name: str, alias: str | None = None, overrides: Overri
     model = model_of_run(store, flush_outbox(store, run_id))
     run = store.run(str(model.run_id))
     expected = _expected_answers(store, run, overrides)
-    notice("Checking the model in a fresh process.")
-    given = _predict_in_fresh_process(model, list(expected["path"]))
-    if len(expected) and not _agree(given, expected):
-        raise UserError(
-            f"The model of run {run.id} doesn't repeat the run's answers, so it was not registered."
-        )
+    with tempfile.TemporaryDirectory() as scratch:
+        exported = _exported(model, Path(scratch, "model"), expected)
+        if not exported and (failure := _failure(model.folder, expected)):
+            raise UserError(f"The model of run {run.id} was not registered: {failure}.")
+        model_id = _log_exported(store, model, exported) if exported else str(model.model_id)
+        card = (exported or model).card[:LONGEST_DESCRIPTION]
     checked = f"repeats its run's answers on {len(expected)} files" if len(expected) else "loads"
     tags = {key: run.tags[key] for key in ("task", "method", "control", *CAVEAT_OF_TAG) if key in run.tags}
     tags |= {key: f"{run.metrics[key]:.4f}" for key in ("test/accuracy", "test/auroc") if key in run.metrics}
-    version = _add_version(store, model, name, tags | {"checked": checked, MODEL_ID: str(model.model_id)})
+    version = _add_version(
+        store, name, model_id, run.id, card, tags | {"checked": checked, MODEL_ID: str(model.model_id)}
+    )
+    for logged in {model_id, str(model.model_id)}:
+        _show_as_registered(store, logged, name, version, card)
     show_evaluations(store, model)
     if alias:
         store.client.set_registered_model_alias(name, alias, str(version))
@@ -83,29 +93,66 @@ def _check_name(name: str, alias: str | None) -> None:
         )
 
 
-def _predict_in_fresh_process(model: StoredModel, paths: list[str]) -> pd.DataFrame:
-    with tempfile.TemporaryDirectory() as folder:
-        script, rows = Path(__file__).with_name("load_check.py"), Path(folder, "rows.json")
+def _exported(model: StoredModel, folder: Path, expected: pd.DataFrame) -> StoredModel | None:
+    """Writes the model's ONNX form into the folder and checks it. Returns None if it needs or has none."""
+    if "torch" not in requirements_of(model.folder):
+        return None
+    from pdlightning.models.export import export_predictor
+    from pdlightning.models.onnx_graphs import ExportError
+
+    notice("Exporting the model to ONNX.")
+    try:
+        own = Model.load(model.folder / CONTENT)
+        exported = replace(own, predictor=export_predictor(own.predictor))
+        write_model(exported, f"{model.card}\n{onnx_section(exported)}", folder)
+        cause = _failure(folder, expected)
+    except OutdatedFormatError:
+        cause = "it is in an earlier format, and runs only through the code that it carries"
+    except ExportError as error:
+        cause = str(error)
+    if not cause:
+        return replace(model, folder=folder)
+    notice(f"The version will need torch. The model was not exported, since {cause}.")
+    return None
+
+
+def _failure(folder: Path, expected: pd.DataFrame) -> str | None:
+    """Has the model answer in a fresh process, and returns what went wrong, if anything."""
+    notice("Checking the model in a fresh process.")
+    with tempfile.TemporaryDirectory() as scratch:
+        script, rows = Path(__file__).with_name("load_check.py"), Path(scratch, "rows.json")
         # -P keeps the script's neighbours off the import path; -B leaves the store's files as they are.
-        command = [sys.executable, "-P", "-B", str(script), str(model.folder.absolute()), str(rows), *paths]
-        result = subprocess.run(command, capture_output=True, text=True, cwd=folder)
-        if not result.returncode:
-            return pd.DataFrame(json.loads(rows.read_bytes()))
-    cause = result.stderr.strip().rpartition("\n")[2]
-    raise UserError(f"The model of run {model.run_id} doesn't load, so it was not registered: {cause}")
+        command = [sys.executable, "-P", "-B", str(script), str(folder.absolute()), str(rows)]
+        result = subprocess.run([*command, *expected["path"]], capture_output=True, text=True, cwd=scratch)
+        if result.returncode:
+            return f"it doesn't load ({result.stderr.strip().rpartition(chr(10))[2]})"
+        given = pd.DataFrame(json.loads(rows.read_bytes()))
+    return None if expected.empty or _agree(given, expected) else "it doesn't repeat the run's answers"
 
 
-def _add_version(store: Store, model: StoredModel, name: str, tags: dict[str, str]) -> int:
+def _log_exported(store: Store, model: StoredModel, exported: StoredModel) -> str:
+    """Logs the ONNX form beside the run's own model, with that one's params and results. Returns its id."""
+    own = store.client.get_logged_model(model.model_id)
+    tags = {"digest": carried_digest(exported.folder), EXPORTED_FROM: own.model_id}
+    logged = store.client.create_logged_model(
+        own.experiment_id, f"{own.name[:240]} ONNX", model.run_id, tags, own.params
+    )
+    store.client.upload_folder(exported.folder, logged.artifact_location)
+    store.client.finalize_logged_model(logged.model_id, "READY")
+    points = [(point.key, point.value, point.timestamp, point.step) for point in own.metrics or ()]
+    store.client.log_batch(model.run_id, [Metric(*point, model_id=logged.model_id) for point in points])
+    return logged.model_id
+
+
+def _add_version(store: Store, name: str, model_id: str, run_id: str, card: str, tags: dict[str, str]) -> int:
     with suppress_codes("RESOURCE_ALREADY_EXISTS"):
         store.client.create_registered_model(name)
-    source, card = f"models:/{model.model_id}", model.card[:LONGEST_DESCRIPTION]
     # The SQL registry looks the model up in the process's default store, not in the client's.
     with restored_environment("MLFLOW_TRACKING_URI"):
         os.environ["MLFLOW_TRACKING_URI"] = store.uri
         created = store.client.create_model_version(
-            name, source, model.run_id, tags, description=card, model_id=model.model_id
+            name, f"models:/{model_id}", run_id, tags, description=card, model_id=model_id
         )
-    _show_as_registered(store, str(model.model_id), name, int(created.version), card)
     return int(created.version)
 
 
@@ -147,6 +194,7 @@ def _expected_answers(store: Store, run: RunRecord, overrides: Overrides | None)
 
 
 def _agree(given: pd.DataFrame, expected: pd.DataFrame) -> bool:
+    given = expected[["path"]].merge(given, how="left")  # a series' folder may hold other files too
     columns = [name for name in expected if name.startswith("p_")]
     if columns:
         return np.allclose(given[columns].astype(float), expected[columns], rtol=0, atol=_TOLERANCE)

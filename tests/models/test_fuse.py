@@ -5,6 +5,8 @@ from sklearn.metrics import precision_recall_fscore_support
 
 from pdlightning import UserError, load_model, train
 from pdlightning.models.fuse import fuse
+from pdlightning.models.packaging import requirements_of
+from pdlightning.models.registry import find_model
 from pdlightning.tracking.store import open_store
 from tests import tiny
 from tests.predictions import from_counts, table_of
@@ -118,6 +120,9 @@ def test_the_fused_model_is_registered_and_repeats_the_fused_predictions(cli, sc
     runs = [train(tiny.experiment(scans, "protocol.epochs=1", f"seed={seed}")).run_id for seed in (0, 1)]
     fused = cli("fuse", *runs, "--json").json["run_id"]
     assert "repeats its run's answers" in cli("register", fused, "fused", "--alias", "champion").out
+    card = cli("models", "fused@champion").out
+    assert "member-1/network.onnx" in card and "soft vote of its 2 members" in card
+    assert "torch" not in requirements_of(find_model("fused@champion").folder)
     answers = load_model("fused@champion").predict(sorted(scans.rglob("*.png")))
     distances = np.subtract.outer(
         predictions(fused)["p_PD"].to_numpy(), pd.to_numeric(answers["p_PD"]).to_numpy()

@@ -3,38 +3,40 @@ import json
 import os
 import shutil
 import signal
-import subprocess
 import sys
 from importlib import import_module
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 import requests
 from mlflow import pyfunc
+from PIL import Image
 
 import pdlightning
 from pdlightning import inference
 from pdlightning.inference.errors import UserError
-from pdlightning.models import register
-from pdlightning.models.registry import find_model, load_run_predictor
+from pdlightning.models.packaging import requirements_of
+from pdlightning.models.registry import find_model, load_run_predictor, model_id_of
 from pdlightning.tracking.store import open_store
 from tests import forks, tiny
+from tests.models.analyst import with_only_its_requirements
 from tests.servers import answers, free_port, wait_for
 
 ANALYST = """
-import sys
-sys.modules.update(dict.fromkeys(["pdlightning", "lightning", "torchmetrics"]))
 import mlflow, pandas
+from PIL import Image
 model = mlflow.pyfunc.load_model("models:/dat@champion")
 files = [sys.argv[1], open(sys.argv[1], "rb").read()]
 print(model.predict(pandas.DataFrame({"file": files})).to_json(orient="records", double_precision=15))
+predictor = model.unwrap_python_model().model.predictor
+Image.fromarray(predictor.explain(predictor.preprocess(files[1]))).save("overlay.png")
 """
 
 
 @pytest.mark.slow
-def test_an_analyst_pulls_a_model_without_the_project_and_serves_it(cli, server, volumes, monkeypatch):
-    monkeypatch.setattr(register, "subprocess", subprocess)  # a new interpreter, which never had Lightning
+def test_an_analyst_pulls_a_model_without_the_project_and_serves_it(cli, server, volumes):
     run_id = pdlightning.train(tiny.experiment(volumes)).run_id
     cli("register", run_id, "dat", "--alias", "champion")
     file, expected = tiny.scored_file(run_id, volumes)
@@ -44,20 +46,25 @@ def test_an_analyst_pulls_a_model_without_the_project_and_serves_it(cli, server,
     assert all(
         part in card for part in ("Non-PD, PD", "any grid", "95% interval", "Temperature", "synthetic")
     )
-    client = open_store().client
-    logged = client.get_logged_model(client.get_model_version("dat", "1").source.removeprefix("models:/"))
-    assert json.loads(logged.tags["mlflow.modelVersions"]) == [{"name": "dat", "version": 1}]
-    assert logged.tags["mlflow.note.content"] == card
-    requirements = (find_model("dat/1").folder / "requirements.txt").read_text()
-    assert "torch==" in requirements and "pillow==" in requirements and "lightning" not in requirements
+    client, stored = open_store().client, find_model("dat/1")
+    for model_id in {model_id_of(client.get_model_version("dat", "1")), stored.model_id}:
+        logged = client.get_logged_model(model_id)
+        assert json.loads(logged.tags["mlflow.modelVersions"]) == [{"name": "dat", "version": 1}]
+        assert logged.tags["mlflow.note.content"] == card
+        assert "test/auroc" in {point.key for point in logged.metrics}
+    assert not {"torch", "timm", "scikit-learn"} & requirements_of(stored.folder)
 
     offline = os.environ | {
         "HF_HUB_OFFLINE": "1",
         "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
     }
-    pulled = forks.run([sys.executable, "-c", ANALYST, file], capture_output=True, text=True, env=offline)
-    assert pulled.returncode == 0, pulled.stderr
-    assert [row["p_PD"] for row in json.loads(pulled.stdout)] == pytest.approx([expected] * 2, abs=1e-5)
+    pulled = json.loads(with_only_its_requirements(stored.folder, ANALYST, file))
+    assert [row["p_PD"] for row in pulled] == pytest.approx([expected] * 2, abs=1e-5)
+    pdlightning.predict(run_id, file, explain="torch")
+    with_torch, without = (
+        np.asarray(Image.open(each), int) for each in (*Path("torch").iterdir(), "overlay.png")
+    )
+    assert np.abs(with_torch - without).max() <= 2
 
     port = free_port()
     serve = [
@@ -81,7 +88,10 @@ def test_an_analyst_pulls_a_model_without_the_project_and_serves_it(cli, server,
             return requests.post(url, json=request, timeout=60)
 
         files = [base64.b64encode(content).decode() for content in (Path(file).read_bytes(), file.encode())]
-        good, path_as_bytes = post({"dataframe_records": [{"file": f} for f in files]}).json()["predictions"]
+        good, path_as_bytes = post({"dataframe_records": [{"file": f, "id": "007"} for f in files]}).json()[
+            "predictions"
+        ]
+        assert good["id"] == path_as_bytes["id"] == "007"
         assert good["p_PD"] == pytest.approx(expected, abs=1e-5)
         assert path_as_bytes["error"] and path_as_bytes["p_PD"] is None
         (path,) = post({"inputs": {"file": [file]}}).json()["predictions"]

@@ -7,44 +7,47 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import interpolate
 
+from . import overlay as pictures
 from .networks import Network
 
-SIZE = 224
 _COARSEST = 7  # positions a side: those of the paper's networks at 224 pixels
-# Evenly spaced points of the inferno colour map, which colour-blind readers can follow.
-_INFERNO = np.array(
-    [(0, 0, 4), (66, 10, 104), (147, 38, 103), (221, 81, 58), (252, 165, 10), (252, 255, 164)], dtype=float
-)
 
 
-def grad_cam(network: Network, images: Tensor) -> Tensor:
-    """Returns the Grad-CAM map of each image's predicted class, [n, 1, h, w], scaled to a maximum of 1."""
+def grad_cam(network: Network, images: Tensor, index: int | None = None) -> Tensor:
+    """Returns the Grad-CAM map of each image's predicted class, [n, 1, h, w], scaled to a maximum of 1.
+
+    `index` is the result of `map_to_explain`. With it, the operations don't depend on the images.
+    """
     with torch.enable_grad():
-        features, gradients = _deepest_useful_map(network, images)
-    weights = gradients.mean(dim=(2, 3), keepdim=True)
-    heat = (weights * features).sum(dim=1, keepdim=True).relu()
+        outputs, logits = _outputs_and_logits(network, images)
+        output = outputs[_deepest_useful_map(network, outputs, logits) if index is None else index]
+        weights = _gradient(network, logits, output).mean(dim=(2, 3), keepdim=True)
+    heat = (weights * network.as_map(output.detach())).sum(dim=1, keepdim=True).relu()
     return heat / heat.amax(dim=(2, 3), keepdim=True).clamp(min=1e-20)
 
 
-def _deepest_useful_map(network: Network, images: Tensor) -> tuple[Tensor, Tensor]:
-    """Returns the deepest feature map that the answer depends on, and the answer's gradient by it.
+def map_to_explain(network: Network, images: Tensor) -> int:
+    """Returns which of the network's feature maps Grad-CAM uses."""
+    with torch.enable_grad():
+        return _deepest_useful_map(network, *_outputs_and_logits(network, images))
+
+
+def _deepest_useful_map(network: Network, outputs: list[Tensor], logits: Tensor) -> int:
+    """Returns the index of the deepest feature map that the answer depends on.
 
     That is not always the last: a transformer's head reads none of its last block's patches.
     """
-    outputs, logits = _outputs_and_logits(network, images)
-    score, unread = logits.amax(dim=1).sum(), []
-    for output in reversed(outputs):
-        features = network.as_map(output.detach())
-        if features.shape[-1] > 1:
-            (gradients,) = torch.autograd.grad(score, output, retain_graph=True, materialize_grads=True)
-            if network.as_map(gradients).any():
-                return features, network.as_map(gradients)
-            unread.append(features)
-    if not unread:
+    maps = [index for index, output in enumerate(outputs) if network.as_map(output).shape[-1] > 1]
+    if not maps:
         raise ValueError("no layer gives a map of the image")
-    return unread[0], torch.zeros_like(unread[0])  # the network ignores its input
+    read = (index for index in reversed(maps) if _gradient(network, logits, outputs[index]).any())
+    return next(read, maps[-1])  # the network may ignore its input
+
+
+def _gradient(network: Network, logits: Tensor, output: Tensor) -> Tensor:
+    score = logits.amax(dim=1).sum()
+    return network.as_map(torch.autograd.grad(score, output, retain_graph=True, materialize_grads=True)[0])
 
 
 def _outputs_and_logits(network: Network, images: Tensor) -> tuple[list[Tensor], Tensor]:
@@ -88,10 +91,4 @@ def attention_map(network: Network, images: Tensor) -> Tensor:
 
 def overlay(images: Tensor, heat: Tensor) -> np.ndarray:
     """Blends heat maps in colour over their images, as uint8 [n, 224, 224, 3]."""
-    grey, warmth = (
-        interpolate(layer, (SIZE, SIZE), mode="bilinear")[:, 0].cpu().numpy()
-        for layer in (images.mean(dim=1, keepdim=True), heat)
-    )
-    stops = np.linspace(0, 1, len(_INFERNO))
-    colours = np.stack([np.interp(warmth, stops, channel) for channel in _INFERNO.T], axis=-1)
-    return (0.5 * 255 * grey[..., None] + 0.5 * colours).round().astype(np.uint8)
+    return pictures.overlay(images.cpu().numpy(), heat.cpu().numpy())

@@ -9,7 +9,6 @@ import timm
 import torch
 from timm.models.vgg import ConvMlp
 from torch import Tensor, nn
-from torch.nn.functional import adaptive_avg_pool1d
 
 from .pretrained import backbone_config, classifier_parameters, pretrained_backbone
 
@@ -138,9 +137,11 @@ class Network(nn.Module):
 def _enlarge_for_vgg(layer: ConvMlp, inputs: tuple[Tensor]) -> Tensor:
     """Stretches a small map to 7×7 as timm would, whose own way has no deterministic gradient on CUDA."""
     (features,) = inputs
-    side = features.shape[-1]
-    if side >= layer.input_kernel_size:
+    side, size = int(features.shape[-1]), layer.input_kernel_size
+    if side >= size:
         return features
-    identity = torch.eye(side, dtype=features.dtype, device=features.device)
-    stretch = adaptive_avg_pool1d(identity, layer.input_kernel_size)
-    return stretch.T @ features @ stretch
+    # The matrix of adaptive pooling, written out, since ONNX has no such operation.
+    old, new = (torch.arange(count, device=features.device) for count in (side, size))
+    overlaps = ((old[:, None] + 1) * size > new * side) & (old[:, None] * size < (new + 1) * side)
+    stretch = overlaps.to(features.dtype) / overlaps.sum(dim=0)
+    return stretch.transpose(0, 1) @ features @ stretch

@@ -1,10 +1,7 @@
 """Turns the user's trained module into a Predictor that needs none of the user's code."""
 
-import io
-import logging
-import warnings
 from collections.abc import Sequence
-from contextlib import redirect_stderr, redirect_stdout, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -18,21 +15,16 @@ from pdlightning.inference.cnn.exported import OnnxPredictor
 from pdlightning.inference.cnn.images import ImagePredictor
 from pdlightning.inference.cnn.networks import Network
 from pdlightning.inference.cnn.predictor import NetworkPredictor
-from pdlightning.inference.errors import UserError
 from pdlightning.inference.predictor import ModelOutput
 from pdlightning.inference.preprocess import Preprocessing
 from pdlightning.methods.cnn.metrics import per_class
 from pdlightning.methods.cnn.module import Classifier
-from pdlightning.process import quiet_loggers
+from pdlightning.models.export import agree
+from pdlightning.models.onnx_graphs import ExportError, export_code, export_errors
 
 # The graph's batch is fixed, since `len(x)` in a forward would fix it anyway. `squeeze()` would drop a 1.
 _GRAPH_BATCH = 2
 _BATCH = 32
-_TOLERANCE = 1e-3  # of log probabilities
-
-
-class ExportError(UserError):
-    """The module can't be stored without its code."""
 
 
 @dataclass
@@ -78,14 +70,13 @@ def export(source: ModulePredictor, examples: Sequence[np.ndarray]) -> ImagePred
             if isinstance(module.network, Network):
                 network = Network(module.network.architecture)
                 network.load_state_dict(module.network.state_dict())
-                if _agree((rebuilt := NetworkPredictor(network, *shared)).predict(examples), expected):
+                if agree((rebuilt := NetworkPredictor(network, *shared)).predict(examples), expected):
                     return rebuilt
-    try:
-        exported = OnnxPredictor(_onnx_graph(module, examples[0].shape), *shared)
+    with export_errors():
+        graph = export_code(_Logits(module).eval(), torch.zeros(_GRAPH_BATCH, *examples[0].shape))
+        exported = OnnxPredictor(graph, *shared)
         given = exported.predict(examples)
-    except Exception as error:  # torch, the exporter and the runtime each have their own
-        raise ExportError(f"it can't be exported to ONNX ({_first_cause(error)})") from None
-    if not _agree(given, expected):
+    if not agree(given, expected):
         raise ExportError(
             "its ONNX form gives other answers. In evaluation mode, forward must draw no random numbers, "
             "and answer for each image on its own"
@@ -100,30 +91,3 @@ class _Logits(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         return per_class(self.module(images))
-
-
-def _onnx_graph(module: nn.Module, shape: tuple[int, ...]) -> bytes:
-    from onnx_ir.passes.common import ClearMetadataAndDocStringPass
-
-    with (
-        warnings.catch_warnings(action="ignore"),
-        quiet_loggers("torch.onnx", "torch.export", "onnxscript", "onnx_ir", level=logging.CRITICAL),
-        redirect_stdout(io.StringIO()),
-        redirect_stderr(io.StringIO()),  # a failure prints the whole graph
-    ):
-        example = torch.zeros(_GRAPH_BATCH, *shape)
-        program = torch.onnx.export(_Logits(module).eval(), (example,), dynamo=True, verbose=False)
-    assert program is not None
-    ClearMetadataAndDocStringPass()(program.model)  # these hold the user's source lines and paths
-    return program.model_proto.SerializeToString()
-
-
-def _agree(given: ModelOutput, expected: ModelOutput) -> bool:
-    first, second = (np.log(np.maximum(np.asarray(o.probabilities), 1e-300)) for o in (given, expected))
-    return np.allclose(first, second, rtol=_TOLERANCE, atol=_TOLERANCE)
-
-
-def _first_cause(error: BaseException) -> str:
-    while error.__cause__:
-        error = error.__cause__
-    return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0][:300]}"

@@ -1,0 +1,65 @@
+import re
+
+import numpy as np
+import onnxruntime
+import pytest
+import torch
+
+import pdlightning
+from pdlightning.inference.cnn.networks import Architecture, Network
+from pdlightning.inference.cnn.predictor import NetworkPredictor
+from pdlightning.inference.fusion import FusionPredictor
+from pdlightning.inference.model import Calibration, Model
+from pdlightning.inference.predictor import load_predictor, save_predictor
+from pdlightning.inference.preprocess import Preprocessing
+from pdlightning.models.export import export_predictor
+from pdlightning.models.onnx_card import onnx_section
+from pdlightning.models.packaging import requirements_of
+from pdlightning.models.registry import find_model
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("backbone", ["test_resnet", "test_vit", "test_convnext"])
+def test_the_onnx_form_answers_and_explains_as_the_network_does_and_as_its_card_says(backbone, tmp_path):
+    torch.manual_seed(0)
+    network = Network(Architecture(backbone, classes=2, size=64, normalise=True)).eval()
+    images = [np.zeros((1, 64, 64), np.uint8) for _ in range(5)]
+    for index, image in enumerate(images):
+        image[:, 10 * index : 10 * index + 20, 8:40] = np.random.default_rng(index).integers(0, 256, (20, 32))
+    with torch.no_grad():  # so that both classes are answered, and each needs its own gradient
+        network.backbone.get_classifier().bias -= network(torch.tensor(np.stack(images)) / 255).mean(dim=0)
+    source = NetworkPredictor(network, Preprocessing("resize", 64), ["a", "b"])
+    expected, model = source.predict(images), Model(export_predictor(source), Calibration(), "", True)
+    assert set(expected.predicted) == {0, 1}
+
+    save_predictor(model.predictor, tmp_path / "artifacts/model")
+    loaded = load_predictor(tmp_path / "artifacts/model")
+    np.testing.assert_allclose(loaded.predict(images).probabilities, expected.probabilities, atol=1e-5)
+    for image in images:
+        assert np.abs(loaded.explain(image).astype(int) - source.explain(image)).max() <= 2
+    assert len(loaded.grad_cam.content) < len(loaded.network.content) / 5  # the weights are stored once
+
+    card = onnx_section(model)
+    assert "float32 (batch, 1, 64, 64)" in card and "divided by 255" in card and "classes a, b" in card
+    file, argument, output = re.findall("`(.*?)`", card)
+    (logits,) = onnxruntime.InferenceSession(file).run([output], {argument: np.float32(images) / 255})
+    np.testing.assert_allclose(torch.tensor(logits).softmax(dim=1), expected.probabilities, atol=1e-5)
+
+
+@pytest.mark.slow
+def test_a_network_that_cant_be_exported_says_why_and_is_registered_with_torch(
+    cli, trained, scans, monkeypatch
+):
+    monkeypatch.setattr(Network, "forward", lambda self, images: torch.linalg.eigvals(images).real[:, 0, :2])
+    printed = cli("register", trained, "dat", "--json")
+    assert "will need torch" in printed.err and "linalg_eig" in printed.err
+    assert "repeats its run's answers" in printed.json["checked"]
+    assert "torch" in requirements_of(find_model("dat/1").folder)
+    assert pdlightning.predict("dat/1", next(scans.rglob("*.png")))["prediction"][0]
+
+
+def test_folds_preprocess_a_file_once(scans):
+    network, file = Network(Architecture("test_resnet", classes=2, size=32)), next(scans.rglob("*.png"))
+    members = [NetworkPredictor(network, Preprocessing("resize", size), ["a", "b"]) for size in (32, 48, 32)]
+    first, second, third = FusionPredictor(members, "soft").preprocess(file)
+    assert first is third and (first.shape, second.shape) == ((1, 32, 32), (1, 48, 48))
