@@ -124,7 +124,7 @@ def refusals(anatomy, seed):
     """Counts the volumes that get an answer, of those that should get none."""
     answered, tried = Counter(), Counter()
     for index in range(24):
-        site = list(dat_scans.SITES.values())[index % 6]
+        site = list(dat_scans.SITES.values())[index % 7]
         truth = dat_scans.simulate(anatomy, site, seed + index)
         voxels, middle = truth.voxels, int(truth.centre[0] / site.spacing[0])
         spoilt = {

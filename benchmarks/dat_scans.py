@@ -29,6 +29,7 @@ class Site:
     streaks: float = 0.0
     filter_fwhm: float = 7.0
     grey_levels: tuple = (200, 4000)
+    head: str = "head"  # or "ball": a round one, without a face or a neck
 
 
 SITES = {
@@ -38,6 +39,7 @@ SITES = {
     "coarse": Site((49, 64, 64), (4.4, 4.4, 4.4), 11, 0.15, 0.008, 0.3, 0.5, grey_levels=(3, 21)),
     "tight": Site((100, 128, 128), (1.6, 1.4, 1.4), 6, 0.2, 0, 0.1, 0.2, filter_fwhm=4),
     "fine": Site((128, 128, 128), (2.3, 2.3, 2.3), 8, 0.12, 0.003, 0.1, 0.45),
+    "round": Site((72, 104, 104), (2.46, 2.46, 2.46), 8, 0.12, scalp=0.65, head="ball"),
     "wide": Site((256, 256, 256), (2.46, 2.46, 2.46), 8, 0.15, 0, 0.15, 0.5),
 }
 
@@ -67,7 +69,9 @@ def anatomy(folder):
     head = (outside < 15) | face | neck
     centre = MM * np.array(ndimage.center_of_mass(maps["putamen"] + maps["caudate"]))
     depth = ndimage.distance_transform_edt(head, MM).astype(np.float32)
-    return maps | {"axes": (z, y, x), "outside": outside, "head": head, "depth": depth, "centre": centre}
+    ball = (outside < 10) | ((x / 72) ** 2 + ((y + 10) / 95) ** 2 + ((z + 15) / 88) ** 2 < 1)
+    shapes = {"outside": outside, "head": head, "ball": ball, "depth": depth}
+    return maps | shapes | {"axes": (z, y, x), "centre": centre}
 
 
 def activity(folder, site, rng, stage, moved):
@@ -75,7 +79,7 @@ def activity(folder, site, rng, stage, moved):
     maps = anatomy(folder)
     z, y, x = maps["axes"]
     brain = maps["grey"] + rng.uniform(0.65, 1) * maps["white"]
-    soft = maps["head"] * np.where(maps["outside"] > 7, site.scalp * rng.uniform(0.7, 1.3), 0.15)
+    soft = maps[site.head] * np.where(maps["outside"] > 7, site.scalp * rng.uniform(0.7, 1.3), 0.15)
     picture = (brain + soft * (1 - maps["grey"] - maps["white"]).clip(0)).astype(np.float32)
 
     healthy, worse, binding = rng.uniform(5, 9), rng.choice([-1, 1]), {}
@@ -174,6 +178,8 @@ def impostors(folder, seed):
         yield name, with_noise(picture, site, rng).clip(0), site.spacing
 
     grey, white, outside = maps["grey"], maps["white"], maps["outside"]
+    perfusion = ndimage.gaussian_filter(grey + 0.3 * white, 2)[::2, ::2, ::2]
+    yield "perfusion", with_noise(perfusion, SITES["corrected"], rng).clip(0), (4, 4, 4)
     fluid, bone = (outside < 2) * (1 - grey - white).clip(0), (outside >= 2) & (outside < 9)
     tissues = np.stack([grey, white, fluid, bone, maps["head"] & (outside >= 9)])
     contrasts = {

@@ -9,7 +9,7 @@ from ..io import Scan
 from ..io.scan import DAT_MODALITIES
 from .registration import Match, Pose, angle_of
 from .search import Finding
-from .template import BRAIN_CENTRE, PARTS, striatum_pattern, whole_striatum
+from .template import BRAIN_CENTRE, PARTS, landmarks, striatum_pattern, whole_striatum
 
 _MOST_TILT, _MOST_TILT_IF_FAINT = 50, 42  # degrees; half a head can pass for a whole one that is turned
 _MOST_STRETCH = 1.25  # of one of the head's axes against another
@@ -35,7 +35,8 @@ def check_finding(scan: Scan, found: Finding, brain: np.ndarray) -> None:
     match = found.striatum
     _check_whole(match, level)
     misfit = float(np.nanstd(match.residuals))
-    clarity = _contrast(match) / max(misfit, 0.05 * level)
+    contrast = _contrast(match)
+    clarity = contrast / max(misfit, 0.05 * level)
     # A clear striatum speaks for itself. A faint one may be advanced disease, if all else is right.
     is_faint = not (match.explained > 0.7 and clarity > 4)
     if is_faint:
@@ -43,8 +44,12 @@ def check_finding(scan: Scan, found: Finding, brain: np.ndarray) -> None:
             raise InputError("it looks like an MRI or a CT: it has sharp edges, and no bright striatum")
         if found.head.pose.scale.max() > _MOST_STRETCH * found.head.pose.scale.min():
             raise InputError(f"it has neither a head's shape nor a bright striatum, {_NO_DAT}")
-        if clarity < 1.4 or (match.explained < 0.24 and not found.has_brain_shape):
+        # Noise makes blobs in any shape, so one that isn't clearly a brain must show more.
+        shows_more = clarity > 1.8 and contrast > 0.3 * level and match.explained > 0.2
+        if not (clarity > 1.4 if found.has_brain_shape else shows_more and found.head.explained > 0.82):
             raise InputError(f"no striatum stands out in it, {_NO_DAT}")
+        if _shows_all_grey_matter(scan, match.pose):
+            raise InputError(f"all its grey matter is bright, as in a perfusion or FDG scan, {_NO_DAT}")
     _check_upright(match.pose.rotation, _MOST_TILT_IF_FAINT if is_faint else _MOST_TILT)
     if match.explained < 0.55 and misfit > 2 * noise + 0.05 * level:
         raise InputError(f"what is bright in it has not the striatum's place and shape, {_NO_DAT}")
@@ -71,6 +76,15 @@ def _contrast(match: Match) -> float:
     seen = np.isfinite(match.values)
     brightest, around = seen & (fitted > 0.8 * fitted.max()), seen & (whole_striatum() < 0.1)
     return float(match.values[brightest].mean() - np.median(match.values[around])) if brightest.any() else 0
+
+
+def _shows_all_grey_matter(scan: Scan, pose: Pose) -> bool:
+    """Returns whether the thalamus is about as bright as the caudate, and far above the white matter."""
+    caudate, thalamus, white = (
+        map_coordinates(scan.voxels, pose.place(points) / np.c_[list(scan.spacing)], float, order=1).mean()
+        for points in landmarks()
+    )
+    return bool(caudate < 1.25 * thalamus and thalamus > 1.5 * white)
 
 
 def _edge_sharpness(scan: Scan, pose: Pose) -> float:

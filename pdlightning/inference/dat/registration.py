@@ -85,6 +85,7 @@ class Match:
     values: np.ndarray = field(repr=False)  # the volume at the pattern's points; NaN outside it
     residuals: np.ndarray = field(repr=False)
     cost: float  # the negative log of its posterior, up to a constant
+    covariance: np.ndarray = field(repr=False)  # [9, 9], of the step that would lead to the true pose
 
     @property
     def explained(self) -> float:
@@ -99,16 +100,16 @@ def register(
     pattern: Pattern,
     start: Pose,
     expected: Pose,
-    spread: np.ndarray,
+    covariance: np.ndarray,
     outlier: float = np.inf,
     steps: int = 25,
 ) -> Match:
     """Finds the pose near `start` in which the pattern fits the volume best.
 
-    `spread` says how far each of a step's nine numbers may be from the `expected` pose (σ). It decides
-    where the volume shows little. Residuals beyond `outlier`, such as a gland's, count less and less.
+    `covariance` says how long a step from the `expected` pose may be. It decides where the volume shows
+    little. Residuals beyond `outlier`, such as a gland's, count less and less.
     """
-    pose, weights = start, np.ones(pattern.points.shape[1])
+    pose, weights, precision = start, np.ones(pattern.points.shape[1]), np.linalg.inv(covariance)
     for _ in range(steps):
         values = volume.at(pose.place(pattern.points))
         seen = np.isfinite(values)
@@ -121,13 +122,14 @@ def register(
         rows = np.vstack([_derivatives(pattern, amounts, pose), pattern.components[amounts != 0]])
         weighted = rows * weights
         noise = pattern.points_per_blob * (weights @ residuals**2 + 1e-3) / (weights.sum() + 1)
-        prior, pull = np.full(len(rows), 1e-6), np.zeros(len(rows))
-        prior[:9], pull[:9] = noise / spread**2, pose.step_to(expected)
+        prior, pull = 1e-6 * np.eye(len(rows)), np.zeros(len(rows))
+        prior[:9, :9], pull[:9] = noise * precision, pose.step_to(expected)
         variance = values[seen].var() if seen.any() else 0
         misfit = seen.size / pattern.points_per_blob * np.log(noise / (variance + 1e-6))
-        cost = (misfit + np.sum((pull[:9] / spread) ** 2)) / 2
-        match = Match(pose, amounts, values, np.where(seen, residuals, np.nan), float(cost))
-        step = np.linalg.solve(weighted @ rows.T + np.diag(prior), prior * pull - weighted @ residuals)[:9]
+        cost = float(misfit + pull[:9] @ precision @ pull[:9]) / 2
+        inverse = np.linalg.inv(weighted @ rows.T + prior)
+        match = Match(pose, amounts, values, np.where(seen, residuals, np.nan), cost, noise * inverse[:9, :9])
+        step = inverse[:9] @ (prior @ pull - weighted @ residuals)
         if np.abs(step[:3]).max() < 0.15 and np.abs(step[3:]).max() < 0.004:
             break
         pose = pose.moved(step)

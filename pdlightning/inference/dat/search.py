@@ -14,9 +14,11 @@ from .template import BRAIN_CENTRE, head_pattern, rough_head_pattern, striatum_p
 
 _HALF_A_BRAIN_ML = 700
 _USUAL_SCALE = np.full(3, 0.96)
-# How far a pose may be from what is expected (σ): its shift in mm, its turn in radians, its log scales.
-_HEAD_SPREAD = np.repeat([100, 1, 0.04], 3)
-_STRIATUM_SPREAD = np.array([2.5, 1.7, 1, 0.02, 0.02, 0.03, 0.01, 0.015, 0.025])
+# How far a pose may be from the expected: the covariance of its shift (mm), turn (radians) and log scales.
+_HEAD_SPREAD = np.diag(np.repeat([100, 1, 0.04], 3) ** 2)
+_STRIATUM_SPREAD = np.diag(np.square([1.3, 1.1, 0.7, 0.006, 0.006, 0.02, 0.01, 0.015, 0.025]))  # within a head
+# Heads differ from the template by more than their noise, so a head's fit counts for this share only.
+_TRUST_IN_HEAD = 1 / 3
 _SHIFTS = np.array([(up, back, 0) for up, back in product(range(-12, 13, 6), repeat=2)], float)
 _GLAND = 0.25  # a residual beyond this share of the brain's level is taken for a hot spot
 # The turns that a fit starts from: upright, upside down or back to front, and on a side or an end.
@@ -27,7 +29,8 @@ _WAYS_UP = [
     *([Rotation.from_rotvec(np.pi / 2 * axis)] for axis in (*np.eye(3), *-np.eye(3))),
 ]
 # In units of cost: how close two heads must be for their striata to count, and a wrong way up's handicap.
-_STRIATUM_MAY_DECIDE, _BENEFIT_OF_DOUBT = 50, 15
+_STRIATUM_MAY_DECIDE, _BENEFIT_OF_DOUBT = 50, 10
+_CLEARLY_WORSE = 15
 
 _cost = attrgetter("cost")
 
@@ -53,7 +56,7 @@ class Finding:
     @property
     def cost(self) -> float:
         """The lower, the better the two fit."""
-        return self.head.cost + self.striatum.cost
+        return _TRUST_IN_HEAD * self.head.cost + self.striatum.cost
 
 
 def find_head(scan: Scan) -> Head:
@@ -82,31 +85,47 @@ def find_head(scan: Scan) -> Head:
 
 def find_striatum(head: Head) -> Finding:
     """Fits the template to a head. It tries every way up, so that a wrong one shows as such."""
-    sketches = [min((_sketch(head, start) for start in starts), key=_cost) for starts in _WAYS_UP]
+    uprights, *turned = ([_sketch(head, start) for start in starts] for starts in _WAYS_UP)
+    sketches = [min(each, key=_cost) for each in (uprights, *turned)]
     least = min(map(_cost, sketches))
-    upright = _finish(head, sketches[0])
+    findings = [_finish(head, sketch) for sketch in _distinct(uprights)]
+    # A face that takes up much can draw the egg, and the brain with it, away from the true brain.
+    plain = min((_sketch(head, start, egg=False) for start in _WAYS_UP[0]), key=_cost)
+    upright = min([*findings, _finish(head, plain, egg=False)], key=_cost)
     rivals = [_finish(head, sketch) for sketch in sketches[1:] if sketch.cost < least + _STRIATUM_MAY_DECIDE]
     best = min(rivals, key=_cost, default=upright)
     if best.cost > upright.cost - _BENEFIT_OF_DOUBT:
         best = upright
     axes = best.head.pose.rotation
     others = [sketch.cost for sketch in sketches if angle_of(axes.T @ sketch.pose.rotation) > 60]
-    return replace(best, has_brain_shape=least < min(others, default=np.inf) - _BENEFIT_OF_DOUBT)
+    return replace(best, has_brain_shape=least < min(others, default=np.inf) - _CLEARLY_WORSE)
 
 
-def _sketch(head: Head, turn: Rotation) -> Match:
+def _distinct(sketches: list[Match]) -> list[Match]:
+    """Returns the sketches that could still win, without those that a better one repeats."""
+    best, *others = sorted(sketches, key=_cost)
+    kept = [best]
+    for sketch in others:
+        is_new = all(angle_of(one.pose.rotation.T @ sketch.pose.rotation) > 8 for one in kept)
+        if is_new and sketch.cost < best.cost + _STRIATUM_MAY_DECIDE:
+            kept.append(sketch)
+    return kept
+
+
+def _sketch(head: Head, turn: Rotation, egg: bool = True) -> Match:
     """Fits the template's head roughly, starting from a turn."""
     axes = turn.as_matrix()
     start = Pose(axes, head.middle - axes @ BRAIN_CENTRE, _USUAL_SCALE)
-    return register(head.outline, rough_head_pattern(), start, start, _HEAD_SPREAD, _GLAND, steps=8)
+    return register(head.outline, rough_head_pattern(egg=egg), start, start, _HEAD_SPREAD, _GLAND, steps=8)
 
 
-def _finish(head: Head, sketch: Match) -> Finding:
+def _finish(head: Head, sketch: Match, egg: bool = True) -> Finding:
     """Fits the template's head closely, and then its striatum, which may lie a little off its usual place."""
     usual = replace(sketch.pose, scale=_USUAL_SCALE)
-    outline = register(head.outline, head_pattern(), sketch.pose, usual, _HEAD_SPREAD, _GLAND)
+    outline = register(head.outline, head_pattern(egg=egg), sketch.pose, usual, _HEAD_SPREAD, _GLAND)
+    covariance = outline.covariance / _TRUST_IN_HEAD + _STRIATUM_SPREAD
     striata = [
-        register(head.detail, striatum_pattern(), start, outline.pose, _STRIATUM_SPREAD)
+        register(head.detail, striatum_pattern(), start, outline.pose, covariance)
         for start in _starts(head.detail, outline.pose)
     ]
     return Finding(outline, min(striata, key=_cost))

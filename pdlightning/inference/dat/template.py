@@ -21,29 +21,42 @@ BRAIN_CENTRE = np.array([7.0, 25.0, 0.0])
 
 # Ellipsoids, as centre and half axes. Each has its mirror image on the other side.
 _CEREBRUM = (
-    ((21, 27, 0), (54, 75, 71)),  # parietal lobes
-    ((4, -26, 0), (39, 42, 57)),  # frontal lobes
-    ((0, 59, 0), (46, 51, 62)),  # occipital lobes
-    ((-8, 32, 43), (31, 48, 29)),  # temporal lobe
-    ((-27, 5, 38), (27, 25, 24)),  # its pole
+    ((19, 32, 0), (57, 69, 72)),  # parietal lobes
+    ((14, 4, 0), (50, 65, 64)),  # frontal lobes
+    ((-2, -30, 0), (33, 39, 58)),  # their poles
+    ((0, 58, 0), (49, 52, 65)),  # occipital lobes
+    ((-11, 31, 56), (28, 36, 17)),  # temporal lobe
+    ((-30, 5, 38), (26, 25, 24)),  # its pole
 )
-_HINDBRAIN = (((-37, 64, 0), (31, 32, 56)), ((-19, 45, 0), (40, 31, 28)))
-_VENTRICLES = (
-    ((8, -14, 5), (10, 11, 6)),  # frontal horn
-    ((17, 14, 6), (7, 24, 7)),  # body
-    ((10, 45, 24), (9, 10, 5)),  # atrium
-    ((-4, 14, 0), (10, 16, 2)),  # third ventricle
+_HINDBRAIN = (((-42, 65, 0), (26, 30, 59)), ((-21, 42, 0), (38, 31, 18)), ((-46, 49, 0), (29, 9, 19)))
+_FLUID = (
+    ((7, -6, 0), (8, 16, 9)),  # frontal horns of the ventricles
+    ((18, 21, 10), (4, 25, 10)),  # body
+    ((9, 47, 26), (11, 9, 6)),  # atrium
+    ((-33, 4, 0), (15, 17, 19)),  # basal cisterns
+    ((-4, 48, 0), (12, 20, 8)),  # quadrigeminal cistern
 )
 _SALIVARY_GLANDS = (((-54, 22, 56), (22, 16, 14)), ((-90, -10, 30), (14, 16, 14)))
 _EGG = (((0, 22, 0), (74, 88, 70)),)
 _FACE_AND_NECK = (((-55, -15, 0), (65, 60, 60)), ((-90, 35, 0), (110, 60, 58)))
+# Faces and necks differ, so these may each take up more.
+_BELOW_THE_SKULL = (
+    ((-55, -50, 0), (45, 40, 70)),
+    ((-60, 10, 45), (40, 50, 40)),
+    ((-75, 65, 0), (45, 45, 70)),
+)
+_LANDMARKS = (((0, -11, 13), (7, 6, 5)), ((3, 25, 11), (6, 9, 6)), ((28, 12, 28), (6, 26, 5)))
 
 # The left striatum as blobs: centre and widths (σ). Disease may take any part and spare the others.
 _STRIATUM = {
-    "caudate": (((-6, -7, 9), (8, 4, 2.5)), ((-1, -14, 15), (6, 3, 3.5)), ((10, -4, 14), (3, 5, 3.5))),
-    "caudate_body": (((18, 9, 16), (2, 9, 2.5)),),
-    "anterior_putamen": (((-11, -7, 19), (4, 4, 2.5)), ((-4, -3, 24), (6, 5.5, 3))),
-    "posterior_putamen": (((5, 6, 25), (3, 6, 2)), ((-3, 13, 30), (6.5, 7.5, 2))),
+    "caudate": (
+        ((-7, -7, 9), (8, 4, 2)),
+        ((-2, -14.5, 15), (6, 3, 3.5)),
+        ((9, -3.5, 14), (3, 5.5, 3.5)),
+    ),
+    "caudate_body": (((17.5, 9.5, 16.5), (2, 10, 2.5)),),
+    "anterior_putamen": (((-11.5, -7, 18.5), (3.5, 4.5, 2)), ((-5.5, -3.5, 24), (5.5, 5.5, 3))),
+    "posterior_putamen": (((4.5, 5.5, 25), (2.5, 6.5, 2)), ((-3.5, 12.5, 30), (6.5, 8, 2))),
 }
 PARTS = slice(-len(SIDES) * len(_STRIATUM), None)  # where they are among the pattern's components
 _BLUR_MM = 4.8  # σ of a usual scanner's resolution, with the aligner's own smoothing
@@ -61,8 +74,11 @@ class Pattern:
 
 
 @cache
-def head_pattern() -> Pattern:
-    """Returns the head's pattern. The amounts absorb attenuation, scatter, and uptake outside the brain."""
+def head_pattern(*, egg: bool) -> Pattern:
+    """Returns the head's pattern. The amounts absorb attenuation, scatter, and uptake outside the brain.
+
+    Where the skull's base takes up as much as the brain, the two show as one `egg`.
+    """
     step = 4
     grid = grid_between((-112, -100, -100), (108, 140, 100), step)
 
@@ -75,21 +91,20 @@ def head_pattern() -> Pattern:
     head = crown | _inside(grid, _FACE_AND_NECK)
     depth = blurred(head, 25)
     signed = [np.ones_like(depth), depth, blurred(head * depth**2, 7), blurred(brain * depth**2, 7)]
-    # Where the skull's base takes up as much as the brain, the two show as one egg.
-    egg = _inside(grid, _EGG)
-    tissues = [brain, egg, skull & ~brain, crown & ~skull, head & ~crown]
-    ventricles = -blurred(_inside(grid, _VENTRICLES), 7)
+    tissues = [brain, skull & ~brain, crown & ~skull, head & ~crown, *[_inside(grid, _EGG)] * egg]
+    fluid = -blurred(brain & _inside(grid, _FLUID), 7)
     striatum = sum(uptake(grid, part, side, 9) for part in _STRIATUM for side in SIDES)
     glands = [blurred(_inside(grid, [gland]), 9) for gland in _SALIVARY_GLANDS]
-    volumes = np.stack([*signed, *(blurred(tissue, 7) for tissue in tissues), ventricles, striatum, *glands])
+    below = [blurred(_inside(grid, [part]) & ~crown, 10) for part in _BELOW_THE_SKULL]
+    volumes = np.stack([*signed, *(blurred(each, 7) for each in tissues), fluid, striatum, *glands, *below])
     chosen = (blurred(head, 12) > 0.04) & (np.indices(brain.shape) % 3 == 1).all(axis=0)
     return _pattern(grid, volumes, chosen, step, len(signed), points_per_blob=10)
 
 
 @cache
-def rough_head_pattern() -> Pattern:
+def rough_head_pattern(*, egg: bool) -> Pattern:
     """Returns the head's pattern at a third of its points, which is quicker to fit."""
-    whole = head_pattern()
+    whole = head_pattern(egg=egg)
     arrays = (each[..., ::3].copy() for each in (whole.points, whole.components, whole.gradients))
     points, components, gradients = arrays
     return Pattern(points, components, gradients, whole.signed, whole.points_per_blob / 3)
@@ -103,8 +118,11 @@ def striatum_pattern() -> Pattern:
     up, back, left = (np.broadcast_to(axis / 40, np.broadcast(*grid).shape) for axis in grid)
     parts = [uptake(grid, part, side, _BLUR_MM) for side in SIDES for part in _STRIATUM]
     whole = np.sum(parts, axis=0)
+    # The caudate's body shows only with its head, so that a lone head isn't taken for it.
+    for head in (0, len(_STRIATUM)):
+        parts[head + 1] = 0.6 * parts[head + 1] + parts[head]
     halo = gaussian_filter(whole, 6 / step)  # stands for scatter, and for a resolution other than the usual
-    tissue = _inside(grid, _CEREBRUM + _HINDBRAIN) & ~_inside(grid, _VENTRICLES)
+    tissue = _inside(grid, _CEREBRUM + _HINDBRAIN) & ~_inside(grid, _FLUID)
     brain = gaussian_filter(tissue.astype(np.float32), _BLUR_MM / step)
     background = [np.ones_like(whole), up, back, up**2, back**2, left**2, halo - whole]
     chosen = (halo > 0.025) & (np.indices(whole.shape) % 2 == 1).all(axis=0)
@@ -113,9 +131,11 @@ def striatum_pattern() -> Pattern:
     )
 
 
+@cache
 def whole_striatum() -> np.ndarray:
     """Returns a healthy striatum at the points of its pattern. Its parts peak at 1."""
-    return striatum_pattern().components[PARTS].sum(axis=0)
+    points = tuple(striatum_pattern().points)
+    return np.sum([uptake(points, part, side, _BLUR_MM) for side in SIDES for part in _STRIATUM], axis=0)
 
 
 @cache
@@ -126,6 +146,13 @@ def reference_points() -> np.ndarray:
     deep = gaussian_filter(_inside(grid, _CEREBRUM + _HINDBRAIN).astype(np.float32), 8 / step) > 0.9
     middle = _inside(grid, [((0, 10, 0), (38, 48, 54))])
     return points_of(grid, deep & _inside(grid, _CEREBRUM) & ~middle)
+
+
+@cache
+def landmarks() -> list[np.ndarray]:
+    """Returns points [3, n] in the heads of the caudate, the thalamus, and the white matter above them."""
+    grid = grid_between((-20, -30, -36), (44, 44, 36), 2)
+    return [points_of(grid, _inside(grid, [part])) for part in _LANDMARKS]
 
 
 def uptake(grid: tuple[np.ndarray, ...], part: str, side: str, blur: float = 0) -> np.ndarray:

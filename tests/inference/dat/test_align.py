@@ -93,7 +93,9 @@ def test_what_is_no_usable_scan_is_refused_with_the_cause(make, message):
         align(make())
 
 
-@pytest.mark.parametrize(("site", "stage"), [("short", 1), ("streaks", 0.8), ("coarse", 0.5), ("tight", 0)])
+@pytest.mark.parametrize(
+    ("site", "stage"), [("short", 1), ("streaks", 0.8), ("coarse", 0.5), ("tight", 0), ("round", 1)]
+)
 def test_scans_of_real_anatomy_are_aligned_within_3_mm_and_5_degrees(real_data, site, stage):
     truth = dat_scans.simulate(real_data / "anatomy", dat_scans.SITES[site], 7, stage)
     aligned = align(Scan(truth.voxels, truth.spacing))
