@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 import torch
 
-from pdlightning import UserError, load_experiment, load_model
+from pdlightning import ImageDataModule, UserError, load_experiment, load_model
 from pdlightning.config.protocol import ProtocolConfig
 from pdlightning.data.augment import augment, fixed_copy_params, random_params
 from pdlightning.inference.dat.align import align
@@ -58,6 +58,18 @@ def test_the_slab_shows_the_striatum_whatever_the_gain(hospitals):
     assert np.abs(preprocess(align(Scan(scan.voxels * 37.0, scan.spacing)), SLAB) - slab).max() <= 2
     assert np.median(slab) == pytest.approx(255 / 8, rel=0.3)
     assert slab[0, 20:44, 14:50].max() == slab.max() > 1.5 * np.median(slab)
+
+
+@pytest.mark.slow
+def test_a_site_s_share_of_patients_teaches_a_network_nothing(hospitals):
+    settings = {"data.root": hospitals, "protocol.base": "clinical", "model.size": 64, "split.by": "site"}
+    data = ImageDataModule(load_experiment(settings))
+    loader = data.train_dataloader().indices
+    seen = data.table.iloc[torch.cat([batch.rows for _ in range(100) for batch in loader])].reset_index()
+    weights = seen["label"].map(dict(zip(data.classes, data.class_weights.tolist(), strict=True)))
+    shares = weights[seen["label"] == "PD"].groupby(seen["site"][seen["label"] == "PD"]).sum()
+    assert data.fold.train.groupby("site")["label"].agg(lambda labels: (labels == "PD").mean()).nunique() > 1
+    assert list(shares / weights.groupby(seen["site"]).sum()) == pytest.approx([0.5] * 3, abs=0.04)
 
 
 def test_the_slab_refuses_a_flat_image():

@@ -64,6 +64,7 @@ class TrainingBatches:
     device: torch.device
     rank: int = 0
     ranks: int = 1
+    weights: np.ndarray | None = None  # how often each row comes in an epoch, on average. Their mean is 1
 
     def bounds(self) -> list[tuple[int, int]]:
         """Returns the start and stop of each batch."""
@@ -79,6 +80,10 @@ class TrainingBatches:
     def __iter__(self) -> Iterator[BatchIndices]:
         generator = np.random.default_rng([self.seed, self.epoch()])
         shuffled = generator.permutation(len(self.rows))
+        if self.weights is not None:
+            # Evenly spaced draws, so that each row comes as often as its weight, rounded up or down.
+            draws = generator.permutation(len(self.rows)) + generator.random()
+            shuffled = shuffled[self.weights[shuffled].cumsum()[:-1].searchsorted(draws)]
         # One copy to the device for the whole epoch.
         rows = torch.from_numpy(self.rows[shuffled]).to(self.device)
         params = torch.from_numpy(self.augment(generator)[shuffled]).to(self.device) if self.augment else None

@@ -23,6 +23,7 @@ from pdlightning.data.batches import (
 )
 from pdlightning.data.cache import load_images, preprocessing_for
 from pdlightning.data.splits import Splits, make_splits
+from pdlightning.data.subgroups import site_balanced_weights
 
 _SHARE_OF_FREE_MEMORY = 0.3  # the rest is for the network
 
@@ -87,7 +88,13 @@ class ImageDataModule(LightningDataModule):
 
         augmented = params if self.features is None else None
         indices = TrainingBatches(
-            rows, augmented, protocol.batch_size, self.seed, self._epochs, *self._device_and_rank()
+            rows,
+            augmented,
+            protocol.batch_size,
+            self.seed,
+            self._epochs,
+            *self._device_and_rank(),
+            self._sampling_weights(),
         )
         return TrainingLoader(indices, self._training_batch, self._epochs)
 
@@ -116,6 +123,14 @@ class ImageDataModule(LightningDataModule):
         batch = Batch(inputs, self._labels[images.to(self.device)])
         batch.rows, batch.weight = indices.rows.to(self.device), indices.weight
         return batch
+
+    def _sampling_weights(self) -> np.ndarray | None:
+        """Evens out the classes within each site. Unlike a weighted loss, that holds for any module."""
+        train, by_class = self.fold.train, self.class_weights
+        if by_class is None or "site" not in train or train["site"].nunique() < 2:
+            return None
+        labels = self.labels[self.cohort.positions(train)]
+        return (site_balanced_weights(train) / by_class.numpy()[labels]).repeat(self.versions)
 
     def _training_batch(self, indices: BatchIndices) -> Batch | BatchIndices:
         return self.assemble(indices) if self.assembles_training_batches else indices

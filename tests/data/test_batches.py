@@ -50,3 +50,13 @@ def test_scoring_covers_every_row_in_equal_steps(count, ranks):
     shares = [list(EvaluationBatches(np.arange(count), 4, CPU, rank, ranks)) for rank in range(ranks)]
     assert len({len(share) for share in shares}) == 1
     assert {int(row) for share in shares for order in share for row in order.rows} == set(range(count))
+
+
+def test_weighted_rows_come_as_often_as_their_weights():
+    weights = np.array([2.5, 0.25, 0.25, 1, 1.5, 0.5])
+    counts = []
+    for epoch in range(200):
+        batches = TrainingBatches(np.arange(6), None, 4, 0, lambda epoch=epoch: epoch, CPU, weights=weights)
+        counts.append(np.bincount(torch.cat([batch.rows for batch in batches]), minlength=6))
+    assert (np.abs(counts - weights) < 1).all()
+    assert np.mean(counts, axis=0) == pytest.approx(weights, abs=0.1)

@@ -16,7 +16,7 @@ _HALF_A_BRAIN_ML = 700
 _USUAL_SCALE = np.full(3, 0.96)
 # How far a pose may be from the expected: the covariance of its shift (mm), turn (radians) and log scales.
 _HEAD_SPREAD = np.diag(np.repeat([100, 1, 0.04], 3) ** 2)
-_STRIATUM_SPREAD = np.diag(np.square([1.3, 1.1, 0.7, 0.006, 0.006, 0.02, 0.01, 0.015, 0.025]))  # within a head
+_STRIATUM_SPREAD = np.diag(np.square([1.3, 1.1, 0.7, 0.006, 0.006, 0.02, 0.01, 0.015, 0.025]))  # in its head
 # Heads differ from the template by more than their noise, so a head's fit counts for this share only.
 _TRUST_IN_HEAD = 1 / 3
 _SHIFTS = np.array([(up, back, 0) for up, back in product(range(-12, 13, 6), repeat=2)], float)
