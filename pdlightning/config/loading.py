@@ -1,7 +1,6 @@
 """Reads YAML files and `key=value` overrides into typed sections."""
 
 import copy
-import difflib
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,6 +12,7 @@ from pydantic import BaseModel, ValidationError
 
 from pdlightning.config.experiment import Experiment, experiment_schema
 from pdlightning.config.protocol import without_filled_in
+from pdlightning.config.suggestions import suggestion
 from pdlightning.config.unused import refuse_unused, say_unused
 from pdlightning.inference.errors import UserError
 
@@ -199,9 +199,7 @@ def _explain(schema: type[BaseModel], problem: Any) -> str:
     if problem["type"] == "extra_forbidden":
         if isinstance(problem["input"], dict):
             key = next(iter(flatten(problem["input"], f"{key}.")), key)
-        same_name = [known for known in keys if known.split(".")[-1] == key.split(".")[-1].lower()]
-        close = same_name or difflib.get_close_matches(key.lower(), keys, n=1, cutoff=0.5)
-        return f"Unknown key {key}." + (f" Did you mean {' or '.join(close)}?" if close else "")
+        return f"Unknown key {key}. {suggestion(key, keys)}"
     if problem["type"] == "missing" and key in keys:
         key = "data.root" if key == "data" else key
         return f"{key} is not set. Add {key}=… to the command or the file."

@@ -12,6 +12,7 @@ from pdlightning.config.data import sheet_reference
 from pdlightning.config.experiment import experiment_schema
 from pdlightning.config.loading import Overrides, apply_overrides, as_given, flatten, keys_of
 from pdlightning.config.section import Section
+from pdlightning.config.suggestions import LIKENESS
 from pdlightning.config.tags import refuse_cell_tags
 from pdlightning.config.unused import METHOD
 from pdlightning.inference.errors import UserError
@@ -167,7 +168,7 @@ def merge_settings(
     def is_own(key: str) -> bool:
         # A misspelt key goes to the schema that can suggest the right one.
         names = [*schema.model_fields, *experiment_schema().model_fields]
-        return any(name in schema.model_fields for name in difflib.get_close_matches(key, names, n=1))
+        return any(name in schema.model_fields for name in difflib.get_close_matches(key, names, 1, LIKENESS))
 
     own = {key: settings.pop(key) for key in list(settings) if is_own(key)}
     return {"name": path.stem} | own | {"base": apply_overrides(base, settings), "key_layers": layers}

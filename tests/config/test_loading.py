@@ -32,6 +32,11 @@ def test_a_file_as_people_save_it_equals_the_clean_one(tmp_path, content):
     ("content", "override", "message"),
     [
         (CLEAN, "protocol.epoch=3", "Unknown key protocol.epoch. Did you mean protocol.epochs"),
+        (CLEAN, "protocol.early_stopping=5", "Did you mean protocol.patience"),
+        (CLEAN, "EarlyStopping={monitor: loss}", "Did you mean protocol.patience"),
+        (CLEAN, "trainer.max_epochs=5", "Did you mean protocol.epochs"),
+        (CLEAN, "learning-rate=1", "Did you mean protocol.lr"),
+        (CLEAN, "protocol.optimizer=sgd", "optimizer. The keys of protocol are: base, epochs,"),
         (CLEAN, "lr=3", "Did you mean protocol.lr"),
         (CLEAN, "protocl.lr=3", "Unknown key protocl.lr. Did you mean protocol.lr"),
         (CLEAN, "protocol.lr=0,001", "protocol.lr is '0,001'"),
