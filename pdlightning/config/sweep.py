@@ -11,6 +11,7 @@ from pdlightning.config.section import Section
 from pdlightning.config.study import MAX_RUNS, ParentConfig, as_mapping, merge_settings
 from pdlightning.inference.errors import UserError
 
+NEED_PROBABILITIES = ("loss", "brier", "ece", "auroc")
 _LOWER_IS_BETTER = ("loss", "brier", "ece")
 _HIGHER_IS_BETTER = (
     *("accuracy", "balanced_accuracy", "auroc", "precision", "recall", "specificity", "f1", "kappa"),

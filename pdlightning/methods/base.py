@@ -107,6 +107,7 @@ class Method(ABC, Generic[F]):
     sections: ClassVar[Mapping[str, type[Section]]] = {}  # the config sections that it reads
     inputs: ClassVar[tuple[InputForm, ...]] = (InputForm.IMAGE, InputForm.VOLUME)
     trains_by_epochs: ClassVar[bool] = False  # then each fold is a run of its own, with a checkpoint
+    gives_probabilities: ClassVar[bool] = True  # without them there is no loss, AUROC, ECE or Brier score
     fits_in_parallel: ClassVar[bool] = False  # then the method and its fits are sent between processes
     heavy_modules: ClassVar[tuple[str, ...]] = ()  # imported once for all of a study's workers
 

@@ -15,7 +15,7 @@ from sqlalchemy.exc import ArgumentError, DBAPIError
 
 from pdlightning.config.experiment import Experiment, experiment_schema
 from pdlightning.config.loading import apply_overrides, flatten, keys_of, validate
-from pdlightning.config.sweep import Dimension, Sweep
+from pdlightning.config.sweep import NEED_PROBABILITIES, Dimension, Sweep
 from pdlightning.config.unused import refuse_unused, say_unused
 from pdlightning.inference.errors import UserError
 from pdlightning.process import quiet_loggers
@@ -41,7 +41,17 @@ def boundary_experiments(sweep: Sweep) -> list[Experiment]:
     refuse_unused(sweep.key_layers, methods, sweep.name)
     for method in methods:
         say_unused([*keys_of(sweep.base), *sweep.space], method)
+    _check_objective(sweep.objective, experiments)
     return experiments
+
+
+def _check_objective(objective: str, experiments: list[Experiment]) -> None:
+    for experiment in experiments:
+        if objective in NEED_PROBABILITIES and not experiment.method.gives_probabilities:
+            raise UserError(
+                f"model.method={experiment.model.method} gives no probabilities, so its trials have no "
+                f"val/{objective}. Set objective=val/balanced_accuracy, for example."
+            )
 
 
 def _check_split(experiment: Experiment) -> None:

@@ -15,7 +15,7 @@ from optuna.trial import TrialState
 from pdlightning.caveats import MEMBER_CHANGED_TAG
 from pdlightning.config.experiment import Experiment
 from pdlightning.config.loading import flatten, load_experiment
-from pdlightning.config.sweep import Sweep
+from pdlightning.config.sweep import NEED_PROBABILITIES, Sweep
 from pdlightning.console import notice, progress
 from pdlightning.evaluation.summary import Summary
 from pdlightning.inference.errors import UserError
@@ -91,11 +91,22 @@ class _SweepRunner(ParentRunner):
         if run.tags.get("pruned") == "true":
             self.search.study.tell(number, state=TrialState.PRUNED)
             return "Pruned."
+        if math.isnan(value) and self.config.objective in NEED_PROBABILITIES and not self._has_a_value():
+            # All trials share their validation set, and the method too unless it is searched.
+            raise UserError(
+                f"Trial {number} has no validation {self.config.objective}, which needs probabilities. "
+                "The AUROC also needs each class to be validated. Set objective=val/balanced_accuracy."
+            )
         if math.isnan(value):
             self.search.study.tell(number, state=TrialState.FAIL)
             return f"Its validation {self.config.objective} is undefined."
         self.search.study.tell(number, value)
         return f"Validation {self.config.objective} {value:.4f}."
+
+    def _has_a_value(self) -> bool:
+        return any(
+            trial.state == TrialState.COMPLETE for trial in self.search.study.get_trials(deepcopy=False)
+        )
 
     def _log_result(self, logger: RunLogger, workers: Workers) -> SweepResult:
         numbers = range(len(self.search.study.trials))

@@ -41,6 +41,7 @@ def scored(runs):
         ("space.protocol.rotation={low: 0, high: 200}", "protocol.rotation is '200.0'"),
         ("space.protocol.lrr=[1,2]", "Did you mean protocol.lr?"),
         ("space.compression.latent=[4,8]", "no effect on the method cnn"),
+        ("early_stopping=5", "Did you mean protocol.patience?"),
         ("protocol={lr: 1, flip: true}", "nothing to search"),
         ("trials=1000000", "trials is '1000000'"),
         ("storage=mysql://me:secret@localhost/db", "storage must be sqlite:///FILE or postgresql://"),
@@ -51,6 +52,13 @@ def scored(runs):
 def test_a_mistake_is_named_before_anything_runs(cli, override, message):
     printed = cli("sweep", write(SPACE), override, code=2)
     assert message in printed.err and "secret" not in printed.err
+    assert not Path("mlruns").exists()
+
+
+@pytest.mark.parametrize("objective", [[], ["objective=val/auroc"]])
+def test_a_method_without_probabilities_needs_another_objective_before_any_trial(cli, objective):
+    Path("census.yaml").write_text("model.method: census\ndata.root: .\nspace: {census.keep: [4, 8]}")
+    assert "Set objective=val/balanced_accuracy" in cli("sweep", "census.yaml", *objective, code=2).err
     assert not Path("mlruns").exists()
 
 
@@ -96,7 +104,7 @@ def test_bad_trials_are_pruned_and_only_the_best_on_validation_is_tested(cli, sc
     # As on another machine, with the same store and without Optuna's file.
     Path("mlruns/sweeps.db").unlink()
     assert cli(*sweep, "trials=6", "--json").json == result
-    assert "Winner: run" in cli(*sweep, "trials=7").out
+    assert cli(*sweep, "trials=7").out.endswith(f"pdlightning report {result['run_id']}\n")
     assert len(store.children(result["run_id"])) == 7
 
 

@@ -27,6 +27,7 @@ class CensusMethod(Method["CensusFit"]):
     name = "census"
     sections = {"census": CensusConfig}
     inputs = (InputForm.TIME_SERIES,)
+    gives_probabilities = False
     fits_in_parallel = True
     heavy_modules = (f"{__package__}.fitting",)
     config: CensusConfig
