@@ -13,7 +13,8 @@ os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
-# Loaded on first use: importing torch would add seconds to `pdlightning --help`.
+# Each name's module, which is loaded on first use: importing torch would add seconds to `pdlightning --help`.
+# Every command is here under its own name. A submodule of that name would hide the function.
 _PUBLIC = {
     "train": "training.train",
     "resume": "training.train",
@@ -26,6 +27,14 @@ _PUBLIC = {
     "score": "evaluation.metrics",
     "read_scan": "inference.io",
     "measure": "data.measure",
+    "inspect": "data.inspect",
+    "synth": "phantoms",
+    "init": "config.shipped",
+    "demo": "studies.demo",
+    "study": "studies.commands",
+    "sweep": "studies.commands",
+    "compare": "reports.compare",
+    "report": "reports.page",
     "load_experiment": "config.loading",
     "load_splits": "training.splitting",
     "ImageDataModule": "data.datamodule",
@@ -44,3 +53,7 @@ def __getattr__(name: str) -> Any:
     if name not in _PUBLIC:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(f"{__name__}.{_PUBLIC[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_PUBLIC})

@@ -19,17 +19,36 @@ from pdlightning.storage import USER_ID, atomic_write, digest, is_shared, make_p
 T = TypeVar("T")
 Arrays = Mapping[str, Any]
 
+USERS_SUFFIX = ".used"
 _CHECKSUM_BYTES = 4
+_recorded: set[tuple[Path, int]] = set()
+
+
+def cache_root() -> Path:
+    """Returns where this user's cache is, without creating it."""
+    root = Path(os.environ.get("PDLIGHTNING_CACHE") or user_cache_path("pdlightning"))
+    return root / f"user-{USER_ID}" if is_shared(root) else root
 
 
 def cache_folder(topic: str) -> Path:
     """Returns a folder in the user's cache, which is always safe to delete."""
-    root = Path(os.environ.get("PDLIGHTNING_CACHE") or user_cache_path("pdlightning"))
-    root = root / f"user-{USER_ID}" if is_shared(root) else root
+    root = cache_root()
     make_private(root)  # it holds patient data
     folder = root / topic
     folder.mkdir(parents=True, exist_ok=True)
     return folder
+
+
+def record_use(entry: Path) -> None:
+    """Notes beside a topic's folder that this process uses it, so that `clean` leaves it alone."""
+    record, pid = entry.with_suffix(USERS_SUFFIX), os.getpid()
+    if (record, pid) not in _recorded or not record.exists():
+        with (
+            suppress(OSError),
+            record.open("a", encoding="ascii") as users,
+        ):  # a full disk still has its cache
+            users.write(f"{pid}\n")
+        _recorded.add((record, pid))
 
 
 @cache
@@ -47,6 +66,7 @@ class Cache:
 
     def __init__(self, topic: str, *settings: object, code: Sequence[ModuleType]) -> None:
         self.folder = cache_folder(f"{topic}/{digest(settings, code_digest(*code))}")
+        record_use(self.folder)
 
     def lock(self, name: str, timeout: float = -1) -> FileLock:
         """Returns the lock that makes other processes wait while one computes an entry."""

@@ -1,14 +1,14 @@
 """Commands that make, audit and measure datasets."""
 
+import shlex
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+import pdlightning
 from pdlightning.cli.output import AsJson, Settings, print_json, print_rows
 from pdlightning.console import notice
-from pdlightning.inference.errors import UserError
-from pdlightning.inference.forms import InputForm
 
 app = typer.Typer()
 
@@ -28,13 +28,7 @@ def synth(
     as_json: AsJson = False,
 ) -> None:
     """Write synthetic scans or drawings, in the real formats."""
-    import shlex
-
-    from pdlightning import phantoms
-
-    if full_size and dataset != "fmri":
-        raise UserError("--full-size is for fmri; the other kinds always have their real size.")
-    phantoms.synth(dataset, out, subjects, seed, effect, **({"full_size": True} if full_size else {}))
+    pdlightning.synth(dataset, out, subjects, seed, effect, full_size=full_size)
     notice(
         f"Wrote {dataset} phantoms. They say nothing about patients. "
         f"Next: pdlightning inspect {shlex.quote(str(out))}"
@@ -60,36 +54,10 @@ def inspect(
     as_json: AsJson = False,
 ) -> None:
     """Audit a dataset: classes, subjects, copies, leaks and skipped files."""
-    from pdlightning.config.loading import load_experiment, parse_overrides
-    from pdlightning.config.protocol import ProtocolConfig
-    from pdlightning.data import inspect as inspection
-    from pdlightning.data.contact_sheet import check_contact_sheet, save_contact_sheet
-    from pdlightning.outputs import check_distinct
-
-    overrides = parse_overrides(settings) | {"data.root": path}
-    experiment = load_experiment(experiment_file or {}, overrides)
-    if mapping:
-        inspection.MAPPING.check(mapping, filter(None, [experiment.data.labels]))
-    if contact_sheet:
-        check_contact_sheet(contact_sheet)
-        check_distinct(contact_sheet, filter(None, [mapping]))
-    names_method = experiment_file or "model.method" in overrides
-    cohort = inspection.load_for_inspection(
-        experiment, experiment.method.inputs if names_method else tuple(InputForm)
+    audit = pdlightning.inspect(
+        path, settings, experiment=experiment_file, contact_sheet=contact_sheet, mapping=mapping
     )
-    if mapping:
-        inspection.write_mapping(cohort, mapping)
-        notice(f"Saved {mapping}. It holds IDs and paths: keep it with the data.")
-    if contact_sheet:
-        if cohort.layout == "drawings" and not experiment_file and "protocol.base" not in overrides:
-            given = experiment.protocol.model_dump(exclude_unset=True)
-            experiment = experiment.model_copy(update={"protocol": ProtocolConfig(base="spiral", **given)})
-        save_contact_sheet(cohort, experiment, contact_sheet)
-        notice(f"Saved {contact_sheet}.")
-    if as_json:
-        print_json(inspection.audit_report(cohort))
-    else:
-        print(*inspection.report_lines(cohort), sep="\n")
+    print_json(audit) if as_json else print(audit)
 
 
 @app.command()
@@ -102,6 +70,4 @@ def measure(
     as_json: AsJson = False,
 ) -> None:
     """Measure each scan's binding ratios, as CSV. Exits 2 if a file has an error."""
-    from pdlightning.data import measure as measuring
-
-    print_rows(measuring.measure(paths, output, pictures), output, as_json)
+    print_rows(pdlightning.measure(paths, output, pictures), output, as_json)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from pdlightning.caveats import caveats_of, explain_caveats
+from pdlightning.caveats import SHUFFLED, caveats_of, explain_caveats
 from pdlightning.console import notice, printable
 from pdlightning.inference.errors import UserError
 
@@ -75,11 +75,24 @@ def print_result(result: "RunResult", as_json: bool) -> None:
     )
     for caveat in explain_caveats({**result.tags, "one_class": ""}):  # the summary has said that one
         print(caveat)
-    short = result.run_id[:8]
-    if result.tags.get("kind") == "evaluation":
-        print(f"Next: pdlightning report {short} -o report.html")
-    else:
-        print(f"Next: pdlightning register {short} NAME --alias champion   (or: pdlightning ui)")
+    print(_next_step(result))
+
+
+def _next_step(result: "RunResult") -> str:
+    """Suggests `register` only for a model that has shown something on its test set."""
+    from pdlightning.tracking.store import NO_MODEL
+
+    short, summary = result.run_id[:8], result.summary
+    if summary is None and result.tags.get("kind") != "fusion":
+        return f"Next, once you have settled on this model: pdlightning resume {short} outputs.test=true"
+    report = f"Next: pdlightning report {short} -o report.html"
+    if summary is None or result.tags.get("kind") == "evaluation" or NO_MODEL in result.tags:
+        return report
+    if SHUFFLED in caveats_of(result.tags):
+        return report
+    if summary.one_class or summary.at_chance() or summary.metrics["balanced_accuracy"] <= summary.chance:
+        return f"This model does no better than guessing. {report}"
+    return f"Next: pdlightning register {short} NAME --alias champion   (or: pdlightning ui)"
 
 
 def _cell(value: object) -> str:

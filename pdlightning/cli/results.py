@@ -1,10 +1,12 @@
 """Commands that read finished runs: compare, fuse and report."""
 
+import math
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+import pdlightning
 from pdlightning.cli.output import AsJson, RunId, print_json, print_result, print_table
 from pdlightning.console import notice
 
@@ -17,19 +19,33 @@ RunIds = Annotated[
     list[str], typer.Argument(metavar="RUN RUN...", help="Run ids, or unique prefixes of them.")
 ]
 
-_METRICS = ("accuracy", "balanced_accuracy", "auroc", "ece")
+_METRICS = ("accuracy", "balanced_accuracy", "auroc", "recall", "specificity", "ece")
 
 
 @app.command()
-def compare(runs: RunIds, as_json: AsJson = False) -> None:
-    """Show runs side by side, and test their differences."""
-    from pdlightning.reports import compare as comparing
-
-    comparison = comparing.compare(runs)
-    if as_json:
-        print_json(comparison.to_dict())
-    else:
-        _print_comparison(comparison)
+def compare(
+    runs: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="RUN RUN... [KEY=VALUE]...",
+            help="Runs, or models as NAME@ALIAS or NAME/VERSION. Settings are the cohort's.",
+        ),
+    ],
+    cohort: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Score all on the subjects here that none has seen.")
+    ] = None,
+    training_data: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="DIR", help="Where a model's training data is, if it has moved."),
+    ] = None,
+    unrelated_ids: Annotated[
+        bool, typer.Option("--unrelated-ids", help="Equal IDs in two cohorts are different people.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Show runs or models side by side, and test their differences."""
+    table = pdlightning.compare(runs, cohort=cohort, training_data=training_data, unrelated_ids=unrelated_ids)
+    print_json(_as_json(table)) if as_json else _print_comparison(table)
 
 
 @app.command()
@@ -45,9 +61,7 @@ def fuse(
     as_json: AsJson = False,
 ) -> None:
     """Join runs into an ensemble, as a run of its own."""
-    from pdlightning.models import fuse as fusing
-
-    print_result(fusing.fuse(runs, rule, top_k=top_k, name=name), as_json)
+    print_result(pdlightning.fuse(runs, rule, top_k=top_k, name=name), as_json)
 
 
 @app.command()
@@ -59,10 +73,9 @@ def report(
     as_json: AsJson = False,
 ) -> None:
     """Write one HTML page on a run, study or sweep, with its tables in CSV, Markdown and LaTeX."""
-    from pdlightning.reports import report as write_report
     from pdlightning.reports import tables_folder
 
-    page = write_report(run, output)
+    page = pdlightning.report(run, output)
     if as_json:
         print_json({"report": page, "tables": tables_folder(page)})
         return
@@ -70,26 +83,39 @@ def report(
     notice(f"Its tables are in {tables_folder(page)}, as CSV, Markdown and LaTeX.")
 
 
-def _print_comparison(comparison: "Comparison") -> None:
+def _as_json(table: "Comparison") -> dict[str, Any]:
+    runs = table[["run_id", "name", "marks"]].to_dict("records")
+    tests = table.tests.to_dict("records")
+    for test in tests:
+        ends = test.pop("low"), test.pop("high")
+        test["interval"] = None if math.isnan(ends[0]) else ends
+    return {
+        "runs": [run | summary.to_dict() for run, summary in zip(runs, table.summaries, strict=True)],
+        "tests": tests,
+        "untested": table.untested,
+    }
+
+
+def _print_comparison(table: "Comparison") -> None:
     from pdlightning.evaluation.summary import TITLES, p_text, with_interval
 
-    ids = [row.first.record.id[:8] for row in comparison.rows]
     lines = []
-    for run_id, row in zip(ids, comparison.rows, strict=True):
-        counts = row.summary.samples, row.summary.subjects, row.summary.majority
-        lines.append([run_id, row.label, *counts, *map(row.summary.text, _METRICS), ", ".join(row.caveats)])
+    for row, summary in zip(table.itertuples(), table.summaries, strict=True):
+        counts = row.samples, row.subjects, row.majority
+        lines.append([row.run_id[:8], row.name, *counts, *map(summary.text, _METRICS), ", ".join(row.marks)])
     titles = [TITLES[name] for name in _METRICS]
     print_table(["Run", "Name", "Samples", "Subjects", "Majority", *titles, "Marks"], lines)
     tests = []
-    for each in comparison.differences:
-        pair = f"{ids[each.second]} - {ids[each.first]}"
-        difference = with_interval(each.difference, each.interval) if each.interval else ""
+    for each in table.tests.itertuples():
+        pair = f"{each.second[:8]} - {each.first[:8]}"
+        difference = "" if math.isnan(each.low) else with_interval(each.difference, (each.low, each.high))
         tests.append([pair, TITLES[each.metric], difference, each.test, p_text(each.p), p_text(each.p_holm)])
     if tests:
         print(
             "\nPaired tests, with 95% intervals. Holm's correction is over the pairs of each metric and test."
         )
         print_table(["Runs", "Metric", "Difference", "Test", "p", "p (Holm)"], tests)
-    if comparison.untested:
-        pairs = ", ".join(f"{ids[first]} and {ids[second]}" for first, second in comparison.untested)
+    if table.untested:
+        pairs = ", ".join(f"{first[:8]} and {second[:8]}" for first, second in table.untested)
         print(f"\nNot tested, since their test samples or labels differ: {pairs}.")
+        print("To score them on the same subjects, add --cohort DIR.")

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+import pdlightning
 from pdlightning.cli.output import AsJson, Settings, print_json, print_table
 
 app = typer.Typer()
@@ -19,9 +20,9 @@ def demo(
     as_json: AsJson = False,
 ) -> None:
     """Go the whole way on phantoms: train, register, predict and report."""
-    from pdlightning.studies.demo import ALIAS, MODEL, run_demo
+    from pdlightning.studies.demo import ALIAS, MODEL
 
-    done = run_demo(folder, subjects, settings)
+    done = pdlightning.demo(settings, folder, subjects)
     winner, answer = done.winner, done.answer
     if as_json:
         runs = {"run_id": winner.run_id, "metrics": winner.metrics, "study": done.study.run_id}
@@ -44,9 +45,7 @@ def demo(
 @app.command()
 def init(folder: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path(), as_json: AsJson = False) -> None:
     """Write the shipped experiment files to DIR/experiments."""
-    from pdlightning.config.shipped import write_shipped
-
-    written = write_shipped(folder)
+    written = pdlightning.init(folder)
     if as_json:
         return print_json(written)
     print(f"Wrote {len(written)} files to {folder / 'experiments'}.")

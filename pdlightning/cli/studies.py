@@ -5,19 +5,22 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+import pdlightning
 from pdlightning.caveats import caveats_of
 from pdlightning.cli.output import AsJson, Settings, print_json, print_table
 from pdlightning.console import notice
 
 if TYPE_CHECKING:
-    from pdlightning.studies.grid import Grid
+    import pandas as pd
+
     from pdlightning.studies.study import StudyResult
     from pdlightning.studies.sweep import SweepResult
 
 app = typer.Typer()
 
 Force = Annotated[bool, typer.Option("--force", help="Take it over although it seems to run elsewhere.")]
-_SHOWN = ("test/accuracy", "test/balanced_accuracy", "test/auroc")
+_COUNTS = ["test/samples", "test/subjects"]
+_SHOWN = ["test/majority_baseline", "test/accuracy", "test/balanced_accuracy", "test/auroc"]
 
 
 @app.command()
@@ -29,25 +32,11 @@ def study(
     as_json: AsJson = False,
 ) -> None:
     """Run a grid of experiments. Run it again to continue."""
-    from pdlightning.config.study import load_study
-    from pdlightning.studies.executors.local import start_importing
-    from pdlightning.studies.grid import expand_grid
-
-    definition = load_study(file, settings, needs_data=not dry_run)
-    grid = expand_grid(definition)
+    result = pdlightning.study(file, settings, dry_run=dry_run, force=force)
     if dry_run:
-        return _print_grid(grid, as_json)
-    start_importing("study", grid.experiments)
-    from pdlightning.studies.study import run_study
-
-    result = run_study(definition, grid, force)
+        return _print_grid(result, as_json)
     _print_study(result, as_json)
     if result.failed:
-        notice(
-            f"{len(result.failed)} of {len(grid.children)} runs failed. The same command tries them again."
-        )
-        for name, cause in result.failed.items():
-            notice(f"  {name}: {cause}")
         raise typer.Exit(1)
 
 
@@ -59,27 +48,15 @@ def sweep(
     as_json: AsJson = False,
 ) -> None:
     """Search for the best settings, and test only the winner. Run it again to continue."""
-    from pdlightning.config.sweep import load_sweep
-    from pdlightning.studies.executors.local import start_importing
-    from pdlightning.studies.search import boundary_experiments
-
-    definition = load_sweep(file, settings)
-    experiments = boundary_experiments(definition)
-    start_importing("sweep", experiments)
-    from pdlightning.studies.sweep import run_sweep
-
-    _print_sweep(run_sweep(definition, experiments, force), as_json)
+    _print_sweep(pdlightning.sweep(file, settings, force=force), as_json)
 
 
-def _print_grid(grid: "Grid", as_json: bool) -> None:
+def _print_grid(runs: "pd.DataFrame", as_json: bool) -> None:
     if as_json:
-        cells = [
-            {"cell": child.label, "seed": child.seed, "role": child.role, "values": child.row.values}
-            for child in grid.children
-        ]
-        return print_json({"cells": cells})
-    print_table(["cell", "seed", "role"], [(child.label, child.seed, child.role) for child in grid.children])
-    notice(f"{len(grid.children)} runs.")
+        return print_json({"cells": runs.to_dict("records")})
+    shown = ["cell", "seed", "role"]
+    print_table(shown, runs[shown].itertuples(index=False))
+    notice(f"{len(runs)} runs.")
 
 
 def _print_study(result: "StudyResult", as_json: bool) -> None:
@@ -107,4 +84,4 @@ def _print_sweep(result: "SweepResult", as_json: bool) -> None:
     shown = shown.map(lambda cell: f"{cell:.4g}" if isinstance(cell, float) else cell, na_action="ignore")
     print_table(list(shown), shown.itertuples(index=False))
     print(f"\nWinner: run {result.winner}", *result.summary, sep="\n")
-    print(f"For its report: pdlightning report {result.winner}")
+    print(f"For the sweep's report: pdlightning report {result.run_id}")

@@ -9,11 +9,11 @@ _PACKAGE = Path(__file__).parents[1]
 SHIPPED = _PACKAGE / "experiments" if (_PACKAGE / "experiments").is_dir() else _PACKAGE.parent / "experiments"
 
 
-def write_shipped(folder: Path) -> list[Path]:
+def init(folder: str | Path = ".") -> list[Path]:
     """Copies the shipped files to `folder/experiments`, never overwriting, and returns the new ones."""
     written = []
     for source in sorted(SHIPPED.rglob("*.yaml")):
-        target = folder / "experiments" / source.relative_to(SHIPPED)
+        target = Path(folder).expanduser() / "experiments" / source.relative_to(SHIPPED)
         if not (target.exists() or target.is_symlink()):
             target.parent.mkdir(parents=True, exist_ok=True)
             target.write_bytes(source.read_bytes())

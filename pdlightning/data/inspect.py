@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -9,22 +10,83 @@ import pandas as pd
 
 from pdlightning.caveats import CONFOUNDS
 from pdlightning.config.experiment import Experiment
-from pdlightning.console import counted, printable
+from pdlightning.config.loading import ExperimentSource, Overrides, load_experiment, parse_overrides
+from pdlightning.config.protocol import ProtocolConfig
+from pdlightning.console import counted, notice, printable
 from pdlightning.data.audit import leaked_subjects
 from pdlightning.data.cohort import Cohort, load_cohort, select
 from pdlightning.data.confounds import find_confounds
+from pdlightning.data.contact_sheet import check_contact_sheet, save_contact_sheet
 from pdlightning.data.layouts import POOLED_SUBJECT
 from pdlightning.data.trainable import training_refusals
 from pdlightning.inference.forms import InputForm
 from pdlightning.inference.spreadsheet import to_csv
-from pdlightning.outputs import OutputKind
+from pdlightning.outputs import OutputKind, check_distinct
 from pdlightning.storage import atomic_write
 
 MAPPING = OutputKind.table("mapping", "sample,subject,label,id,path")
 _EXAMPLES = 3
 
 
-def load_for_inspection(experiment: Experiment, forms: Collection[InputForm] = tuple(InputForm)) -> Cohort:
+class Inspection(dict[str, Any]):
+    """A dataset's audit, with the keys of `inspect --json`. Printing it gives the command's text."""
+
+    def __init__(self, cohort: Cohort) -> None:
+        super().__init__(_audit(cohort))
+        self._cohort = cohort
+
+    def __str__(self) -> str:
+        return "\n".join(_lines(self, self._cohort))
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        """A row for each file, which maps runs' hashes and pseudonyms back to files and IDs."""
+        return _mapping(self._cohort)
+
+
+def inspect(
+    path: str | Path,
+    overrides: Overrides | None = None,
+    *,
+    experiment: ExperimentSource | None = None,
+    contact_sheet: str | Path | None = None,
+    mapping: str | Path | None = None,
+) -> Inspection:
+    """Audits a dataset: classes, subjects, copies, leaks and skipped files.
+
+    Args:
+        path: The dataset's folder.
+        overrides: Settings as `["key=value"]` or as a mapping.
+        experiment: An experiment to take the settings from.
+        contact_sheet: A PNG file for samples as the network will see them.
+        mapping: A CSV file for the result's `table`.
+    """
+    given = parse_overrides(overrides) | {"data.root": path}
+    settings = load_experiment(experiment or {}, given)
+    picture, table = (Path(file) if file else None for file in (contact_sheet, mapping))
+    if table:
+        MAPPING.check(table, filter(None, [settings.data.labels]))
+    if picture:
+        check_contact_sheet(picture)
+        check_distinct(picture, filter(None, [table]))
+    names_method = experiment or "model.method" in given
+    cohort = _load(settings, settings.method.inputs if names_method else tuple(InputForm))
+    inspection = Inspection(cohort)
+    if table:
+        sheet = cohort.audit.discovery.sheet
+        with atomic_write(MAPPING.check(table, [sheet.file] if sheet else [])) as partial:
+            partial.write_text(to_csv(inspection.table), encoding="utf-8", errors="backslashreplace")
+        notice(f"Saved {table}. It holds IDs and paths: keep it with the data.")
+    if picture:
+        if cohort.layout == "drawings" and not experiment and "protocol.base" not in given:
+            own = settings.protocol.model_dump(exclude_unset=True)
+            settings = settings.model_copy(update={"protocol": ProtocolConfig(base="spiral", **own)})
+        save_contact_sheet(cohort, settings, picture)
+        notice(f"Saved {picture}.")
+    return inspection
+
+
+def _load(experiment: Experiment, forms: Collection[InputForm]) -> Cohort:
     """Loads a cohort without notices, and keeps every class unless `data.task` names a task."""
     data = experiment.data
     task = "all" if data.task == "auto" else data.task
@@ -33,8 +95,7 @@ def load_for_inspection(experiment: Experiment, forms: Collection[InputForm] = t
     return select(whole, data.model_copy(update={"task": task}))
 
 
-def audit_report(cohort: Cohort) -> dict[str, Any]:
-    """Returns the audit as `inspect --json` prints it."""
+def _audit(cohort: Cohort) -> dict[str, Any]:
     table, audit = cohort.table, cohort.audit
     sheet, by_class = audit.discovery.sheet, table.groupby("label")["subject"]
     return {
@@ -76,9 +137,8 @@ def audit_report(cohort: Cohort) -> dict[str, Any]:
     }
 
 
-def report_lines(cohort: Cohort) -> list[str]:
-    """Returns the audit as the lines that `inspect` prints."""
-    found, audit = audit_report(cohort), cohort.audit
+def _lines(found: Inspection, cohort: Cohort) -> list[str]:
+    audit = cohort.audit
     lines = [
         f"{audit.root}: {counted(found['samples'], 'sample')} of {counted(found['subjects'], 'subject')}"
         + " (phantoms)" * cohort.phantom,
@@ -119,10 +179,7 @@ def report_lines(cohort: Cohort) -> list[str]:
     return [printable(line) for line in lines + found["warnings"]]
 
 
-def write_mapping(cohort: Cohort, file: Path) -> None:
-    """Writes a CSV, with a row per file, that maps runs' hashes and pseudonyms back to files and IDs."""
-    sheet = cohort.audit.discovery.sheet
-    file = MAPPING.check(file, [sheet.file] if sheet else [])
+def _mapping(cohort: Cohort) -> pd.DataFrame:
     readings = [reading for reading in reversed(cohort.audit.readings) if reading.is_guess]
     guessed = {
         entry: cell.prefix + cell.value for one in readings for entry, cell in one.column.cells.items()
@@ -138,11 +195,8 @@ def write_mapping(cohort: Cohort, file: Path) -> None:
         ],
         columns=["sample", "id", "path"],
     )
-    table = (
-        cohort.table[["sample", "subject", "label"]].merge(files).sort_values(["subject", "sample", "path"])
-    )
-    with atomic_write(file) as partial:
-        partial.write_text(to_csv(table), encoding="utf-8", errors="backslashreplace")
+    table = cohort.table[["sample", "subject", "label"]].merge(files)
+    return table.sort_values(["subject", "sample", "path"], ignore_index=True)
 
 
 def _verdict(leaked: int, cohort: Cohort) -> str:

@@ -26,13 +26,20 @@ _WRITERS = {
 
 def synth(
     dataset: str,
-    out: Path,
+    out: str | Path,
     subjects: int | None = None,
     seed: int = 0,
     effect: float = 1.0,
+    *,
+    full_size: bool = False,
     **options: object,
-) -> None:
-    """Writes a dataset of phantoms. `effect` scales the signs of disease, and 0 plants none."""
+) -> Path:
+    """Writes a dataset of phantoms, and returns its folder.
+
+    `effect` scales the signs of disease, and 0 plants none. `full_size` makes fMRI series as large as PPMI's.
+    """
+    if full_size and dataset != "fmri":
+        raise UserError("--full-size is for fmri; the other kinds always have their real size.")
     if dataset not in _WRITERS:
         raise UserError(f"There are no phantoms of kind {dataset!r}. Choose from {', '.join(_WRITERS)}.")
     if subjects is not None and not 2 <= subjects <= MAX_SUBJECTS:
@@ -43,8 +50,10 @@ def synth(
         raise UserError(f"--seed is {seed}; give 0 or more.")
     module, name = _WRITERS[dataset]
     write: Callable[..., None] = getattr(import_module(f"{__name__}.{module}"), name)
-    with staged_folder(Path(out)) as empty:
-        write(empty, subjects, seed, effect, **options)
+    folder = Path(out).expanduser()
+    with staged_folder(folder) as empty:
+        write(empty, subjects, seed, effect, **options, **({"full_size": True} if full_size else {}))
+    return folder
 
 
 def is_phantom(file: Path) -> bool:

@@ -141,17 +141,20 @@ def _against_each_other(families: Sequence[PairedTests], metric: str) -> str:
         is_unpaired = any(family.testable for family in families)
         return "The rows have different test samples, so no paired test compares them." * is_unpaired
     metric = next(name for name in (metric, *TITLES) if all(name in tests for _, tests in results))
-    among = f"{counted(len(results), 'paired difference')} in {in_a_sentence(metric)}"
+    name = in_a_sentence(metric)
     clear = [(pair, tests[metric]) for pair, tests in results if tests[metric].p_holm <= _LEVEL]
     if not clear:
-        return f"Of {among}, none is significant: these subjects can't rank the models by it."
+        return (
+            f"No paired difference in {name} is significant, so these subjects can't rank the models by it."
+        )
     (loser, winner), largest = max(clear, key=lambda each: abs(each[1].difference))
     gain, (low, high) = largest.difference, largest.interval or (math.nan, math.nan)
     if gain < 0:
         loser, winner, gain, low, high = winner, loser, -gain, -high, -low
     return (
-        f"Of {among}, {len(clear)} {'is' if len(clear) == 1 else 'are'} significant after Holm's correction. "
-        f"In the largest, “{winner.label}” beats “{loser.label}” by {with_interval(gain, (low, high))}."
+        f"Paired differences in {name} that are significant after Holm's correction: {len(clear)} of "
+        f"{len(results)}. In the largest, “{winner.label}” beats “{loser.label}” by "
+        f"{with_interval(gain, (low, high))}."
     )
 
 

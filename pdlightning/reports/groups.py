@@ -90,13 +90,14 @@ class Group:
             others = [row for row in others if not row.is_fusion and row not in self.factorial.cells.values()]
         reference = next((row for row in self._models if row.is_headline), next(iter(self._models), None))
         families["Differences"] = [(reference, row) for row in others if reference and row is not reference]
-        shown = {frozenset(pair) for pair in families["Differences"]}
+        tests = [PairedTests(f"{title}: {self.title}", pairs) for title, pairs in families.items()]
+        # A fusion of two kinds of drawing has other samples than its members, so no table above tests those.
+        shown = {frozenset(pair) for pair in families["Differences"] if len(set(map(_kind_of, pair))) == 1}
         at = {row.position: row for row in self._models}
         gains = [(at[member], row) for row in self._models for member in row.plan.members if member in at]
-        families["Gain of a fusion over its members"] = [
-            pair for pair in gains if frozenset(pair) not in shown
-        ]
-        return [PairedTests(f"{title}: {self.title}", pairs) for title, pairs in families.items() if pairs]
+        gains = [pair for pair in gains if frozenset(pair) not in shown]
+        tests.append(PairedTests(f"Gain of a fusion over its members: {self.title}", gains, of_fusions=True))
+        return [each for each in tests if each.pairs]
 
     def by_protocol(self) -> dict[Position, list[ResultRow]]:
         """Returns the rows of each protocol, with their fusions and controls, and the others under `()`."""
@@ -142,6 +143,10 @@ def groups_of(rows: list[ResultRow]) -> list[Group]:
 def task_of(row: ResultRow) -> str:
     """Returns the question that a row answers, such as "PD vs control"."""
     return _TASKS.get(row.first.record.tags.get("task", "")) or " vs ".join(reversed(row.classes))
+
+
+def _kind_of(row: ResultRow) -> str:
+    return str(row.plan.settings.get("data.kind"))
 
 
 def _data_settings(row: ResultRow) -> tuple[str, ...]:

@@ -27,7 +27,7 @@ def overview_of(group: Group) -> Overview:
     ]
     ends = [(each.interval or [each.value])[0] for line in lines for each in line.estimates]
     ends += [baseline for line in lines for baseline in line.baselines if baseline is not None]
-    lowest = math.floor(10 * min(0.9, *filter(math.isfinite, ends))) / 10
+    lowest = math.floor(5 * min(0.9, *filter(math.isfinite, ends))) / 5
     caption = f"{group.title}: test results with 95% intervals."
     caption += " Dotted: chance, or for the accuracy the majority class."
     caption += " Open marks are controls." * any(line.is_control for line in lines)

@@ -79,8 +79,20 @@ def rows_of(run: ReportedRun) -> list[ResultRow]:
         return _study_rows(run)
     if run.type == "sweep":
         winners = [trial for trial in run.children if trial.record.id == run.record.tags.get("model_run")]
-        return [ResultRow(cell_of(winner), [winner]) for winner in winners if winner.is_scored]
-    return [ResultRow(run.record.name, [run])] if run.is_scored else []
+        return [ResultRow(cell_of(winner), [winner]) for winner in winners if has_result(winner)]
+    return [ResultRow(run.record.name, [run])] if has_result(run) else []
+
+
+def has_result(run: StoredRun) -> bool:
+    """Returns whether a run has finished with test predictions that the store still holds."""
+    return run.is_scored and run.test is not None
+
+
+def why_no_result(run: StoredRun) -> str:
+    """Returns the state of a run that has no test result, as the end of a sentence about it."""
+    if run.record.status != "FINISHED":
+        return f"is {run.record.status}"
+    return "has lost its files" if run.is_scored else "has not scored its test set"
 
 
 def cell_of(run: StoredRun) -> str:
@@ -98,7 +110,7 @@ def _study_rows(run: ReportedRun) -> list[ResultRow]:
     planned = planned_rows(run.study, run.aliases) if run.study else {}
     cells: dict[str, list[StoredRun]] = {label: [] for label in planned}
     for child in sorted(run.children, key=lambda child: int(child.record.tags.get("seed", 0))):
-        if child.is_scored:
+        if has_result(child):
             cells.setdefault(cell_of(child), []).append(child)
     controls = [row.control() for row in planned.values()]
     plans = {label_of(control.position): control for control in controls} | planned

@@ -15,7 +15,7 @@ from pdlightning.reports.findings import Finding
 from pdlightning.reports.groups import Group
 from pdlightning.reports.parts import Estimate, FigureImage, Section, Table
 from pdlightning.reports.paths import ReportedRun, without_paths
-from pdlightning.reports.rows import ResultRow
+from pdlightning.reports.rows import ResultRow, why_no_result
 from pdlightning.reports.tables import differences_table, results_table
 from pdlightning.tracking.stored_run import StoredRun
 
@@ -38,17 +38,15 @@ _PROVENANCE = ("dataset_digest", "version.", "mlflow.source.git.", "git_")
 def finding(run: StoredRun, rows: list[ResultRow], members: PairedTests | None) -> Finding:
     """Returns the finding about a run, an evaluation or a fusion."""
     if not rows:
-        status = run.record.status
-        state = "has not scored its test set" if status == "FINISHED" else f"is {status}"
-        return Finding(f"This run {state}, so there is no test result.", caveats=run.caveats)
+        return Finding(f"This run {why_no_result(run)}, so there is no test result.", caveats=run.caveats)
     if members:
         rule, names = run.record.params["fusion.rule"], "; ".join(member.label for member, _ in members.pairs)
         return findings.of_row(
             rows[0], "the fusion", f"A {rule} fusion with its members: {names}.", [members]
         )
     model = run.record.tags.get("model") or rows[0].param("model.backbone") or run.record.tags.get("method")
-    named = f"The model ({model})" if model else "The model"
-    return findings.of_row(rows[0], "this model", f"{named} with always answering the most common class.")
+    named = f"One model ({model})" if model else "One model"
+    return findings.of_row(rows[0], "this model", f"{named}, against guessing.")
 
 
 def member_tests(run: StoredRun, rows: list[ResultRow]) -> PairedTests | None:
@@ -66,7 +64,7 @@ def member_tests(run: StoredRun, rows: list[ResultRow]) -> PairedTests | None:
         f"{one.record.name} ({one.record.id[:8]}{', deleted' * one.record.is_deleted})" for one in members
     ]
     pairs = [(ResultRow(label, [member]), rows[0]) for label, member in zip(labels, members, strict=True)]
-    return PairedTests("Gain over each member", pairs)
+    return PairedTests("Gain over each member", pairs, of_fusions=True)
 
 
 def member_sections(run: StoredRun, rows: list[ResultRow], tests: PairedTests | None) -> list[Section]:

@@ -12,7 +12,7 @@ from pdlightning.reports.overview import overview_of
 from pdlightning.reports.parts import Section, Table
 from pdlightning.reports.paths import ReportedRun
 from pdlightning.reports.plan import label_of, planned_rows
-from pdlightning.reports.rows import cell_of
+from pdlightning.reports.rows import cell_of, has_result, why_no_result
 from pdlightning.reports.run import USUAL_FIGURES, stored_sections
 from pdlightning.reports.tables import differences_table, results_table, variance_table
 from pdlightning.tracking.stored_run import StoredRun
@@ -55,12 +55,14 @@ def missing_sections(study: ReportedRun) -> list[Section]:
     """Returns a warning with the runs that were deleted or have no test result, if there are any."""
     present = {_place(run) for run in study.children}
     deleted = {_place(run): run for run in study.deleted_children if _place(run) not in present}
-    lines = [(run.record.name, run.record.id[:8], "deleted") for run in deleted.values()]
+    lines = [(run.record.name, run.record.id[:8], "was deleted") for run in deleted.values()]
     lines += [
-        (run.record.name, run.record.id[:8], _state(run)) for run in study.children if not run.is_scored
+        (run.record.name, run.record.id[:8], why_no_result(run))
+        for run in study.children
+        if not has_result(run)
     ]
     absent = _never_seen(study, present | set(deleted))
-    lines += [(name, "", "not started, or deleted for good") for name in absent]
+    lines += [(name, "", "has not started, or was deleted for good") for name in absent]
     if not lines:
         return []
     total = len(study.children) + len(deleted) + len(absent)
@@ -110,7 +112,3 @@ def _never_seen(study: ReportedRun, seen: set[tuple[str, str]]) -> list[str]:
         return [label for label in labels if label not in dict(seen)]
     seeds = dict.fromkeys(map(str, study.study.seeds))
     return [f"{label}, seed {seed}" for seed in seeds for label in labels if (label, seed) not in seen]
-
-
-def _state(run: StoredRun) -> str:
-    return "test set not scored" if run.record.status == "FINISHED" else run.record.status

@@ -8,7 +8,7 @@ from pdlightning.reports import findings
 from pdlightning.reports.findings import Finding
 from pdlightning.reports.parts import Section
 from pdlightning.reports.paths import ReportedRun
-from pdlightning.reports.rows import ResultRow, cell_of
+from pdlightning.reports.rows import ResultRow, cell_of, has_result, why_no_result
 from pdlightning.reports.run import result_section
 from pdlightning.reports.settings import listed
 from pdlightning.reports.tables import results_table
@@ -17,7 +17,7 @@ from pdlightning.reports.tables import results_table
 def finding(sweep: ReportedRun, rows: list[ResultRow]) -> Finding:
     """Returns the finding about the winner."""
     if not rows:
-        return Finding(_why_no_result(sweep))
+        return Finding(_without_result(sweep))
     (row,) = rows
     record, trials = row.first.record, len({cell_of(run) for run in sweep.children + sweep.deleted_children})
     searched = json.loads(record.tags.get("cell_values", "{}"))
@@ -33,7 +33,7 @@ def result_sections(sweep: ReportedRun, rows: list[ResultRow]) -> list[Section]:
     sections = [result_section(row.first, [row], f"Result of the winner, {row.label}") for row in rows]
     winners = [row.first for row in rows]
     earlier = [
-        ResultRow(cell_of(run), [run]) for run in sweep.children if run.is_scored and run not in winners
+        ResultRow(cell_of(run), [run]) for run in sweep.children if has_result(run) and run not in winners
     ]
     if earlier:
         note = (
@@ -50,10 +50,10 @@ def result_sections(sweep: ReportedRun, rows: list[ResultRow]) -> list[Section]:
     return sections
 
 
-def _why_no_result(sweep: ReportedRun) -> str:
+def _without_result(sweep: ReportedRun) -> str:
     winner = sweep.record.tags.get("model_run")
     if not winner:
         return "This sweep has no winner yet. Run its command again to finish it."
     for trial in (trial for trial in sweep.children if trial.record.id == winner):
-        return f"The winner, {cell_of(trial)}, has not been scored on the test set."
+        return f"The winner, {cell_of(trial)}, {why_no_result(trial)}, so there is no test result."
     return "The winner's run was deleted, so there is no test result. Restore it, or run the sweep again."

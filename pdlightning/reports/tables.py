@@ -24,21 +24,24 @@ def results_table(
     title: str, rows: Sequence[ResultRow], label: Callable[[ResultRow], str] = lambda row: row.label
 ) -> Table:
     """Returns the rows' metrics with intervals. A paper's row follows the first of ours that it matches."""
-    metrics = list(dict.fromkeys([*_MAIN_METRICS, *published_metrics(rows)]))
-    if any(row.summary.subjects < row.summary.samples for row in rows):
-        metrics.append("subject_accuracy")
+    main = _MAIN_METRICS + ("subject_accuracy",) * any(
+        row.summary.subjects < row.summary.samples for row in rows
+    )
+    # The papers' further metrics come last, where a narrow page can best spare them.
+    further = [name for name in published_metrics(rows) if name not in main]
     caveats = shared_caveats(rows)
     lines: list[dict[str, object]] = []
     quoted: dict[str, int] = {}
     for row in rows:
-        line = {"Model": label(row), **{TITLES[name]: Estimate.of(row.summary, name) for name in metrics}}
+        line = {"Model": label(row), **_estimates(row, main), **_counts(row), **_estimates(row, further)}
         own_caveats = ", ".join(caveat for caveat in row.caveats if caveat not in caveats)
-        lines.append(line | _counts(row) | {CAVEATS: own_caveats})
+        lines.append(line | {CAVEATS: own_caveats})
         source, figures = published_for(row) or ("", {})
         if source and source not in quoted:
             quoted[source] = len(lines)
             lines.append(
-                {"Model": source, CAVEATS: ""} | {TITLES[name]: figures.get(name) for name in metrics}
+                {"Model": source, CAVEATS: ""}
+                | {TITLES[name]: figures.get(name) for name in [*main, *further]}
             )
     frame = _with_marks_last(lines)
     frame = frame.drop(columns=["Seeds", "SD"] if all(len(row.runs) == 1 for row in rows) else [])
@@ -58,8 +61,13 @@ def differences_table(tests: PairedTests, group: Group) -> list[Table]:
         lines.append(line | {CAVEATS: ", ".join(own)})
     if not lines:
         return []
+    of = (
+        "in one answer per subject, the vote of their samples"
+        if tests.is_per_subject
+        else "on the same test samples"
+    )
     note = (
-        "Differences on the same test samples, with 95% intervals and a sign-flip test by subject. "
+        f"Differences {of}, with 95% intervals and a sign-flip test by subject. "
         "Each column of p-values has Holm's correction; the intervals have none. "
         "They judge these trained models, and leave out the luck of training."
     )
@@ -96,6 +104,10 @@ def _with_marks_last(lines: list[dict[str, object]]) -> pd.DataFrame:
     frame = pd.DataFrame(lines, dtype=object)
     marks = frame.pop(CAVEATS)
     return frame if marks.eq("").all() else frame.assign(**{CAVEATS: marks})
+
+
+def _estimates(row: ResultRow, metrics: Sequence[str]) -> dict[str, object]:
+    return {TITLES[name]: Estimate.of(row.summary, name) for name in metrics}
 
 
 def _counts(row: ResultRow) -> dict[str, object]:

@@ -15,6 +15,7 @@ from pdlightning.models.register import register
 from pdlightning.models.registry import load_model
 from pdlightning.phantoms import synth
 from pdlightning.reports import check_page, report
+from pdlightning.studies.commands import workers_for
 from pdlightning.studies.grid import expand_grid
 from pdlightning.studies.study import StudyResult, run_study
 from pdlightning.tracking.store import RunRecord, open_store
@@ -25,7 +26,7 @@ MODEL, ALIAS = "demo", "champion"
 
 @dataclass(frozen=True)
 class Demo:
-    """What the demo made, for the command to print."""
+    """What the demo made."""
 
     study: StudyResult
     winner: RunResult
@@ -34,8 +35,11 @@ class Demo:
     report: Path
 
 
-def run_demo(folder: Path, subjects: int, overrides: Overrides | None = None) -> Demo:
+def demo(
+    overrides: Overrides | None = None, folder: str | Path = "pdlightning-demo", subjects: int = 200
+) -> Demo:
     """Writes phantoms to `folder`, trains on them, registers the better run, predicts and reports."""
+    folder = Path(folder).expanduser()
     scans = folder / f"phantoms-{subjects}"
     settings = {"data.root": str(scans), "tracking.experiment": "demo"} | parse_overrides(overrides)
     definition = load_study(SHIPPED / "demo.yaml", settings)
@@ -46,7 +50,8 @@ def run_demo(folder: Path, subjects: int, overrides: Overrides | None = None) ->
     if not scans.exists():
         synth("ppmi", scans, subjects)
     notice("2/5 Training a small network under two protocols")
-    study = run_study(definition, grid)
+    with workers_for("study", grid.experiments):
+        study = run_study(definition, grid)
     if study.failed:
         raise UserError("The demo's training failed: " + "; ".join(study.failed.values()))
 

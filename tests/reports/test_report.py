@@ -12,6 +12,7 @@ from markdown_it import MarkdownIt
 
 from pdlightning.evaluation.figures import picture_grid
 from pdlightning.evaluation.metrics import score
+from pdlightning.evaluation.predictions import by_subject
 from pdlightning.inference.spreadsheet import from_csv
 from pdlightning.reports import formats, store_report
 from pdlightning.reports.groups import groups_of
@@ -24,7 +25,7 @@ from pdlightning.tracking.logger import start_run
 from pdlightning.tracking.store import open_store
 from pdlightning.tracking.stored_run import StoredRun
 from tests.browser import PHONE, open_page
-from tests.predictions import binormal, from_counts, table_of
+from tests.predictions import CLASSES, binormal, from_counts, table_of
 from tests.stored_runs import stored_parent, stored_run
 
 HOSTILE = ["<script>", "a_b%", "=1+1"]
@@ -244,6 +245,7 @@ def test_rows_are_arranged_by_the_stored_grid_whatever_commas_their_labels_have(
         params = {"model.backbone": "vgg16" if "vgg16" in label else "resnet50"}
         with start_run(store, "tests", label, params=params, tags=tags, parent=study) as logger:
             logger.log_results({"test/accuracy": 1.0})
+            logger.log_table("predictions/test.csv", table_of(*from_counts(1, 0, 0, 1)))
 
     (group,) = groups_of(rows_of(ReportedRun.of(store, store.run(study))))
     arranged = group.by_protocol().items()
@@ -288,7 +290,7 @@ def test_a_deleted_run_is_named_and_changes_no_other_comparison(cli):
 
     result, sure = store_report(study)
     assert "“vote” has AUROC" in result and "such a pick is optimistic" in result
-    assert "Of 5 paired differences in AUROC" in sure and "“vote” beats “a”" in sure
+    assert " of 5. In the largest" in sure and "“vote” beats “a”" in sure
     assert open_store().table(study, "report/tables/settings-that-vary.csv").to_numpy().tolist() == [
         ["a", "protocol.base=optimized, protocol.flip=true"],
         ["b", "protocol.base=baseline, protocol.flip=false"],
@@ -308,6 +310,21 @@ def test_a_deleted_run_is_named_and_changes_no_other_comparison(cli):
     assert stored("differences") is None and list(stored("gain-of-a-fusion-over-its-members")["Minus"]) == [
         "b"
     ]
+
+
+def test_a_fusion_of_spirals_and_waves_is_paired_with_its_members_by_subject():
+    cells, random = {kind: {"data.kind": kind} for kind in ("spiral", "wave")}, np.random.default_rng(4)
+    study = stored_study({"headline": "vote"}, cells=cells, fusions={"vote": {"rule": "soft"}})
+    open_store().client.log_param(study, "outputs.figures", "false")
+    tables = {kind: table_of(*binormal(random, 15, 15, 1)) for kind in cells}
+    tables = {kind: table.assign(sample=table["sample"] + kind) for kind, table in tables.items()}
+    tables["vote"] = by_subject(pd.concat(tables.values(), ignore_index=True), CLASSES)
+    for label, table in tables.items():
+        cell(study, label, table)
+    store_report(study)
+    gains = open_store().table(study, "report/tables/gain-of-a-fusion-over-its-members-pd-vs-control.csv")
+    right = {label: (table["label"] == table["prediction"]).mean() for label, table in tables.items()}
+    assert list(gains["Accuracy"]) == pytest.approx([right["vote"] - right[kind] for kind in cells])
 
 
 def test_a_study_whose_list_of_rows_was_cut_off_is_read_from_its_file():
