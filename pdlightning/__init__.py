@@ -18,6 +18,9 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 _PUBLIC = {
     "train": "training.train",
     "resume": "training.train",
+    "runs": "tracking.listing",
+    "sync": "tracking.sync",
+    "ui": "tracking.ui",
     "load_model": "models.registry",
     "register": "models.register",
     "models": "models.catalog",

@@ -21,6 +21,7 @@ CONFOUNDS = {
 }
 MEMBER_CHANGED = "a member has changed"
 MEMBER_CHANGED_TAG = "member_changed"
+CAVEATS_TAG = "pdlightning.caveats"  # all of a run's in one line, for the UI's list
 
 CAVEAT_OF_TAG = {
     "as_published": AS_PUBLISHED,

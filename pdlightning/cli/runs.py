@@ -1,14 +1,12 @@
 """Commands that make, continue and list runs."""
 
-from datetime import datetime
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from pdlightning.caveats import caveats_of
 from pdlightning.cli.output import AsJson, RunId, Settings, print_json, print_result, print_table
-from pdlightning.console import notice
+from pdlightning.console import printable
 
 app = typer.Typer()
 
@@ -47,61 +45,63 @@ def runs(
     as_json: AsJson = False,
 ) -> None:
     """List the runs, newest first."""
-    from pdlightning.tracking.store import NoStoreError, open_store
+    from pdlightning.tracking import listing
 
-    try:
-        found = open_store(create=False).search(limit=limit, experiment=experiment)
-    except NoStoreError as error:
-        notice(str(error))
-        found = []
-    rows = [
-        {
-            "run_id": run.id,
-            "name": run.name,
-            "status": run.status,
-            "started": datetime.fromtimestamp(run.started).strftime("%Y-%m-%d %H:%M"),
-            "experiment": run.experiment,
-            "parent": run.parent,
-            "marks": caveats_of(run.tags),
-            "metrics": run.metrics,
-        }
-        for run in found
-    ]
+    table = listing.runs(experiment, limit)
+    rows = [row | {"started": f"{row['started']:%Y-%m-%d %H:%M}"} for row in table.to_dict("records")]
     if as_json:
-        print_json(rows)
+        print_json([{key: row[key] for key in listing.FACTS} for row in rows])
     elif rows:
-        shown = ["test/accuracy", "test/auroc"]
-        print_table(
-            ["run", "status", "started", "name", *shown, "marks"],
-            (
-                [run.id[:8], run.status, row["started"], ("· " if run.parent else "") + run.name]
-                + [*map(run.metrics.get, shown), ", ".join(caveats_of(run.tags))]
-                for run, row in zip(found, rows, strict=True)
-            ),
-        )
+        results = ["samples", "subjects", "majority", "test/accuracy", "test/auroc"]
+        print_table(["run", "status", "started", "name", *results, "marks"], map(_line_of_run, rows))
+        if causes := [f"{row['run_id'][:8]}  {printable(row['cause'])}" for row in rows if row["cause"]]:
+            print("", *causes, sep="\n")
 
 
 @app.command()
 def sync(as_json: AsJson = False) -> None:
-    """Deliver what an outage held back in this folder."""
-    from pdlightning.tracking import uploader
-    from pdlightning.tracking.store import open_store
+    """Deliver what an outage held back in this folder, and close dead runs."""
+    from pdlightning.tracking import sync as syncing
 
-    store = open_store()
-    outcomes = uploader.sync(store)
+    outcomes = dict(syncing.sync().itertuples(index=False))
     if as_json:
         print_json(outcomes)
     elif outcomes:
         print_table(["run", "outcome"], outcomes.items())
     else:
-        print(f"Nothing is waiting in {store.work_folder}.")
-    if any(outcome.startswith("not delivered") for outcome in outcomes.values()):
+        print("Nothing is waiting in this folder.")
+    if any(outcome.startswith(syncing.NOT_DELIVERED) for outcome in outcomes.values()):
         raise typer.Exit(2)
 
 
 @app.command()
-def ui(port: Annotated[int, typer.Option(min=1, max=65535)] = 5000) -> None:
+def ui(port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")] = 5000) -> None:
     """Open the MLflow UI on the store."""
-    from pdlightning.tracking.ui import serve_ui
+    from pdlightning.signals import stoppable
+    from pdlightning.tracking import ui as serving
 
-    print(f"The store is a server already. Open {serve_ui(port)}")
+    with stoppable(), serving.ui(port) as served:
+        state = (
+            f"Serving {served.store.label} (Ctrl-C stops it)" if served.process else "The store is a server"
+        )
+        print(f"{state}. Open {served.url}", flush=True)
+        for name, link in list(served.links.items())[1:]:
+            print(f"  {printable(name)}: {link}", flush=True)
+        served.wait()
+        raise typer.Exit(served.process.returncode if served.process else 0)
+
+
+def _line_of_run(row: dict[Any, Any]) -> list[object]:
+    from pdlightning.evaluation.summary import with_interval
+
+    metrics = row["metrics"]
+    counts = [int(metrics[key]) if key in metrics else None for key in ("test/samples", "test/subjects")]
+    scores = [
+        with_interval(metrics[key], (metrics[f"{key}_low"], metrics[f"{key}_high"]))
+        if {key, f"{key}_low", f"{key}_high"} <= metrics.keys()
+        else metrics.get(key)
+        for key in ("test/accuracy", "test/auroc")
+    ]
+    name = ("· " if isinstance(row["parent"], str) else "") + row["name"]
+    facts = [row["run_id"][:8], row["status"], row["started"], name]
+    return [*facts, *counts, metrics.get("test/majority_baseline"), *scores, ", ".join(row["marks"])]

@@ -49,8 +49,13 @@ class ChildRun:
 
     @property
     def name(self) -> str:
-        """The run's name."""
+        """The name by which messages and resume keys know the run."""
         return f"{self.label}, seed {self.seed}"
+
+    @property
+    def unmarked_name(self) -> str:
+        """The end of its name in the store, where the mark of a control comes first."""
+        return f"{self.row.label}, seed {self.seed}"
 
     @property
     def role(self) -> str:

@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 from functools import partial
+from itertools import chain, count
 from statistics import fmean
 from typing import Any
 
@@ -14,25 +15,38 @@ import yaml
 from filelock import FileLock
 
 from pdlightning.cache import cache_folder
+from pdlightning.caveats import CAVEAT_OF_TAG, MEMBER_CHANGED_TAG
 from pdlightning.config.experiment import Experiment
 from pdlightning.config.loading import common_items, flatten
 from pdlightning.config.study import ParentConfig
 from pdlightning.config.sweep import Sweep
-from pdlightning.console import notice
+from pdlightning.console import notice, notices_once
 from pdlightning.data.cohort import load_cohort
 from pdlightning.inference.errors import UserError
+from pdlightning.reports import store_report
 from pdlightning.storage import digest
 from pdlightning.studies.executors.jobs import Job, Workers
 from pdlightning.studies.executors.local import LocalWorkers
 from pdlightning.studies.executors.placement import Machine, this_machine, worker_environments
 from pdlightning.tracking.connection import StoreError
+from pdlightning.tracking.dead_runs import close_dead_runs
+from pdlightning.tracking.links import link_line, run_route, view_route
 from pdlightning.tracking.logger import RunLogger, flush_outbox, reopen_run, start_run
-from pdlightning.tracking.store import RunRecord, open_store
+from pdlightning.tracking.markdown import as_markdown
+from pdlightning.tracking.notes import OWN_NOTE, own_paragraphs
+from pdlightning.tracking.store import REPORT, RunRecord, open_store
+from pdlightning.training.description import with_caveats
+from pdlightning.training.metadata import private_names
 from pdlightning.training.resume import config_identity
 from pdlightning.training.splitting import data_state, load_splits
 
 UNDELIVERED = "The store doesn't have its result. Run `pdlightning sync` where it ran."
 _SECONDS_TO_WAIT_FOR_STORE = 3600
+_MOST_FINDINGS = 6  # in a description; a study of many tasks has more
+
+
+class IncompleteError(UserError):
+    """Ends a parent run as FAILED, with the result of the children that have one."""
 
 
 class ParentRunner:
@@ -47,8 +61,10 @@ class ParentRunner:
             for one in experiments
         }
         datasets = {(one.data, one.method.inputs) for one in experiments}
-        self._data_states = [data_state(load_cohort(data, forms, quiet=True)) for data, forms in datasets]
-        each = [load_splits(experiment, self._data_states) for experiment in uses.values()]
+        with notices_once() as self._said:
+            self._data_states = [data_state(load_cohort(data, forms, quiet=True)) for data, forms in datasets]
+            each = [load_splits(experiment, self._data_states) for experiment in uses.values()]
+        self.private_names = {name for splits in each for name in private_names(splits.cohort)}
         if isinstance(config, Sweep) and any(len(splits.folds) > 1 for splits in each):
             raise UserError(
                 "split.like names a run with folds or repeats, whose test subjects would help to choose the "
@@ -76,10 +92,11 @@ class ParentRunner:
             from pdlightning.studies.executors.ray_cluster import RayWorkers
 
             # Ray prints its warnings among the results.
-            with redirect_stdout(sys.stderr), RayWorkers(ray, self.experiments, asked) as cluster:
+            with redirect_stdout(sys.stderr), RayWorkers(ray, self.experiments, asked, self._said) as cluster:
                 yield cluster
         else:
-            with LocalWorkers(worker_environments(checked.value, self.experiments, runs, asked)) as local:
+            environments = worker_environments(checked.value, self.experiments, runs, asked)
+            with LocalWorkers(environments, self._said) as local:
                 yield local
 
     @contextmanager
@@ -87,15 +104,21 @@ class ParentRunner:
         """Starts the parent run, or continues the one with this key, and sets `run_id`."""
         store, config, tracking = self.store, self.config, self.experiments[0].tracking
         params = common_items([flatten(experiment.stored_settings()) for experiment in self.experiments])
-        name, tags = tracking.name or config.name, tracking.tags | {"kind": run_type}
+        if run_type == "study":
+            del params["seed"]  # the study's `seeds` replace it, and may grow
+        tags = tracking.tags | {"kind": run_type}
         # The same command, started twice at once, must not make two parents.
         with FileLock(cache_folder("locks") / "parent-run"):
             if found := store.with_key(key):
                 logger = reopen_run(store, flush_outbox(store, found.id), force=self.force)
             else:
+                name = tracking.name or self._unused_name(run_type)
                 logger = start_run(store, tracking.experiment, name, params=params, tags=tags, resume_key=key)
-        self.run_id = logger.run_id
+        self.run_id, self.name = logger.run_id, logger.run.name
+        logger.private_names, logger.varied_settings = self.private_names, self.varied_settings()
+        logger.has_work_to_keep = True
         notice(f"{'Continuing' if found else 'Starting'} the {run_type} {config.name}, run {self.run_id}.")
+        notice(link_line(store, "Its experiment", view_route(logger.run.experiment_id)))
         try:
             with logger:
                 saved = config.stored_settings()
@@ -103,10 +126,58 @@ class ParentRunner:
                     f"{run_type}.yaml", yaml.safe_dump(saved, sort_keys=False, allow_unicode=True)
                 )
                 logger.set_tags(self._data_tags)
-                yield logger
+                try:
+                    yield logger
+                except IncompleteError:
+                    self._describe(logger)
+                    raise
+                self._describe(logger)
         except (SystemExit, KeyboardInterrupt):
-            notice(f"The {run_type} was stopped. Run the same command again to continue it.")
+            notice(f"The {run_type} was interrupted. Run the same command again to continue it.")
             raise
+
+    def varied_settings(self) -> list[str]:
+        """Returns the config keys in which the children differ."""
+        return list(self.config.space) if isinstance(self.config, Sweep) else []
+
+    def details(self, logger: RunLogger) -> list[str]:
+        """Returns what the parent's description says below its result, as paragraphs of Markdown."""
+        if "model_run" not in logger.tags:
+            return []
+        winner = self.store.run(logger.tags["model_run"])
+        return [f"The winner's run: [{as_markdown(winner.name)}]({run_route(winner)})"]
+
+    def _describe(self, logger: RunLogger) -> None:
+        """Stores the report with the parent, and describes its result. Neither may cost it that result."""
+        store, run = self.store, logger.run
+        logger.flush()
+        try:
+            self._mark_like_its_model(logger)
+            if run.is_up_to_date and OWN_NOTE in run.tags and store.files(run.id, [REPORT]):
+                logger.description = own_paragraphs(run.tags)  # nothing has changed
+            else:
+                close_dead_runs(store, store.children(run.id))
+                logger.description = self.details(logger)
+                findings = as_markdown(" ".join(store_report(run.id)[:_MOST_FINDINGS]))
+                report = f"[Open the report]({run_route(run, f'{REPORT}/report.html')})."
+                logger.description = with_caveats([f"{report} {findings}", *logger.description], logger.tags)
+        except Exception as error:
+            notice(f"The report was left out: {error} To make it later: pdlightning report {run.id}")
+        notice(link_line(store, "Its result", run_route(run)))
+
+    def _mark_like_its_model(self, logger: RunLogger) -> None:
+        """The parent shows the metrics of its headline or winner, so it needs their caveats too."""
+        if "model_run" in logger.tags:
+            tags = self.store.run(logger.tags["model_run"]).tags
+            names = CAVEAT_OF_TAG.keys() - self._data_tags.keys() - {MEMBER_CHANGED_TAG}
+            logger.set_tags({key: tags.get(key) == "true" for key in names if key in tags | logger.tags})
+
+    def _unused_name(self, run_type: str) -> str:
+        """Numbers a name that the experiment has already, so that the children's names differ too."""
+        experiment, name = self.experiments[0].tracking.experiment, self.config.name
+        found = self.store.search(f"tags.kind = '{run_type}'")
+        taken = {run.name for run in found if run.experiment == experiment}
+        return next(each for each in chain([name], (f"{name} #{n}" for n in count(2))) if each not in taken)
 
     def child_key(self, name: str) -> str:
         """Returns the resume key of the child run with this name."""

@@ -2,23 +2,34 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
 
-from pdlightning.caveats import MEMBER_CHANGED_TAG
+import pandas as pd
+
+from pdlightning.caveats import MEMBER_CHANGED_TAG, SHUFFLED, caveats_of
 from pdlightning.config.loading import load_experiment
 from pdlightning.config.study import Study
-from pdlightning.console import notice, progress
+from pdlightning.console import counted, notice, progress
 from pdlightning.models.fuse import fuse
 from pdlightning.signals import stoppable
 from pdlightning.storage import digest
+from pdlightning.studies.description import failures_list, rows_table
 from pdlightning.studies.executors.jobs import Job
 from pdlightning.studies.grid import ChildRun, Grid
-from pdlightning.studies.parent import UNDELIVERED, ParentRunner, experiment_digest, mean_metrics
+from pdlightning.studies.parent import (
+    UNDELIVERED,
+    IncompleteError,
+    ParentRunner,
+    experiment_digest,
+    mean_metrics,
+)
+from pdlightning.tracking.causes import without_private
 from pdlightning.tracking.logger import RunLogger
+from pdlightning.tracking.names import child_name, marked_name
 from pdlightning.tracking.store import REPORT, RunRecord
 from pdlightning.training.train import train
 
@@ -35,9 +46,14 @@ class StudyResult:
     rows: dict[str, list[RunRecord]]  # the finished runs, by label
     failed: dict[str, str]  # the cause, by run name
 
-
-class _Incomplete(Exception):
-    """Ends the parent run as FAILED."""
+    @property
+    def table(self) -> pd.DataFrame:
+        """A line for each finished row: its count of runs, the means of their metrics, and its marks."""
+        lines = []
+        for label, runs in self.rows.items():
+            marks = dict.fromkeys(caveat for run in runs for caveat in caveats_of(run.tags))
+            lines.append({"cell": label, "runs": len(runs), **mean_metrics(runs), "marks": ", ".join(marks)})
+        return pd.DataFrame(lines)
 
 
 def run_study(study: Study, grid: Grid, force: bool = False) -> StudyResult:
@@ -63,24 +79,35 @@ class _StudyRunner(ParentRunner):
         trained = sum(child.row.experiment is not None for child in grid.children)
         pool = self.start_workers(trained) if waiting else nullcontext()
         # The workers start first, so that a refusal leaves no run behind.
-        with suppress(_Incomplete), pool as workers, self.open_run("study", key) as logger:
-            labels = [row.label for row in grid.rows]
-            logger.set_tags({"grid_keys": json.dumps(grid.varied_keys), "rows": json.dumps(labels)})
+        with suppress(IncompleteError), pool as workers, self.open_run("study", key) as logger:
+            logger.set_tags({"grid_keys": grid.varied_keys, "pdlightning.seeds": grid.seeds})
+            logger.log_progress(len(finished), len(grid.children), "run")
             if grid.headline:
                 logger.set_tags({"headline": grid.headline.label})
             notice(f"{len(finished)} of its {len(grid.children)} runs are finished.")
             if waiting or MEMBER_CHANGED_TAG in logger.tags:
                 logger.withdraw([REPORT])
             if workers:
+                done = len(finished)
                 jobs = chain(workers.run(self._cell_jobs(waiting)), workers.run(self._fusion_jobs()))
                 for job in progress(jobs, self.config.name, len(waiting)):
                     notice(f"[{job.name}] {f'Failed: {job.error}' if job.error else 'Finished.'}")
                     if job.error:
                         self.failed[job.name] = job.error
-            result = self._log_result(logger)
+                    logger.log_progress(done := done + (not job.error), len(grid.children), "run")
+            self.result = self._log_result(logger)
             if self.failed:
-                raise _Incomplete
-        return result
+                raise IncompleteError(f"No result came from {counted(len(self.failed), 'run')}.")
+        return self.result
+
+    def varied_settings(self) -> list[str]:
+        return self.grid.varied_keys + ["seed"] * (len(self.grid.seeds) > 1)
+
+    def details(self, logger: RunLogger) -> list[str]:
+        runs = {child.name: run for child, run in self._children(self.run_id).items()}
+        causes = {name: without_private(cause, self.private_names) for name, cause in self.failed.items()}
+        headline = self.grid.headline.label if self.grid.headline else None
+        return [failures_list(causes, runs), *rows_table(self.store, self.result.rows, headline)]
 
     def _key(self) -> str:
         """Returns the resume key. More seeds or permutations keep it; other cells or data change it."""
@@ -95,7 +122,11 @@ class _StudyRunner(ParentRunner):
             if not child.row.experiment:
                 continue
             self.wait_for_store()
-            changes = {"seed": child.seed, "tracking.name": child.name, "tracking.tags": self._tags(child)}
+            changes = {
+                "seed": child.seed,
+                "tracking.name": child.unmarked_name,
+                "tracking.tags": self._tags(child),
+            }
             if child.shuffled:
                 changes |= {"control": "shuffled-labels", "outputs.figures": False, "outputs.umap": False}
             experiment = load_experiment(child.row.experiment, changes)
@@ -110,9 +141,9 @@ class _StudyRunner(ParentRunner):
             if len(runs) < len(child.members):
                 self.failed[child.name] = "one of its members didn't finish."
                 continue
-            name, tags = child.name, self._tags(child)
-            call = partial(fuse, runs, fusion.rule, top_k=fusion.top_k, name=name, tags=tags)
-            yield Job(name, partial(call, parent=self.run_id, resume_key=self.child_key(name)))
+            name = marked_name(child_name(self.name, child.unmarked_name), finished[child.members[0]].tags)
+            call = partial(fuse, runs, fusion.rule, top_k=fusion.top_k, name=name, tags=self._tags(child))
+            yield Job(child.name, partial(call, parent=self.run_id, resume_key=self.child_key(child.name)))
 
     def _log_result(self, logger: RunLogger) -> StudyResult:
         records, rows = self._children(self.run_id), defaultdict(list)
@@ -128,7 +159,7 @@ class _StudyRunner(ParentRunner):
             metrics = mean_metrics(rows[row.label])
             logger.set_tags({"model_run": rows[row.label][0].id})
         logger.withdraw(tags=["model_run"])
-        logger.log_results(metrics)
+        logger.log_results(metrics if row else _range_over_rows(rows))
         return StudyResult(
             self.run_id, [run.id for run in records.values()], metrics, dict(rows), self.failed
         )
@@ -144,6 +175,19 @@ class _StudyRunner(ParentRunner):
         wanted = {(child.label, str(child.seed)): child for child in self.grid.children}
         runs = {(run.tags.get("cell"), run.tags.get("seed")): run for run in self.store.children(parent_id)}
         return {child: self.flush_if_unfinished(runs[key]) for key, child in wanted.items() if key in runs}
+
+
+def _range_over_rows(rows: Mapping[str, list[RunRecord]]) -> dict[str, float]:
+    """Returns the metrics of a study without a headline row. Its best row's alone would flatter it."""
+    means = pd.DataFrame(
+        mean_metrics(runs) for runs in rows.values() if SHUFFLED not in caveats_of(runs[0].tags)
+    )
+    metrics: dict[str, float] = {}
+    for key in means.columns.intersection(["test/accuracy", "test/balanced_accuracy", "test/auroc"]):
+        metrics |= {f"{key}_of_worst_row": means[key].min(), f"{key}_of_best_row": means[key].max()}
+    for key in means.columns.intersection(["test/samples", "test/subjects", "test/majority_baseline"]):
+        metrics |= {key: means[key].iloc[0]} if means[key].nunique(dropna=False) == 1 else {}
+    return metrics
 
 
 def _finished(runs: dict[ChildRun, RunRecord]) -> dict[ChildRun, RunRecord]:

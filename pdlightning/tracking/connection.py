@@ -14,6 +14,7 @@ from typing import Any
 import requests
 from mlflow import MlflowClient
 from mlflow.entities import RunTag
+from mlflow.environment_variables import MLFLOW_ENABLE_SYSTEM_METRICS_LOGGING
 from mlflow.exceptions import MlflowException, RestException
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 from mlflow.tracking._tracking_service import utils as tracking_service
@@ -75,9 +76,21 @@ class Client:
 
     def delete_artifact(self, run_id: str, artifact_path: str) -> None:
         """Deletes a file of a run, which MlflowClient can't."""
+        self.delete_at(self.get_run(run_id).info.artifact_uri, artifact_path)
+
+    def files_at(self, location: str, folder: str | None = None) -> dict[str, int]:
+        """Returns the sizes of all files below an artifact location, by path."""
         with store_errors(self._uri):
-            location = self._client.get_run(run_id).info.artifact_uri
-            get_artifact_repository(location, self._uri).delete_artifacts(artifact_path)
+            entries = get_artifact_repository(location, self._uri).list_artifacts(folder)
+        files = {entry.path: entry.file_size or 0 for entry in entries if not entry.is_dir}
+        for entry in (entry for entry in entries if entry.is_dir):
+            files |= self.files_at(location, entry.path)
+        return files
+
+    def delete_at(self, location: str, path: str) -> None:
+        """Deletes a file or folder below an artifact location."""
+        with store_errors(self._uri):
+            get_artifact_repository(location, self._uri).delete_artifacts(path)
 
     def upload_folder(self, folder: Path, location: str) -> None:
         """Uploads several files at a time: a model has dozens of small ones."""
@@ -161,6 +174,37 @@ def as_store_error(error: Exception, uri: str) -> StoreError:
 def with_default_tags(tags: dict[str, str]) -> dict[str, str]:
     """Adds the tags that MLflow gives a script's run: its user, source and commit."""
     return resolve_tags(tags)
+
+
+def system_monitor(run_id: str, uri: str) -> Any:
+    """Returns MLflow's sampler of the machine's load, not started, or None if its switch is off."""
+    try:
+        if not MLFLOW_ENABLE_SYSTEM_METRICS_LOGGING.get():
+            return None
+        from mlflow.system_metrics.system_metrics_monitor import SystemMetricsMonitor
+
+        return SystemMetricsMonitor(run_id, tracking_uri=uri)
+    except ValueError as error:  # it names the variable
+        notice(f"System metrics are not logged: {error}")
+        return None
+
+
+def server_variables(uri: str, artifacts: str) -> dict[str, str]:
+    """Returns the variables with which `mlflow server` tells its workers what to serve."""
+    return {
+        "_MLFLOW_SERVER_FILE_STORE": uri,
+        "_MLFLOW_SERVER_REGISTRY_STORE": uri,
+        "_MLFLOW_SERVER_ARTIFACT_ROOT": "mlflow-artifacts:/",
+        "_MLFLOW_SERVER_ARTIFACT_DESTINATION": artifacts,
+        "_MLFLOW_SERVER_SERVE_ARTIFACTS": "true",
+    }
+
+
+def server_apps() -> tuple[Any, Any]:
+    """Returns MLflow's Flask app, which has the pages, and the ASGI app around it."""
+    from mlflow.server import app, asgi
+
+    return app, asgi.app
 
 
 def probe(uri: str) -> None:

@@ -12,6 +12,7 @@ import psutil
 OWNER = "pdlightning.owner"  # the attempt that may write to the run: machine, process, start, nonce
 HEARTBEAT = "pdlightning.heartbeat"
 STARTING = "pdlightning.starting"  # the owner has claimed the run, and not yet set its status
+CLOSED = "pdlightning.closed"  # another process has found the run dead, and set its status
 HEARTBEAT_SECONDS = 15
 SILENT_SECONDS = 120
 
@@ -27,13 +28,19 @@ def heartbeat_tags() -> dict[str, str]:
     return {HEARTBEAT: f"{time.time():.0f}"}
 
 
+def closed_tags(tags: Mapping[str, str]) -> dict[str, str]:
+    """Returns the tags which say that the owner is dead. A new owner or heartbeat makes them void."""
+    return {CLOSED: f"{tags[OWNER].rpartition(' ')[2]} {tags.get(HEARTBEAT)}"}
+
+
 def has_died(tags: Mapping[str, str]) -> bool:
     """Returns whether the owner of a RUNNING run is gone."""
     if OWNER not in tags:
         return False  # another program's run
     machine, pid, started, _ = tags[OWNER].rsplit(" ", 3)
     if machine != _machine():
-        return time.time() - float(tags.get(HEARTBEAT, 0)) > SILENT_SECONDS
+        is_silent = time.time() - float(tags.get(HEARTBEAT, 0)) > SILENT_SECONDS
+        return is_silent or closed_tags(tags).items() <= tags.items()
     try:
         process = psutil.Process(int(pid))
         return process.status() == psutil.STATUS_ZOMBIE or abs(process.create_time() - float(started)) > 3

@@ -9,21 +9,24 @@ from typing import TYPE_CHECKING, Any, Self
 
 import pandas as pd
 
-from pdlightning.caveats import MEMBER_CHANGED_TAG
-from pdlightning.console import notice
+from pdlightning.caveats import MEMBER_CHANGED_TAG, caveats_of
+from pdlightning.console import counted, notice
 from pdlightning.inference.errors import UserError
 from pdlightning.inference.spreadsheet import to_csv
 from pdlightning.signals import Pruned
 from pdlightning.storage import local_path
 from pdlightning.tracking import claims, heartbeat
+from pdlightning.tracking.causes import FinalError, cause_for_store
 from pdlightning.tracking.connection import mlflow_settings
-from pdlightning.tracking.names import Names, as_text
+from pdlightning.tracking.names import Names, as_text, model_name
 from pdlightning.tracking.outbox import Outbox
-from pdlightning.tracking.points import Point, Points
+from pdlightning.tracking.points import SYSTEM, Point, Points, is_timing
 from pdlightning.tracking.provenance import provenance
 from pdlightning.tracking.refusals import UndeliveredError
 from pdlightning.tracking.sender import TakenOverError
+from pdlightning.tracking.states import PROGRESS, STOPPED_EARLY
 from pdlightning.tracking.store import CHECKPOINT, MODEL_ID, REPLACED, RunRecord, Store, status_after
+from pdlightning.tracking.system_metrics import sampling_system
 from pdlightning.tracking.uploader import Uploader, send_outbox
 
 if TYPE_CHECKING:
@@ -42,14 +45,22 @@ class RunLogger:
         self.is_new = not run.params  # nothing has been logged to it, so there is nothing to fetch
         self.has_finished = False  # even if the block has raised an error
         self.upload_seconds = 60.0
+        self.description: list[str] = []  # paragraphs of Markdown on its result, stored as it ends
+        self.private_names: Collection[str] = ()  # of its data's files and people, kept out of a cause
+        self.varied_settings: list[str] = []  # those that its children will differ in
+        self.has_work_to_keep = any(key.startswith("train/") for key in run.metrics)
         self.outbox = Outbox(store.work_folder, run.id)
         # The embedded store is on disk already, so its checkpoint is written in place.
         self.checkpoint = (
             local_path(run.artifact_uri) / CHECKPOINT if store.embedded else self.outbox.checkpoint
         )
         self._params, self._first_params = dict(run.params), params or {}
-        history = (point for key in run.metrics for point in store.client.get_metric_history(run.id, key))
+        keys = [*run.metrics, *(key for key in run.timings if not key.startswith(SYSTEM))]
+        history = (point for key in keys for point in store.client.get_metric_history(run.id, key))
         self._points = Points((point.key, point.value, point.timestamp, point.step) for point in history)
+        sampled = [key for key in run.timings if key.startswith(SYSTEM)][:1]
+        self._first_sample = sum(len(store.client.get_metric_history(run.id, key)) for key in sampled)
+        self._sampling = ExitStack()
         self._names = Names()
         self._previous_owner = run.tags.get(heartbeat.OWNER, "")
         self.is_reopened = False
@@ -73,10 +84,16 @@ class RunLogger:
             self._uploader = Uploader(self.store, self.outbox)
             if self.run.status != "RUNNING" or self.is_reopened:
                 self.set_tags(heartbeat.heartbeat_tags())
-                self._put("status", status="RUNNING")
+            self._put(
+                "status", status="RUNNING", result=[], view=self._view(renew=bool(self.varied_settings))
+            )
             self.log_params(self._first_params)
             self._uploader.start(self.upload_seconds)
             stack.callback(self._uploader.stop)
+            sampling = sampling_system(
+                self.run_id, self.store.uri, self._first_sample, self._uploader.samples.extend
+            )
+            stack.enter_context(self._sampling).enter_context(sampling)
             self._cleanup = stack.pop_all()
         return self
 
@@ -85,6 +102,9 @@ class RunLogger:
             if isinstance(error, Pruned):
                 self._end_curves()
                 self.set_tags({"pruned": True})
+                self.description = [
+                    f"The sweep pruned this trial after {self.tags.get(PROGRESS, 'a start')}."
+                ]
                 self.discard_checkpoint()
                 self._end("FINISHED", error)
             elif error is None:
@@ -122,8 +142,8 @@ class RunLogger:
 
     @property
     def metrics(self) -> dict[str, float]:
-        """The last value of each metric."""
-        return {key: point[1] for key, point in self._points.last().items()}
+        """The last value of each metric, apart from timings."""
+        return {key: point[1] for key, point in self._points.last().items() if not is_timing(key)}
 
     @property
     def has_curves(self) -> bool:
@@ -133,6 +153,17 @@ class RunLogger:
     def log_metrics(self, metrics: Mapping[str, float], step: int = 0) -> None:
         """Logs the values at a step, in place of any others there. An undefined value isn't logged."""
         self._log_points(self._points.add(self._names.apply(metrics), step))
+
+    def log_progress(self, done: int, total: int, unit: str) -> None:
+        """Records how far the run is, such as 3 of 8 epochs."""
+        self.set_tags({PROGRESS: f"{done} of {counted(total, unit)}"})
+        for logger in filter(None, [self, self._parent]):
+            logger.has_work_to_keep |= done > 0
+
+    def resume_can_help(self, error: BaseException) -> bool:
+        """Returns whether a resume after this error is any better than a new run."""
+        may_pass = isinstance(error, OSError | MemoryError) or not isinstance(error, Exception)
+        return may_pass or (self.has_work_to_keep and not isinstance(error, FinalError))
 
     def log_results(self, metrics: Mapping[str, float]) -> None:
         """Logs these as the run's only results, and withdraws what a dead attempt added to its curves."""
@@ -176,11 +207,11 @@ class RunLogger:
         self.log_text(artifact_path, to_csv(table))
 
     def log_figure(self, artifact_path: str, draw: Callable[[], "Figure"]) -> None:
-        """Logs the figure that `draw` returns, or says why it was left out."""
+        """Logs the figure that `draw` returns, marked with the run's caveats, or says why it was left out."""
         try:
-            from pdlightning.evaluation.figures import save_figure
+            from pdlightning.evaluation.figures import save_for_preview
 
-            self._log_file(artifact_path, lambda file: save_figure(draw(), file))
+            self._log_file(artifact_path, lambda file: save_for_preview(draw(), file, caveats_of(self.tags)))
         except Exception as error:  # a figure never costs the run
             notice(f"{artifact_path} was left out: {type(error).__name__}: {error}")
 
@@ -188,7 +219,7 @@ class RunLogger:
         """Logs a model with these of the run's metrics. `write` fills a folder and returns its digest."""
         content = write(self.outbox.new_attachments())
         points = [point for key, point in self._points.last().items() if key in metric_keys]
-        name = "".join(c if c.isalnum() or c in " _-" else "-" for c in self.run.name)
+        name = model_name(self.run.name)
         self._put("model", name=name, digest=content, metrics=points, dependents=self._dependents)
         self._uploader.wake.set()
 
@@ -217,9 +248,14 @@ class RunLogger:
         return self.tags[heartbeat.OWNER]
 
     def _end(self, status: str, error: BaseException | None) -> None:
+        ending: dict[str, Any] = {"result": self.description, "view": self._view(renew=True)}
+        if error and status != "FINISHED":
+            ending |= {"why": cause_for_store(error, self.private_names)}
+            ending |= {"is_final": not self.resume_can_help(error)}
+        self._sampling.close()
         try:
             self.begin()
-            self.outbox.put("status", status=status, time=int(time.time() * 1000))
+            self.outbox.put("status", status=status, time=int(time.time() * 1000), **ending)
             self._missing += filter(None, [self._uploader.finish()])
         except OSError:
             if error is None:
@@ -234,6 +270,9 @@ class RunLogger:
             raise UndeliveredError("\n".join(self._missing))
         elif self._missing:
             notice("\n".join(self._missing))
+
+    def _view(self, renew: bool) -> dict[str, Any]:
+        return {"experiment_id": self.run.experiment_id, "settings": self.varied_settings, "renew": renew}
 
     def _give_back(self) -> None:
         """Leaves a run that was taken over, and not changed, as it was before."""
@@ -251,7 +290,7 @@ class RunLogger:
     def _end_curves(self) -> None:
         if self._points.has_trained:
             self._log_points(self._points.end_curves())
-            self.withdraw(tags=["diverged", "pruned"])
+            self.withdraw(tags=["diverged", "pruned", STOPPED_EARLY])
 
     def _log_points(self, points: list[Point]) -> None:
         if points:

@@ -8,7 +8,9 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
-_CURVES = ("train/", "val/")
+EPOCH_SECONDS, LEARNING_RATE = "epoch/seconds", "epoch/learning_rate"
+SYSTEM = "system/"
+_CURVES = ("train/", "val/", EPOCH_SECONDS, LEARNING_RATE)
 
 Point = tuple[str, float, int, int]  # key, value, time in milliseconds, step
 
@@ -16,6 +18,11 @@ Point = tuple[str, float, int, int]  # key, value, time in milliseconds, step
 def is_result(key: str) -> bool:
     """Returns whether a metric describes the chosen model, and so is no curve."""
     return key.startswith(("test/", "best_val/")) or key in ("temperature", "threshold")
+
+
+def is_timing(key: str) -> bool:
+    """Returns whether a metric measures the machine, and so differs between equal runs."""
+    return key == EPOCH_SECONDS or key.startswith(SYSTEM)
 
 
 class Points:

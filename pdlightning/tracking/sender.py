@@ -13,13 +13,16 @@ from typing import Any
 
 from mlflow.entities import Dataset, DatasetInput, LoggedModelOutput, Metric, Param, RunTag
 
-from pdlightning.caveats import MEMBER_CHANGED_TAG
 from pdlightning.inference.errors import UserError
 from pdlightning.tracking import embedded, heartbeat
 from pdlightning.tracking.connection import StoreError, as_store_error, suppress_codes
+from pdlightning.tracking.descriptions import show_member_changed, show_state
 from pdlightning.tracking.outbox import Message, Outbox, files_in
+from pdlightning.tracking.points import Point
 from pdlightning.tracking.refusals import THE_MODEL, Refusals, refusal
+from pdlightning.tracking.states import PARENT
 from pdlightning.tracking.store import CHECKPOINT, MODEL_ID, REPLACED, REPORT, UNDELIVERED, RunRecord, Store
+from pdlightning.tracking.views import save_view
 
 _STATUS_TIME = "pdlightning.status_time"
 
@@ -90,6 +93,18 @@ class Sender:
             self.outbox.checkpoint.parent.mkdir(exist_ok=True)
             file.replace(self.outbox.checkpoint)
             self._uploaded = self._checkpoint_version()
+
+    def send_samples(self, points: list[Point]) -> None:
+        """Sends system metrics. The run doesn't need them, so a refusal is passed over."""
+        self._refusal_of(partial(self._log_entries, [("metrics", *point) for point in points]))
+
+    def send_heartbeat(self) -> None:
+        """Says that the run is alive, and reopens it if its silence has been taken for its death."""
+        tags = self.check_owner()
+        self.client.set_tags(self.run_id, heartbeat.heartbeat_tags())
+        if heartbeat.CLOSED in tags and heartbeat.STARTING not in tags:
+            self.client.update_run(self.run_id, "RUNNING")
+            self._refusal_of(partial(show_state, self.store, self.run_id, "RUNNING"))
 
     def check_owner(self) -> dict[str, str]:
         """Returns the run's tags, or raises TakenOverError."""
@@ -219,7 +234,7 @@ class Sender:
         self._refusal_of(partial(self.client.log_batch, self.run_id, metrics))
 
     def _mark_member_changed(self, run_id: str) -> None:
-        self.client.set_tags(run_id, {MEMBER_CHANGED_TAG: "true"})
+        show_member_changed(self.store, run_id)
         self.store.withdraw(run_id, [REPORT])
 
     def _send_withdrawal(self, message: Message, files: Path) -> Message | None:
@@ -260,11 +275,23 @@ class Sender:
             own = {heartbeat.OWNER: self.owner, heartbeat.HEARTBEAT: str(message["time"] // 1000)}
             self.client.set_tags(self.run_id, own | {_STATUS_TIME: str(message["time"])})
         incomplete = status == "FINISHED" and not is_shared and Refusals.of(self.outbox).is_needed
+        cause, is_final = message.get("why", ""), message.get("is_final", False)
+        if incomplete:
+            status, is_final = "FAILED", True
+            cause = (
+                f"The store refused {Refusals.of(self.outbox).subject}. Run `pdlightning sync` where it ran."
+            )
         if status == "RUNNING":
             self.client.update_run(self.run_id, status)
-        else:
+        # Neither the description nor the view is worth a failure. Earlier versions' messages have no result.
+        if "result" in message or heartbeat.CLOSED in tags:
+            result = message.get("result", [])
+            self._refusal_of(partial(show_state, self.store, self.run_id, status, result, cause, is_final))
+        if status != "RUNNING":
             self._record_refusals(tags)
-            self.client.set_terminated(self.run_id, "FAILED" if incomplete else status, message["time"])
+            self.client.set_terminated(self.run_id, status, message["time"])
         if heartbeat.STARTING in tags:
             self.client.delete_tag(self.run_id, heartbeat.STARTING)
+        if (view := message.get("view")) and PARENT not in tags:
+            self._refusal_of(partial(save_view, self.store, **view))
         return message if incomplete else None

@@ -7,7 +7,7 @@ import re
 import tempfile
 from collections.abc import Collection, Iterator
 from contextlib import nullcontext, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import Any, Self
@@ -23,9 +23,9 @@ from pdlightning.inference.spreadsheet import from_csv
 from pdlightning.storage import digest, embedded_database, local_path, tracking_uri, work_folder_in
 from pdlightning.tracking import embedded, heartbeat
 from pdlightning.tracking.connection import Client, check_version, probe, suppress_codes, without_password
-from pdlightning.tracking.points import is_result
+from pdlightning.tracking.points import is_result, is_timing
+from pdlightning.tracking.states import PARENT
 
-PARENT = "mlflow.parentRunId"
 RESUME_KEY = "pdlightning.resume_key"
 MODEL_ID = "pdlightning.model_id"
 NO_MODEL = "pdlightning.no_model"  # says why a finished run has none
@@ -63,26 +63,32 @@ class RunRecord:
     artifact_uri: str
     claims: int = 0
     is_deleted: bool = False
+    timings: dict[str, float] = field(default_factory=dict)  # the metrics that a rerun wouldn't repeat
 
     @classmethod
     def of(cls, run: Run, experiment: str) -> Self:
         """Converts MLflow's run."""
         info, data = run.info, run.data
-        died = info.status == "RUNNING" and heartbeat.has_died(data.tags)
+        status = info.status
+        # A run that was closed as dead may only have been cut off, or be resumed just now.
+        if status == "RUNNING" or (status == "KILLED" and heartbeat.CLOSED in data.tags):
+            status = "DIED" if heartbeat.has_died(data.tags) else "RUNNING"
+        timings = {key: value for key, value in data.metrics.items() if is_timing(key)}
         params = {key: value for key, value in data.params.items() if not key.startswith(CLAIM)}
         return cls(
             info.run_id,
             info.run_name,
-            "DIED" if died else info.status,
+            status,
             params,
             data.tags,
-            data.metrics,
+            {key: value for key, value in data.metrics.items() if key not in timings},
             experiment,
             info.experiment_id,
             info.start_time / 1000,
             info.artifact_uri,
             len(data.params) - len(params),
             info.lifecycle_stage == "deleted",
+            timings,
         )
 
     @property

@@ -1,19 +1,18 @@
 """Sends an outbox to the store: in the background during a run, or later with `sync`."""
 
-import os
 import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
 
 from pdlightning.console import notice
-from pdlightning.inference.errors import UserError
 from pdlightning.tracking import heartbeat
 from pdlightning.tracking.connection import StoreError, as_store_error
-from pdlightning.tracking.outbox import DamagedOutboxError, Outbox, OutboxInUseError
+from pdlightning.tracking.outbox import DamagedOutboxError, Outbox
+from pdlightning.tracking.points import Point
 from pdlightning.tracking.refusals import Refusals
 from pdlightning.tracking.sender import Sender, TakenOverError
-from pdlightning.tracking.store import Store, open_store
+from pdlightning.tracking.store import Store
 
 _ROUND_SECONDS = 5
 _PROBE_SECONDS = 3
@@ -29,6 +28,7 @@ class Uploader:
         self.sender = Sender(store, outbox, outbox.metadata()["owner"], patient=True)
         self.taken_over: TakenOverError | None = None
         self.failure: StoreError | None = None  # of the last round of messages
+        self.samples: list[Point] = []  # of system metrics, which wait in memory only
         self._announced: set[str] = set()
         self._last_heartbeat = time.monotonic()
         self.wake = threading.Event()  # starts the next round of messages now
@@ -45,7 +45,7 @@ class Uploader:
         healthy = probed = time.monotonic()
         reachable = True
         self.wake.set()
-        while self.outbox.messages() and not self.taken_over:
+        while (self.outbox.messages() or self.samples) and not self.taken_over:
             time.sleep(0.02)
             if time.monotonic() - probed > _PROBE_SECONDS:
                 # A call that hangs looks like a long upload; only another call can tell them apart.
@@ -111,10 +111,12 @@ class Uploader:
 
     def _send_round(self) -> None:
         if time.monotonic() - self._last_heartbeat > heartbeat.HEARTBEAT_SECONDS:
-            self.sender.check_owner()
-            self.store.client.set_tags(self.outbox.run_id, heartbeat.heartbeat_tags())
+            self.sender.send_heartbeat()
             self._last_heartbeat = time.monotonic()
         if not self.outbox.hold.exists():
+            if samples := self.samples[:]:
+                self.sender.send_samples(samples)
+                del self.samples[: len(samples)]
             self.sender.send_messages()
             if (refusals := Refusals.of(self.outbox)).subject:
                 self._announce("refusal", f"{refusals.explanation} The run goes on.")
@@ -169,38 +171,6 @@ def send_outbox(store: Store, outbox: Outbox, keep_checkpoint: bool = False) -> 
         return refusals
     finally:
         outbox.lock.release()
-
-
-def sync(store: Store) -> dict[str, str]:
-    """Sends every outbox that no process is using. Returns how it went, by run id."""
-    outcomes: dict[str, str] = {}
-    for folder in sorted(store.work_folder.glob("*/")):
-        outbox = Outbox(store.work_folder, folder.name)
-        if outbox.exists():
-            outcome = _outcome_of_sync(store, outbox)
-            if not outcomes.get(outbox.run_id, "").startswith("not delivered"):
-                outcomes[outbox.run_id] = outcome
-    return outcomes
-
-
-def _outcome_of_sync(store: Store, outbox: Outbox) -> str:
-    meant_for = ""
-    try:
-        with suppress(DamagedOutboxError):
-            meant_for = outbox.metadata().get("store", "")
-        # A script may have named its server in code.
-        if meant_for.startswith(("http://", "https://")) and not os.environ.get("MLFLOW_TRACKING_URI"):
-            store = open_store(uri=meant_for)
-        refusals = send_outbox(store, outbox)
-        return f"not delivered: {refusals.explanation}" if refusals.subject else "delivered"
-    except OutboxInUseError:
-        return "running"
-    except TakenOverError:
-        return f"resumed elsewhere since; {outbox.folder} is no longer needed"
-    except (UserError, OSError) as error:
-        unknown = isinstance(error, StoreError) and error.code == "RESOURCE_DOES_NOT_EXIST"
-        elsewhere = unknown and meant_for not in ("", store.label)
-        return f"not delivered: {f'set MLFLOW_TRACKING_URI={meant_for}' if elsewhere else error}"
 
 
 def _owner_of(store: Store, outbox: Outbox) -> str:

@@ -16,14 +16,14 @@ from pdlightning.evaluation.predictions import labels_of, output_of, probabiliti
 from pdlightning.evaluation.summary import Summary, point_metrics, summarize
 from pdlightning.inference.model import Calibration, Model
 from pdlightning.methods.cross_validation import Outcome
-from pdlightning.models.card import model_card, run_note
+from pdlightning.models.card import model_card
 from pdlightning.models.packaging import write_model
 from pdlightning.tracking.logger import RunLogger
 from pdlightning.tracking.store import MODEL_ID, REPORT, RunRecord, Store
+from pdlightning.training.description import describe_result
 
 MODEL_ANSWERS = "predictions/model_check.csv"
 _CHECKED_FILES = 2
-_NOTE = "mlflow.note.content"
 _RESULT_FILES = ("predictions", "tables", "figures", "summary.json", "model_card.md", REPORT)
 
 
@@ -76,7 +76,6 @@ def finalize_run(
         if table is not None:
             logger.log_table(f"{name}.csv", table)
     if summary:
-        logger.set_tags({_NOTE: run_note(summary, logger.tags)})
         logger.log_text("summary.json", json.dumps(summary.to_dict(), indent=1))
     scored = val if test is None else test
     if outcome.predictor is not None:
@@ -84,22 +83,21 @@ def finalize_run(
         model = Model(outcome.predictor, calibration, logger.run_id, has_probabilities)
         if examples is not None:
             rows = examples.head(_CHECKED_FILES)
-            answers = model.predict(rows["path"]).drop(columns=["path", "model", "error"])
+            answers = model.answer(list(rows["path"])).drop(columns=["path", "model", "error"])
             logger.log_table(MODEL_ANSWERS, answers.assign(sample=list(rows["sample"])))
         card = model_card(model, details.procedure, summary, results, logger.tags)
         logger.log_text("model_card.md", card)
         logger.log_model(partial(write_model, model, card), list(results))
     if outputs.figures:
         _log_figures(logger, outcome, scored, classes)
+    logger.description = describe_result(summary, logger.metrics, logger.tags)
     return RunResult(logger.run_id, logger.metrics, summary, logger.run.name, logger.tags)
 
 
 def _withdraw_earlier_results(logger: RunLogger, is_scored: bool, has_model: bool) -> None:
     """Removes what a resumed run holds of an earlier model, and won't overwrite."""
     tags = [] if has_model else [MODEL_ID]
-    if not is_scored and "test/accuracy" in logger.metrics:  # any other run's note is the user's own
-        tags += ["one_class", _NOTE]
-    logger.withdraw(_RESULT_FILES, tags)
+    logger.withdraw(_RESULT_FILES, tags if is_scored else [*tags, "one_class"])
 
 
 def _fit_calibration(val: pd.DataFrame, classes: Sequence[str], outputs: OutputsConfig) -> Calibration:
@@ -165,6 +163,7 @@ def _log_figures(
     from pdlightning.evaluation.figures import prediction_figures
 
     # The method's own come last, and UMAP, which is slow to start, is the last of those.
-    figures = ({} if scored is None else prediction_figures(scored, classes)) | dict(outcome.details.figures)
-    for name, draw in progress(figures.items(), "Figures"):
+    part = "Validation set" if outcome.test is None else "Test set"
+    figures = {} if scored is None else prediction_figures(scored, classes, part)
+    for name, draw in progress((figures | dict(outcome.details.figures)).items(), "Figures"):
         logger.log_figure(f"figures/{name}.png", draw)

@@ -8,6 +8,8 @@ from pdlightning.data.confounds import find_confounds
 from pdlightning.data.splits import Splits
 from pdlightning.methods.base import Method
 from pdlightning.tracking.logger import RunLogger, start_run
+from pdlightning.tracking.names import child_name, marked_name
+from pdlightning.tracking.states import FOLD
 from pdlightning.tracking.store import Store
 from pdlightning.training.resume import IDENTITY, config_identity
 from pdlightning.training.user_code import code_tags, params_of
@@ -26,7 +28,7 @@ def create_run(
     resume_key: str | None,
     scheduled: bool = False,
 ) -> RunLogger:
-    """Creates the run in the store, with its name and tags."""
+    """Creates the run in the store, with its name and tags. A `scheduled` one is a fold of its parent."""
     experiment = method.experiment
     own = cohort_tags(splits.cohort) | {
         "kind": "folds" if has_fold_runs(method, splits) else "run",
@@ -39,12 +41,13 @@ def create_run(
         "split_digest": splits.digest,
         "overlap_unchecked": splits.overlap_unchecked,
         IDENTITY: config_identity(experiment),
+        **({FOLD: True} if scheduled else {}),
         **code_tags(method),
     }
     return start_run(
         store,
         experiment.tracking.experiment,
-        experiment.tracking.name or _default_name(method),
+        _run_name(store, method, own, parent),
         tags=experiment.tracking.tags | own,
         parent=parent,
         resume_key=resume_key,
@@ -71,11 +74,13 @@ def log_setup(logger: RunLogger, method: Method[Any], splits: Splits, changes: M
         logger.set_tags({"resumes": count})
         logger.log_params({f"resume.{count}.{key}": value for key, value in changes.items()})
     experiment, cohort = method.experiment, splits.cohort
+    logger.private_names = private_names(cohort)
     params = params_of(method) | {"data.task": cohort.task}
     logger.log_params({key: value for key, value in params.items() if not key.startswith("tracking.")})
     logger.set_tags(experiment.tracking.tags)
     profile = {"num_rows": len(cohort.table), "subjects": cohort.table["subject"].nunique()}
-    logger.log_dataset(f"{cohort.layout} {cohort.task}", cohort.digest, profile)
+    source = "phantoms" if cohort.phantom else cohort.layout  # they are laid out like a real dataset
+    logger.log_dataset(f"{source} {cohort.task}", cohort.digest, profile)
     logger.log_table("split.csv", splits.table)
     logger.log_text("config.yaml", experiment.to_yaml())
 
@@ -93,9 +98,26 @@ def describe_splits(splits: Splits) -> str:
     return f"{len(table)} samples from {table['subject'].nunique()} subjects ({classes}); {parts}"
 
 
-def _default_name(method: Method[Any]) -> str:
+def private_names(cohort: Cohort) -> set[str]:
+    """Returns the IDs of a cohort's people, and the names of its files and folders but for the classes'."""
+    entries = cohort.audit.discovery.entries
+    return {name for entry in entries for name in (*entry.parts, entry.id)} - set(cohort.classes)
+
+
+def _run_name(store: Store, method: Method[Any], tags: Mapping[str, Any], parent: str | None) -> str:
     experiment, task = method.experiment, method.cohort.task
-    subject = experiment.data.kind or (task if task != "all" else None)
-    caveats = ["as-published" if experiment.split.as_published else None, experiment.control]
-    words = [*method.title.split(), subject, f"seed{experiment.seed}", *caveats]
-    return " ".join(dict.fromkeys(filter(None, words)))
+    name = experiment.tracking.name
+    if name and parent and FOLD in tags:
+        # A report hides the paths in a cell's name, and knows no cell of a fold.
+        parts = [part for part in store.run(parent).name.split(", ") if "/" not in part]
+        name = f"{name} of {', '.join(parts)}".removesuffix(" of ")
+    elif name and parent and "cell" in experiment.tracking.tags:
+        name = child_name(store.run(parent).name, name)
+    elif name:
+        return name  # the user's own
+    else:
+        subject = experiment.data.kind or (task if task != "all" else None)
+        name = " ".join(
+            dict.fromkeys(filter(None, [*method.title.split(), subject, f"seed{experiment.seed}"]))
+        )
+    return marked_name(name, tags)

@@ -10,14 +10,16 @@ from pdlightning import signals
 from pdlightning.config.experiment import Experiment
 from pdlightning.config.loading import load_experiment
 from pdlightning.config.methods import known_methods
-from pdlightning.console import notice
+from pdlightning.console import notice, printable
 from pdlightning.data.splits import Splits
 from pdlightning.inference.errors import UserError
 from pdlightning.methods.base import Context, Details, Method, ModuleFactory
 from pdlightning.methods.cross_validation import Outcome, cross_validate, join_fold_runs
 from pdlightning.models.registry import load_run_predictor
+from pdlightning.tracking.links import link_line, view_route
 from pdlightning.tracking.logger import RunLogger, flush_outbox, reopen_run
-from pdlightning.tracking.store import MODEL_ID, NO_MODEL, RunRecord, Store
+from pdlightning.tracking.states import ending, resume_call
+from pdlightning.tracking.store import MODEL_ID, NO_MODEL, RunRecord, Store, status_after
 from pdlightning.training.finalize import RunResult, finalize_run
 from pdlightning.training.metadata import create_run, describe_splits, has_fold_runs, log_setup
 from pdlightning.training.resume import (
@@ -27,7 +29,7 @@ from pdlightning.training.resume import (
     with_first_values,
 )
 from pdlightning.training.splitting import load_splits, stored_splits
-from pdlightning.training.user_code import check_same_callbacks, check_same_module, resume_call
+from pdlightning.training.user_code import check_same_callbacks, check_same_module
 
 if TYPE_CHECKING:
     from lightning import Callback
@@ -78,15 +80,20 @@ def run_experiment(
         if earlier:  # a signal between the claim and the open logger would leave the run looking dead
             until_open.enter_context(signals.deferred())
         run = _create_or_resume_run(store, method, splits, earlier, changes, options)
-        run_id = run.logger.run_id
         notice(f"Data: {describe_splits(splits)}")
         try:
             return _execute(run, options.callbacks, until_open)[0]
-        except BaseException:
+        except BaseException as error:
             if not run.logger.has_finished:
-                call = resume_call(run_id, run.logger.tags)
-                notice(f"Run {run_id} stopped early. Continue it with: {call}")
+                _say_how_it_ended(run.logger, error)
             raise
+
+
+def _say_how_it_ended(logger: RunLogger, error: BaseException) -> None:
+    line = f"Run {logger.run_id}: {ending(status_after(error), logger.tags)}."
+    if logger.resume_can_help(error):
+        line += f" Continue it with: {resume_call(logger.run_id, logger.tags)}"
+    notice(line)
 
 
 def checked_method(experiment: Experiment, splits: Splits, options: RunOptions | None = None) -> Method[Any]:
@@ -140,10 +147,12 @@ def _execute(
         finished, pending = _open_fold_runs(run) if has_fold_runs(method, splits) else ([], [])
         if logger.run.status != "SCHEDULED":
             logger.flush()  # so that a run whose id has been shown can be resumed from anywhere
-        notice(f"Run {logger.run_id}: {logger.run.name}")
+        notice(f"Run {logger.run_id}: {printable(logger.run.name)}")
+        if not logger.run.parent:
+            notice(link_line(logger.store, "Its experiment", view_route(logger.run.experiment_id)))
 
         if finished or pending:
-            outcome = join_fold_runs(_fold_outcomes(finished, pending, callbacks))
+            outcome = join_fold_runs(_fold_outcomes(logger, finished, pending, callbacks))
         else:
             outcome = cross_validate(method, splits.folds, _context(run, callbacks))
 
@@ -200,9 +209,12 @@ def _fold_experiment(parent: _Run, index: int) -> Experiment:
 
 
 def _fold_outcomes(
-    finished: list[Outcome], pending: list[_Run], callbacks: Sequence["Callback"]
+    parent: RunLogger, finished: list[Outcome], pending: list[_Run], callbacks: Sequence["Callback"]
 ) -> Iterator[Outcome]:
+    total = len(finished) + len(pending)
+    parent.log_progress(len(finished), total, "fold")
     while finished:
         yield finished.pop()  # so that a network that is no part of the model is freed
-    for run in pending:
+    for done, run in enumerate(pending, total - len(pending) + 1):
         yield _execute(run, copy.deepcopy(callbacks))[1]  # no fold inherits another's state
+        parent.log_progress(done, total, "fold")

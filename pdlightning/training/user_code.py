@@ -10,18 +10,17 @@ from pdlightning.config.loading import flatten
 from pdlightning.console import notice
 from pdlightning.inference.errors import UserError
 from pdlightning.methods.base import Method, UserModule
+from pdlightning.tracking.states import CALLBACKS, MODULE, resume_call
 from pdlightning.tracking.store import RunRecord
 
-_MODULE = "pdlightning.module"
 _MODULE_DIGEST = "pdlightning.module_digest"
-_CALLBACKS = "pdlightning.callbacks"
 
 
 def code_tags(method: Method[Any]) -> dict[str, str]:
     """Returns the tags that name the user's module and callbacks, if there are any."""
     module = method.module
-    tags = {_MODULE: module.name, _MODULE_DIGEST: module.digest} if module else {}
-    return tags | ({_CALLBACKS: json.dumps(method.callbacks)} if method.callbacks else {})
+    tags = {MODULE: module.name, _MODULE_DIGEST: module.digest} if module else {}
+    return tags | ({CALLBACKS: json.dumps(method.callbacks)} if method.callbacks else {})
 
 
 def params_of(method: Method[Any]) -> dict[str, Any]:
@@ -33,20 +32,9 @@ def params_of(method: Method[Any]) -> dict[str, Any]:
     return used | {"module": module.name, **module.params}
 
 
-def resume_call(run_id: str, tags: dict[str, str]) -> str:
-    """Returns the command that continues a run, or the Python call if the run needs the user's code."""
-    module, callbacks = tags.get(_MODULE), json.loads(tags.get(_CALLBACKS, "{}"))
-    if not module and not any(callbacks.values()):
-        return f"pdlightning resume {run_id}"
-    arguments = [f'"{run_id}"', module and f"module={module}"]
-    if callbacks:
-        arguments.append(f"callbacks=[{', '.join(key.partition('{')[0] + '(…)' for key in callbacks)}]")
-    return f"pdlightning.resume({', '.join(filter(None, arguments))})"
-
-
 def check_same_module(run: RunRecord, now: UserModule | None) -> None:
     """Raises UserError unless the run was started with this module. None is the built-in one."""
-    before = run.tags.get(_MODULE)
+    before = run.tags.get(MODULE)
     if before and not now:
         raise UserError(
             f"Run {run.id} trains the module {before}, whose code is not in the store. "
@@ -66,7 +54,7 @@ def check_same_module(run: RunRecord, now: UserModule | None) -> None:
 
 def check_same_callbacks(run: RunRecord, method: Method[Any]) -> None:
     """Raises UserError if a callback whose state the run saved is missing, and names other missing ones."""
-    before = json.loads(run.tags.get(_CALLBACKS, "{}"))
+    before = json.loads(run.tags.get(CALLBACKS, "{}"))
     missing = {key: has_state for key, has_state in before.items() if key not in method.callbacks}
     if lost := [key for key, has_state in missing.items() if has_state]:
         raise UserError(

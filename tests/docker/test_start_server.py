@@ -10,9 +10,11 @@ import requests
 
 from pdlightning.tracking.store import CHECKPOINT, MODEL_ID, WITHDRAWN, open_store
 from tests import tiny
+from tests.browser import open_page
 from tests.conftest import REPOSITORY
 from tests.postgres import postgres
 from tests.servers import answers, free_port, wait_for
+from tests.ui import team
 
 pytestmark = pytest.mark.slow
 
@@ -151,3 +153,15 @@ def test_without_a_login_train_is_refused_and_with_one_a_team_works(
     assert answer["p_PD"] == pytest.approx(expected, abs=1e-5)
     assert not Path("mlruns/mlflow.db").exists()
     assert deletions(server, ADMIN, store.run(run)) == {200}
+
+
+def test_a_member_sees_the_results_in_a_browser(server, cli, scans, monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", server)
+    monkeypatch.setenv("MLFLOW_TRACKING_USERNAME", MEMBER[0])
+    monkeypatch.setenv("MLFLOW_TRACKING_PASSWORD", MEMBER[1])
+    ids = team.fill_store(cli, scans)
+    assert ids["link"].startswith(f"{server}/#") and f"Open {ids['link']}" in cli("ui").out
+    with open_page(ids["link"], http_credentials={"username": MEMBER[0], "password": MEMBER[1]}) as page:
+        # On localhost, MLflow opens its assistant at the first visit.
+        page.get_by_role("button", name="Close", exact=True).last.click()
+        team.check_all(page, ids)

@@ -6,6 +6,7 @@ from statistics import fmean
 
 import pytest
 
+from pdlightning.tracking.notes import NOTE
 from pdlightning.tracking.store import open_store
 from tests.studies.helpers import CLASSICAL, TINY, checkpointed, stop
 from tests.tiny import Command
@@ -48,6 +49,10 @@ def test_cells_fusions_and_controls_are_children_of_one_parent(cli, scans):
     for name in ("test/accuracy", "test/subject_accuracy", "test/auroc"):
         assert result["metrics"][name] == parent.metrics[name] == fmean(run.metrics[name] for run in votes)
     assert "test/accuracy_low" not in result["metrics"]
+    assert "seed" not in parent.params and store.files(parent.id, ["report/report.html"])
+    assert all(run.id in parent.tags[NOTE] for run in children)
+    assert {run.name for run in votes} == {"study, vote, seed 1", "study, vote, seed 2"}
+    assert all(run.name.startswith("[shuffled] study, ") for run in children if run.tags["role"] == "control")
 
 
 def test_the_same_study_is_found_again_and_other_data_makes_a_new_one(cli, scans):
@@ -66,6 +71,7 @@ def test_the_same_study_is_found_again_and_other_data_makes_a_new_one(cli, scans
     changed = cli("study", "study.yaml", "data.root=moved", "--json").json
     assert changed["run_id"] != first["run_id"]
     assert not set(changed["runs"]) & set(first["runs"])
+    assert open_store().run(changed["runs"][0]).name.startswith("study #2, ")
 
 
 def test_a_failed_cell_stops_only_its_fusion_and_is_tried_again(cli, scans):
@@ -84,6 +90,8 @@ headline: vote
     assert printed.json["metrics"] == {}
     store, run_id = open_store(), printed.json["run_id"]
     assert (store.run(run_id).status, finished(store.children(run_id))) == ("FAILED", [("plain", "0")])
+    note = store.run(run_id).tags[NOTE]
+    assert "Failed after 1 of 3 runs" in note and "… doesn't hold weights" in note
 
     save_file(timm.create_model("test_resnet").state_dict(), "weights.safetensors")
     assert cli("study", "study.yaml", "--json").json["run_id"] == run_id
@@ -125,6 +133,8 @@ def test_a_study_stopped_by_ctrl_c_and_by_a_kill_ends_with_one_finished_child_pe
     assert result["run_id"] == broken.parent and broken.id in result["runs"]
     assert finished(children) == [(cell, "0") for cell in ("last", "long", "longer")]
     assert len(store.search()) == 4
+    shown = store.run(broken.parent).metrics  # of a study without a headline
+    assert shown["test/auroc_of_best_row"] == max(run.metrics["test/auroc"] for run in children)
     assert [point.step for point in store.client.get_metric_history(broken.id, "val/loss")] == list(range(12))
 
 

@@ -108,7 +108,7 @@ def test_a_resume_that_fails_on_the_checkpoint_leaves_a_finished_run_as_it_was(c
     whole = file.read_bytes()
     os.truncate(file, 1000)
     printed = cli("resume", trained, "protocol.epochs=4", code=2)
-    assert "damaged" in printed.err and "stopped early" not in printed.err
+    assert "damaged" in printed.err and "Continue it" not in printed.err
     assert state(trained) == before and cli("sync", "--json").json == {}
     file.write_bytes(whole)
     cli("resume", trained, "protocol.epochs=4")

@@ -9,7 +9,7 @@ from pdlightning.tracking import heartbeat
 from pdlightning.tracking.logger import flush_outbox, reopen_run
 from pdlightning.tracking.outbox import Outbox
 from pdlightning.tracking.store import CHECKPOINT, open_store
-from pdlightning.tracking.uploader import sync
+from pdlightning.tracking.sync import sync
 
 pytestmark = pytest.mark.slow
 
@@ -49,5 +49,5 @@ def test_a_checkpoint_from_a_later_resume_elsewhere_wins(killed):
 
 
 def test_sync_frees_the_disk_of_a_run_that_was_not_resumed(killed):
-    assert sync(open_store()) == {killed.id: "delivered"}
+    assert sync().to_numpy().tolist() == [[killed.id, "delivered"]]
     assert not list(Path("mlruns/work").iterdir())

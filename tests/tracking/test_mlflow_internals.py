@@ -18,7 +18,7 @@ PACKAGE = Path(pdlightning.__file__).parent
 
 
 def test_one_file_imports_mlflows_internals_and_none_imports_mock():
-    public = r"(artifacts|entities|exceptions|models|pyfunc|types) "
+    public = r"(artifacts|entities|exceptions|models|pyfunc|types|types\.schema) "
     sources = {file.relative_to(PACKAGE).as_posix(): file.read_text() for file in PACKAGE.rglob("*.py")}
     internal = re.compile(rf"(from|import) mlflow\.(?!{public})")
     assert [name for name, text in sources.items() if internal.search(text)] == ["tracking/connection.py"]
@@ -80,3 +80,12 @@ def test_a_model_can_tell_that_mlflow_serves_it():
     command, variables = scoring_server.get_cmd("model")
     assert scoring_server._SERVER_MODEL_PATH in variables
     assert "mlflow.pyfunc.scoring_server.app:app" in command and '"mlflow.pyfunc.scoring_server.app"' in entry
+
+
+def test_the_servers_variables_and_the_browsers_keys_keep_their_names():
+    from mlflow.server import app, constants
+
+    assert connection.server_variables("", "").keys() <= set(map(str, vars(constants).values()))
+    (bundle,) = Path(app.static_folder).glob("static/js/main.*.js")
+    for key in ("mlflow.workflowType", "mlflow.assistant.fab.autoOpenedOnFirstLoad"):
+        assert f'key:"{key}",version:1' in bundle.read_text()

@@ -93,7 +93,7 @@ def test_more_epochs_without_the_test_set_leave_nothing_of_the_old_score(cli, tr
     run = store.run(trained)
     assert printed["metrics"] == run.metrics == unbroken.metrics and printed["summary"] is None
     assert tiny.points_of(trained) == tiny.points_of(unbroken.run_id)
-    assert not {"mlflow.note.content", "one_class"} & run.tags.keys()
+    assert "one_class" not in run.tags and "Test set" not in run.tags["mlflow.note.content"]
     for folder in (None, "predictions"):
         now, fresh = (store.client.list_artifacts(each, folder) for each in (trained, unbroken.run_id))
         assert [entry.path for entry in now] == [entry.path for entry in fresh]

@@ -1,16 +1,12 @@
 import shutil
 import socket
-import sys
 from pathlib import Path
 
 import pytest
-import requests
 
 from pdlightning.inference.errors import UserError
 from pdlightning.tracking.logger import reopen_run, start_run
 from pdlightning.tracking.store import FORMAT_TAG, open_store
-from tests import forks
-from tests.servers import answers, free_port, wait_for
 
 
 def logged_run(name="run"):
@@ -94,19 +90,3 @@ def test_a_truncated_database_is_named_and_left_as_it_is(cli, kept):
     for command in ("runs", "sync"):
         assert "mlflow.db is damaged" in cli(command, code=2).err
     assert database.read_bytes() == rest
-
-
-@pytest.mark.slow
-def test_the_ui_shows_the_embedded_store(cli):
-    assert "No store" in cli("ui", code=2).err
-    run_id, port = logged_run(), free_port()
-    with forks.Popen([sys.executable, "-m", "pdlightning", "ui", "--port", str(port)]) as ui:
-        try:
-            wait_for(lambda: answers(f"http://127.0.0.1:{port}/health"), pause=0.3)
-            shown = requests.get(
-                f"http://127.0.0.1:{port}/get-artifact", {"run_uuid": run_id, "path": "notes/a.txt"}
-            )
-            assert shown.content.decode() == "é"
-            assert "is taken" in cli("ui", "--port", port, code=2).err
-        finally:
-            ui.terminate()

@@ -1,3 +1,4 @@
+import html
 import shutil
 from pathlib import Path
 
@@ -69,7 +70,7 @@ def test_a_line_of_fine_tuned_models_never_tests_a_subject_that_one_has_seen(sca
     weights = [load_file(model.weights) for model in (before, after)]
     for name in ("backbone.layer1.0.conv1.weight", "head.decide.1.weight", "mean", "std"):
         torch.testing.assert_close(weights[0][name], weights[1][name])
-    assert "dat@champion" in find_model(second).card
+    assert "dat@champion" in html.unescape(find_model(second).card)
 
     point_alias_at(second)  # the run goes on with the model that it began with
     assert pdlightning.train(settings, QUICK, resume_key="second").run_id == second

@@ -133,7 +133,9 @@ def test_folds_are_children_and_the_parent_holds_each_sample_once(cli, scans):
     result = pdlightning.train(tiny.experiment(scans, "split.folds=3", "protocol.epochs=1"))
     store = open_store()
     children = store.children(result.run_id)
-    assert [(run.name, run.status) for run in children] == [(f"fold {i}", "FINISHED") for i in range(3)]
+    assert [(run.name[:10], run.status) for run in children] == [
+        (f"fold {i} of ", "FINISHED") for i in range(3)
+    ]
     table = store.table(result.run_id, "predictions/test.csv")
     assert sorted(table["sample"]) == sorted(make_splits(tiny.experiment(scans)).cohort.table["sample"])
     own = store.table(children[1].id, "predictions/test.csv")

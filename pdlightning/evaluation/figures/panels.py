@@ -18,23 +18,27 @@ from pdlightning.evaluation.predictions import ScoredRows, is_correct, labels_of
 Panel = Callable[[Axes, pd.DataFrame, Sequence[str]], None]
 
 
-def prediction_figures(table: pd.DataFrame, classes: Sequence[str]) -> dict[str, Callable[[], Figure]]:
-    """Returns the figures that this table allows, by name, not yet drawn."""
+def prediction_figures(
+    table: pd.DataFrame, classes: Sequence[str], part: str = "Test set"
+) -> dict[str, Callable[[], Figure]]:
+    """Returns the figures that this table allows, by name, not yet drawn. `part` names its set."""
     panels: dict[str, tuple[Panel, str]] = {"confusion_matrix": (draw_confusion, "Confusion matrix")}
     if probabilities_of(table, classes) is not None:
         if table["label"].nunique() > 1:
             panels["roc"] = (draw_roc, "ROC curve")
         panels["reliability"] = (draw_reliability, "Reliability diagram")
         panels["confidence"] = (draw_confidence, "Confidence of right and wrong answers")
-    return {name: partial(_one_panel, draw, title, table, classes) for name, (draw, title) in panels.items()}
+    return {
+        name: partial(_one_panel, draw, title, part, table, classes) for name, (draw, title) in panels.items()
+    }
 
 
-def _one_panel(draw: Panel, title: str, table: pd.DataFrame, classes: Sequence[str]) -> Figure:
+def _one_panel(draw: Panel, title: str, part: str, table: pd.DataFrame, classes: Sequence[str]) -> Figure:
     figure, (ax,) = new_figure(panel=(4.4, 4.2))
     draw(ax, table, classes)
     repeats = table["repeat"].nunique()
     pooled = f", {repeats} repeats pooled" if repeats > 1 else ""
-    counts = f"{table['sample'].nunique()} samples, {table['subject'].nunique()} subjects{pooled}"
+    counts = f"{part}: {table['sample'].nunique()} samples, {table['subject'].nunique()} subjects{pooled}"
     ax.set_title(title, fontsize=11, pad=19)
     ax.annotate(counts, (0.5, 1), (0, 6), "axes fraction", "offset points", ha="center", fontsize=9)
     return figure

@@ -1,11 +1,16 @@
 """The look that all figures share. Series differ in line or marker as well as in colour."""
 
+import io
+import textwrap
+from collections.abc import Sequence
 from pathlib import Path
 from typing import IO, Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
+from matplotlib.transforms import Bbox
+from PIL import Image, ImageOps
 
 # Okabe and Ito's palette, which stays distinct under the common kinds of colour blindness.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
@@ -14,6 +19,9 @@ GUIDE: dict[str, Any] = {"color": "0.35", "linewidth": 0.9, "linestyle": ":", "z
 
 _LINES = ("-", "--", "-.", (0, (1, 1)), (0, (5, 1, 1, 1, 1, 1)))
 _LONGEST_NAME = 48
+_PREVIEW_ASPECT = 2.0
+_CHARACTERS_PER_INCH = 14
+_MARGIN_PIXELS = 16
 
 
 def new_figure(
@@ -57,6 +65,28 @@ def plain(name: object) -> str:
     return ("\N{ZERO WIDTH SPACE}" if text.startswith("_") else "") + text.replace("$", r"\$")
 
 
-def save_figure(figure: Figure, path: Path | IO[bytes], dpi: int = 200) -> None:
-    """Writes a figure on white, without matplotlib's version in its metadata."""
-    figure.savefig(path, dpi=dpi, facecolor="white", metadata={"Software": None})
+def save_figure(figure: Figure, path: Path | IO[bytes], dpi: int = 200, area: Bbox | None = None) -> None:
+    """Writes a figure on white, without matplotlib's version in its metadata. `area` is in inches."""
+    figure.savefig(path, dpi=dpi, facecolor="white", bbox_inches=area, metadata={"Software": None})
+
+
+def save_for_preview(figure: Figure, path: Path, caveats: Sequence[str]) -> None:
+    """Writes a run's figure with its caveats under it, and with margins at its sides.
+
+    MLflow's preview fits a picture to its pane's width only, which would hide a square one's lower axis.
+    """
+    width, height = figure.get_size_inches()
+    if caveats:
+        text = textwrap.fill(" · ".join(caveats).capitalize(), int(width * _CHARACTERS_PER_INCH))
+        figure.supxlabel(text, fontsize=9, fontweight="bold", color=COLOURS[1])
+    margin = max(0, height * _PREVIEW_ASPECT - width) / 2
+    save_figure(figure, path, area=Bbox.from_extents(-margin, 0, width + margin, height))
+
+
+def without_margins(png: bytes) -> bytes:
+    """Returns a stored figure without the white at its sides."""
+    picture, cropped = Image.open(io.BytesIO(png)).convert("RGB"), io.BytesIO()
+    left, _, right, _ = ImageOps.invert(picture).getbbox() or (0, 0, picture.width, 0)
+    left, right = max(0, left - _MARGIN_PIXELS), min(picture.width, right + _MARGIN_PIXELS)
+    picture.crop((left, 0, right, picture.height)).save(cropped, "png")
+    return cropped.getvalue()

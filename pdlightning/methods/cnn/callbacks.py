@@ -2,6 +2,7 @@
 
 import re
 import signal
+import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
@@ -19,11 +20,13 @@ from pdlightning.evaluation.metrics import NAMES
 from pdlightning.methods.cnn.history import EpochHistory
 from pdlightning.methods.cnn.metrics import EpochMetrics
 from pdlightning.methods.cnn.seeds import epoch_seed, seed_generators
+from pdlightning.tracking.points import EPOCH_SECONDS, LEARNING_RATE
 
 OnEpoch = Callable[[int, dict[str, float]], None]
 
 _RUNS_OWN = re.compile(
     rf"(train|val)/({'|'.join(NAMES)})|(test|best_val)/.*|best_epoch|temperature|threshold"
+    rf"|{EPOCH_SECONDS}|{LEARNING_RATE}"
 )
 
 
@@ -116,6 +119,7 @@ class EpochEnd(Checkpoint):
         self._metrics, self._history, self._until_saved = metrics, metrics.history, until_saved
         self._on_epoch = on_epoch or (lambda *_: None)
         self._resumed: dict[str, float] = {}
+        self._started, self._rate = 0.0, dict[str, float]()
 
     def setup(self, trainer: Trainer, module: LightningModule, stage: str) -> None:
         """Moves behind the callbacks that the module's `configure_callbacks` has added."""
@@ -133,9 +137,15 @@ class EpochEnd(Checkpoint):
             if config.reduce_on_plateau and is_due and config.monitor in self._resumed:
                 module.lr_scheduler_step(config.scheduler, trainer.callback_metrics[config.monitor])
 
+    def on_train_epoch_start(self, trainer: Trainer, module: LightningModule) -> None:
+        """Notes the time, and the first parameter group's learning rate before a scheduler changes it."""
+        group = trainer.optimizers[0].param_groups[0] if trainer.optimizers else {}
+        self._rate = {} if group.get("lr") is None else {LEARNING_RATE: float(group["lr"])}
+        self._started = time.perf_counter()
+
     def on_train_epoch_end(self, trainer: Trainer, module: LightningModule) -> None:
         """Adds the epoch to the history, saves the checkpoint, and decides whether to go on."""
-        history, values = self._history, self._metrics.latest | self._users_values(trainer)
+        history, values = self._history, self._own_values() | self._users_values(trainer)
         history.metrics.append(values)
         history.stopped = trainer.strategy.reduce_boolean_decision(trainer.should_stop, all=False)
         monitored = {name: float(value) for name, value in trainer.callback_metrics.items()}
@@ -148,7 +158,10 @@ class EpochEnd(Checkpoint):
     def on_exception(self, trainer: Trainer, module: LightningModule, exception: BaseException) -> None:
         """Reports a scored epoch at whose end another callback raised, as a sweep's does to prune."""
         if "train/loss" in self._metrics.latest and trainer.current_epoch == len(self._history.metrics):
-            self._on_epoch(trainer.current_epoch, self._metrics.latest)
+            self._on_epoch(trainer.current_epoch, self._own_values())
+
+    def _own_values(self) -> dict[str, float]:
+        return self._metrics.latest | self._rate | {EPOCH_SECONDS: time.perf_counter() - self._started}
 
     def _users_values(self, trainer: Trainer) -> dict[str, float]:
         assert isinstance(trainer.logger, EpochLogger)

@@ -15,6 +15,7 @@ from pdlightning.inference.errors import UserError
 from pdlightning.methods.cnn.module import cosine_rate
 from pdlightning.methods.cnn.snapshots import restore, snapshot
 from pdlightning.storage import atomic_write
+from pdlightning.tracking.causes import FinalError
 
 FORMAT = 2
 _PAUSE_FACTOR = 100  # after a write, this many times its length passes before the next
@@ -117,7 +118,7 @@ def read_checkpoint(file: Path, protocol: ProtocolConfig) -> Checkpoint:
         checkpoint = torch.load(file, map_location="cpu", weights_only=True)
         version = checkpoint["pdlightning"]["format"]
     except Exception as error:  # zip, pickle and torch each have their own
-        raise UserError(
+        raise FinalError(
             f"{file} is damaged, or is no pdlightning checkpoint ({type(error).__name__}). "
             "Restore it from a copy, or train a new run."
         ) from None

@@ -30,14 +30,22 @@ def network_figures(
     if not isinstance(fit.predictor, NetworkPredictor):  # the others need to know the network's layers
         return found
     heat_figure = partial(_heat_figure, fit, result.val if result.test is None else result.test)
-    found["gradcam"] = partial(heat_figure, grad_cam, "Grad-CAM", "Evidence for the answer")
+    part = "validation set" if result.test is None else "test set"
+    found["gradcam"] = partial(heat_figure, grad_cam, f"Grad-CAM, {part}", "Evidence for the answer")
     if experiment.model.head == "drawings" and experiment.model.attention:
-        found["attention"] = partial(heat_figure, attention_map, "Spatial attention", "Attention")
+        found["attention"] = partial(heat_figure, attention_map, f"Spatial attention, {part}", "Attention")
     if experiment.outputs.umap:
         held_out = pd.concat([result.val, result.test]).drop_duplicates("sample")
         features = np.stack([fit.embeddings[sample] for sample in held_out["sample"]])
-        found["umap"] = partial(umap_figure, features, list(held_out["label"]), fit.predictor.classes)
+        parts = "Validation set" if result.test is None else "Validation and test sets"
+        found["umap"] = partial(_umap, features, list(held_out["label"]), fit.predictor.classes, parts)
     return found
+
+
+def _umap(features: np.ndarray, labels: list[str], classes: list[str], parts: str) -> Figure:
+    figure = umap_figure(features, labels, classes)
+    figure.suptitle(f"{figure.get_suptitle()}\n{parts}", fontsize=11)
+    return figure
 
 
 def _heat_figure(

@@ -35,7 +35,9 @@ from pdlightning.methods.cnn.snapshots import restore
 from pdlightning.methods.cnn.trainer import RankJob, run_trainer
 from pdlightning.methods.cnn.user_code import build_module
 from pdlightning.models.registry import load_run_predictor
+from pdlightning.tracking.causes import FinalError
 from pdlightning.tracking.logger import RunLogger
+from pdlightning.tracking.states import PROGRESS, STOPPED_EARLY
 from pdlightning.tracking.store import MODEL_ID
 
 _EXPORT_EXAMPLES = 9
@@ -108,6 +110,7 @@ def _from_training(
     # The checkpoint may have reached the store before these did.
     for epoch, metrics in enumerate(history.metrics):
         logger.log_metrics(metrics, epoch)
+    logger.log_progress(len(history.metrics), experiment.protocol.epochs, "epoch")
 
     # The user's module may build its layers only under a Trainer, which then has no epoch to run.
     if history.is_done and not factory:
@@ -116,10 +119,16 @@ def _from_training(
         module, history = _train(experiment, data, checkpoint, len(history.metrics), context, logger, factory)
     if history.best_epoch is None:
         rate = "its learning rate" if factory else "protocol.lr"
-        raise UserError(f"Training diverged at once: the network's outputs aren't numbers. Lower {rate}.")
+        raise FinalError(f"Training diverged at once: the network's outputs aren't numbers. Lower {rate}.")
     if history.has_diverged:
         notice(f"Training diverged after {len(history.metrics)} epochs. The best one is kept.")
         logger.set_tags({"diverged": True})
+    if reason := history.early_stop:
+        sentence = (
+            f"Stopped early after {logger.tags[PROGRESS]}: {reason}. Epoch {history.best_epoch} is kept."
+        )
+        notice(f"Run {logger.run_id[:8]}: {sentence}")
+        logger.set_tags({STOPPED_EARLY: sentence})
 
     module.load_state_dict(restore(history.best_weights))
     module.zero_grad()
@@ -163,7 +172,7 @@ def _train(
                 if rank_info.world_size > 1:
                     broadcast(RankJob.of(experiment, data, checkpoint, context.callbacks, factory))
                 with progress_bar("Training", experiment.protocol.epochs, epochs_done) as advance:
-                    report = partial(_report_epoch, logger, advance)
+                    report = partial(_report_epoch, logger, advance, experiment.protocol.epochs)
                     trained = run_trainer(
                         experiment,
                         data,
@@ -188,9 +197,10 @@ def _train(
 
 
 def _report_epoch(
-    logger: RunLogger, advance: Callable[[str], None], epoch: int, metrics: dict[str, float]
+    logger: RunLogger, advance: Callable[[str], None], epochs: int, epoch: int, metrics: dict[str, float]
 ) -> None:
     logger.log_metrics(metrics, epoch)
+    logger.log_progress(epoch + 1, epochs, "epoch")
     shown = [name for name in ("train/loss", "val/loss", "val/accuracy") if name in metrics]
     advance("  ".join(f"{name} {metrics[name]:.3f}" for name in shown))
 

@@ -8,6 +8,7 @@ from typing import Any
 from torch import nn
 
 from pdlightning.config.protocol import ProtocolConfig
+from pdlightning.console import counted
 from pdlightning.methods.cnn.snapshots import snapshot
 
 _FOR_UNEQUAL_CLASSES = ("balanced_accuracy", "auroc")
@@ -67,6 +68,19 @@ class EpochHistory:
         """Whether training has reached its last epoch, stopped early or diverged."""
         is_last = len(self.metrics) >= self.protocol.epochs
         return is_last or self.stopped or self.is_out_of_patience or self.has_diverged
+
+    @property
+    def early_stop(self) -> str:
+        """Why training has ended before its last epoch, unless it diverged."""
+        if len(self.metrics) >= self.protocol.epochs or self.has_diverged:
+            return ""
+        if self.is_out_of_patience:
+            by, wait = (
+                self.protocol.select_by.replace("_", " "),
+                counted(self.protocol.patience or 0, "epoch"),
+            )
+            return f"the validation {by} got no better for {wait}"
+        return "a callback or the module asked for it" if self.stopped else ""
 
     @property
     def _best(self) -> Mapping[str, float]:

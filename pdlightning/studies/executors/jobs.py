@@ -3,12 +3,12 @@
 import os
 import sys
 import traceback
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any, NamedTuple, Protocol
 
 from threadpoolctl import threadpool_limits
 
-from pdlightning.console import notice
+from pdlightning.console import notice, notices_once
 from pdlightning.inference.errors import UserError
 
 # A job whose worker died is started again, and so resumes. One that kills each worker has failed.
@@ -38,10 +38,11 @@ class Workers(Protocol):
         """Yields results as they come. It takes a job only once a worker is free and its result yielded."""
 
 
-def run_job(job: Job) -> JobResult:
-    """Calls the job, and turns an exception into a failed result."""
+def run_job(job: Job, said: Collection[str] = ()) -> JobResult:
+    """Calls the job, and turns an exception into a failed result. It doesn't repeat what was `said`."""
     try:
-        return JobResult(job.name, job.call())
+        with notices_once(said):
+            return JobResult(job.name, job.call())
     except (UserError, OSError) as error:
         return JobResult(job.name, error=str(error))
     except Exception as error:

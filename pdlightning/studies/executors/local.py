@@ -8,7 +8,7 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, ProcessPoolExecutor, wait
 from contextlib import AbstractContextManager, suppress
 from multiprocessing import forkserver, resource_tracker
@@ -57,9 +57,9 @@ def _kill_importer(importer: psutil.Process) -> None:
 class LocalWorkers(AbstractContextManager["LocalWorkers"]):
     """A worker for each environment. Leaving the block makes running jobs save and stop."""
 
-    def __init__(self, environments: Sequence[Mapping[str, str]]) -> None:
+    def __init__(self, environments: Sequence[Mapping[str, str]], said: Collection[str] = ()) -> None:
         printed: set[str] = set()
-        self._workers = [_Worker(environment, printed) for environment in environments]
+        self._workers = [_Worker(environment, said, printed) for environment in environments]
 
     def __exit__(self, *_: object) -> None:
         try:
@@ -86,8 +86,8 @@ class LocalWorkers(AbstractContextManager["LocalWorkers"]):
 class _Worker:
     """A pool of one process. In a larger pool, one death would fail every job."""
 
-    def __init__(self, environment: Mapping[str, str], printed: set[str]) -> None:
-        self._environment, self._printed = {**os.environ, **environment}, printed
+    def __init__(self, environment: Mapping[str, str], said: Collection[str], printed: set[str]) -> None:
+        self._environment, self._said, self._printed = {**os.environ, **environment}, said, printed
         self._pool: ProcessPoolExecutor | None = None
         self.job: Job | None = None
 
@@ -98,7 +98,7 @@ class _Worker:
                 pool = ProcessPoolExecutor(1, _CONTEXT, _set_up_worker, (theirs, self._environment))
                 self._pid, self._pool = pool.submit(os.getpid), pool
         try:
-            self.future, self.job, self._attempt = self._pool.submit(run_job, job), job, attempt
+            self.future, self.job, self._attempt = self._pool.submit(run_job, job, self._said), job, attempt
         except BrokenExecutor:  # it died between two jobs
             self.close()
             self.start(job, attempt)

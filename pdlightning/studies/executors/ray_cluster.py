@@ -3,7 +3,7 @@
 import logging
 import os
 import socket
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any, Self
 
@@ -25,8 +25,10 @@ _SECONDS_TO_SAVE = 120
 class RayWorkers:
     """Workers on a Ray cluster. Leaving the block makes running jobs save and stop."""
 
-    def __init__(self, address: str, experiments: Sequence[Experiment], workers: int | None) -> None:
-        self._address, self._experiments, self._asked = address, experiments, workers
+    def __init__(
+        self, address: str, experiments: Sequence[Experiment], workers: int | None, said: Collection[str] = ()
+    ) -> None:
+        self._address, self._experiments, self._asked, self._said = address, experiments, workers, said
         self._running: dict[Any, Job] = {}
 
     def __enter__(self) -> Self:
@@ -61,7 +63,7 @@ class RayWorkers:
         login = {name: value for name, value in os.environ.items() if name.startswith("MLFLOW_TRACKING_")}
         while True:
             for job in islice(waiting, self._workers - len(self._running)):
-                self._running[self._task.remote(job, login)] = job
+                self._running[self._task.remote(job, login, self._said)] = job
             if not self._running:
                 return
             # Python's signal handlers wait while Ray does.
@@ -93,7 +95,7 @@ def _result(task: Any, job: Job) -> JobResult:
         return JobResult(job.name, error=str(error))
 
 
-def _run_on_node(job: Job, login: Mapping[str, str]) -> JobResult:
+def _run_on_node(job: Job, login: Mapping[str, str], said: Collection[str]) -> JobResult:
     os.environ.update(login)
     limit_threads()
-    return run_job(job)
+    return run_job(job, said)
