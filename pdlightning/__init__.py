@@ -27,6 +27,7 @@ _PUBLIC = {
     "predict": "models.predict",
     "evaluate": "models.evaluate",
     "fuse": "models.fuse",
+    "mistakes": "models.mistakes",
     "score": "evaluation.metrics",
     "read_scan": "inference.io",
     "measure": "data.measure",

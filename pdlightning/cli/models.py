@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from pdlightning.cli.output import AsJson, RunId, Settings, print_json, print_result, print_rows, print_table
-from pdlightning.console import printable
+from pdlightning.console import notice, printable
 
 app = typer.Typer()
 
@@ -43,19 +43,20 @@ def models(
     as_json: AsJson = False,
 ) -> None:
     """List the registered models, or show one's card."""
+    from pdlightning.models import catalog
     from pdlightning.models.card import RESULT_TITLES, result_cells
-    from pdlightning.models.catalog import current_card, list_models
     from pdlightning.models.registry import find_model
 
-    if model:
-        found = find_model(model)
+    shown = catalog.models(model)
+    if isinstance(shown, str):
         if as_json:
-            print_json({"model": found.name, "run_id": found.run_id, "card": current_card(found)})
+            found = find_model(str(model))
+            print_json({"model": found.name, "run_id": found.run_id, "card": shown})
         else:
             # Markdown's character references keep a user's text from becoming markup. A terminal needs none.
-            print(*map(printable, html.unescape(current_card(found)).splitlines()), sep="\n")
+            print(*map(printable, html.unescape(shown).splitlines()), sep="\n")
         return
-    versions = list_models().to_dict("records")
+    versions = shown.to_dict("records")
     if as_json:
         print_json(versions)
     elif versions:
@@ -113,3 +114,24 @@ def evaluate(
         model, path, settings, training_data=training_data, unrelated_ids=unrelated_ids
     )
     print_result(result, as_json)
+
+
+@app.command()
+def mistakes(
+    run: Annotated[str, typer.Argument(metavar="RUN", help="A run, or a registered version.")],
+    settings: Settings = None,
+    output: Annotated[
+        Path | None, typer.Option("-o", "--output", help="The page. Default: mistakes-RUN.html.")
+    ] = None,
+    uncertain: Annotated[int, typer.Option(help="How many of the least certain right answers to add.")] = 20,
+    as_json: AsJson = False,
+) -> None:
+    """Write a local page and table of a run's wrong and least certain answers, with IDs and pictures."""
+    from pdlightning.models import mistakes as looking
+
+    table = looking.mistakes(run, settings, output, uncertain=uncertain)
+    if as_json:
+        print_json({**table.attrs, "rows": table.to_dict("records")})
+        return
+    print(table.attrs["page"])
+    notice(f"Its table is {table.attrs['table']}. Both name people and files: keep them with the data.")

@@ -6,6 +6,7 @@ join two people, so here each file takes its ID from the surest source alone.
 
 import os
 import re
+import unicodedata
 import zipfile
 from collections import defaultdict
 from collections.abc import Sequence
@@ -14,13 +15,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import IO
 
+from pdlightning.console import counted, notice, printable
 from pdlightning.data.classes import is_known
-from pdlightning.data.columns import MANY
+from pdlightning.data.columns import MANY, Column
 from pdlightning.data.entries import Entry, Source, id_key, stem
 from pdlightning.data.guess import guess_subjects
 from pdlightning.data.index import Facts
 from pdlightning.data.layouts import apply_layout, read_path
-from pdlightning.data.names import Kind, words_of
+from pdlightning.data.names import Kind, read_fields, words_of
 from pdlightning.data.sheet_labels import label_by_sheet
 from pdlightning.data.sheets import SUFFIXES, read_sheet
 from pdlightning.data.subjects import _MOST_IDS_OF_A_PERSON, _PLACEHOLDER
@@ -30,6 +32,7 @@ from pdlightning.inference.io.finding import DOCUMENT, SERIES, inputs_of, member
 from pdlightning.inference.io.formats import HEAD_BYTES, format_of
 from pdlightning.inference.io.quiet import quiet_decoders
 
+_OF_IDS = (Kind.CASE, Kind.CODE, Kind.NUMBER, Kind.PERSON, Kind.PREFIXED, Kind.WORDS)
 _MOST_SCANS = 20  # of one person. A name that more have is a site's, or an anonymiser's
 
 
@@ -40,7 +43,7 @@ def identify(
     if not files:
         return []
     folders = [_absolute(path) if path.is_dir() else _absolute(path).parent for path in given]
-    root = Path(os.path.commonpath(folders))
+    root = Path(*os.path.commonprefix([folder.parts for folder in folders]))
     entries = [_entry(_absolute(file), root) for file in files]
     if pattern is not None:
         return _by_pattern(entries, root, pattern)
@@ -55,6 +58,10 @@ def identify(
         for folder in filter(Path.is_dir, given):
             _read_sheets_in(_absolute(folder), entries, root)
     in_headers = _telling_patient_ids(entries, guessed)
+    if names := {
+        name for entry, name in guessed.items() if not (entry.listed_subject or entry in in_headers)
+    }:
+        notice(f"Took {counted(len(names), 'subject')} from the paths, such as {printable(min(names))}.")
     spellings: dict[str, str] = {}  # a sheet may write 7 for the header's 007
     ids = [
         entry.listed_subject
@@ -164,8 +171,7 @@ def _guessed(entries: Sequence[Entry]) -> dict[Entry, str]:
     columns = [guess.rival or guess.column for guess in guesses if guess.is_proof]
     ids: dict[Entry, str] = {}
     for column in sorted(columns, key=lambda column: (column.kind is not Kind.PERSON, -len(column.groups))):
-        largest = max(map(len, column.groups))
-        if column.kind is not Kind.PERSON and column.width < MANY and largest > _MOST_SCANS:
+        if _may_be_sites(column):
             continue
         for group in column.groups:
             cell, first = column.cells[group[0]], group[0]
@@ -175,10 +181,25 @@ def _guessed(entries: Sequence[Entry]) -> dict[Entry, str]:
     return ids
 
 
+def _may_be_sites(column: Column) -> bool:
+    """Returns whether a column may well name groups of people, as in North/1043.nii and North/1057.nii."""
+    if column.kind is Kind.PERSON or not column.shared:
+        return False
+    if column.width < MANY and max(map(len, column.groups)) > _MOST_SCANS:
+        return True
+    names = read_fields(stem(entry.parts[-1]) for entry in column.cells)
+    has_own_ids = len(names) == len(column.cells) and all(
+        any(one.kind in _OF_IDS and len(one.prefix + one.value) > 2 for one in fields)
+        for fields in names.values()
+    )
+    return column.source is Source.FOLDER and column.kind is Kind.WORDS and has_own_ids
+
+
 def _as_written(text: str, path: str) -> str:
     """Returns an ID as the path spells it, such as Patient_007 for "patient 7"."""
+    between = r"[\W_]*"
     atoms = [
-        f"0*{atom.lstrip('0')}(?!\\d)" if atom.isdecimal() else re.escape(atom) for atom in words_of(text)
+        f"0*{one.lstrip('0')}(?!\\d)" if one.isdecimal() else between.join(one) for one in words_of(text)
     ]
-    found = re.search(r"(?<!\d)" + r"[\W_]*".join(atoms), path, re.IGNORECASE)
+    found = re.search(r"(?<!\d)" + between.join(atoms), unicodedata.normalize("NFC", path), re.IGNORECASE)
     return (found and found[0]) or text.strip()

@@ -27,10 +27,10 @@ _COLUMNS = ["name", "version", "aliases", "run_id", "task", *_RESULTS, "marks", 
 
 def models(model: str | None = None) -> pd.DataFrame | str:
     """Returns a row for each registered version, by name and then newest first. Given a model, its card."""
-    return list_models() if model is None else current_card(find_model(str(model)))
+    return _list_versions() if model is None else _current_card(find_model(str(model)))
 
 
-def list_models() -> pd.DataFrame:
+def _list_versions() -> pd.DataFrame:
     """Returns a row for each registered version. `evaluations` holds a dictionary for each later one."""
     try:
         store = open_store(create=False)
@@ -61,7 +61,7 @@ def list_models() -> pd.DataFrame:
     return pd.DataFrame(sorted(rows, key=lambda row: (row["name"], -row["version"])), columns=_COLUMNS)
 
 
-def current_card(model: StoredModel) -> str:
+def _current_card(model: StoredModel) -> str:
     """Returns the card that a model carries, with what has happened since it was written."""
     if model.model_id is None:
         return model.card

@@ -1,6 +1,7 @@
 """Records a function that calls autograd as plain operations, since ONNX has no gradients."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -11,7 +12,7 @@ from torch.nn.functional import avg_pool1d
 
 aten = torch.ops.aten
 
-_WITHOUT_ONNX_FORM = [
+_WITHOUT_ONNX_FORM: list[Any] = [
     *(aten.native_batch_norm, aten.native_group_norm, aten.native_layer_norm),
     *(aten._softmax, aten._safe_softmax, aten._unsafe_view),
     *(operation for operation in decomposition_table if "backward" in str(operation)),
@@ -20,7 +21,7 @@ _WITHOUT_ONNX_FORM = [
 
 def record(function: Callable[[Tensor], Tensor], images: Tensor) -> nn.Module:
     """Returns a module that does the function's forward and backward passes, for batches of this size."""
-    replacements = get_decompositions(_WITHOUT_ONNX_FORM) | {
+    replacements: dict[Any, Any] = get_decompositions(_WITHOUT_ONNX_FORM) | {
         aten.avg_pool2d_backward.default: _average_backward,
         aten.convolution_backward.default: _convolution_backward,
         aten.select_backward.default: _select_backward,

@@ -104,7 +104,8 @@ def _by_subject(table: pd.DataFrame, model: Model) -> pd.DataFrame:
         )
     keys = [subject or row for row, subject in enumerate(table["subject"])]
     groups = pd.factorize(np.array(keys, dtype=object))[0]
-    rows = table.groupby(groups)[["subject", "path"]].first()
+    answered_first = table.assign(group=groups).sort_values("error", kind="stable")
+    rows = answered_first.groupby("group")[["subject", "path"]].first()
     rows["files"], rows["unanswered"] = (part.groupby(groups).sum() for part in (~failed, failed))
     if not failed.all():
         voters, answered = pd.factorize(groups[~failed])

@@ -10,7 +10,7 @@ from typing import Any
 from filelock import FileLock
 from mlflow.artifacts import download_artifacts
 
-from pdlightning.cache import cache_folder
+from pdlightning.cache import cache_folder, record_use
 from pdlightning.inference.bundled import BundledPredictor, own_errors
 from pdlightning.inference.errors import UserError
 from pdlightning.inference.integrity import CARD, CONTENT, check_digest, folder_digest
@@ -175,6 +175,7 @@ def download_model(store: Store, model_id: str, name: str) -> StoredModel:
 def _downloaded(store: Store, logged: Any, name: str) -> Path:
     """Returns the model's folder in the cache, after fetching it if a file is missing or damaged."""
     folder = cache_folder("models") / digest(store.label, logged.model_id)  # a logged model never changes
+    record_use(folder)
     record = folder.with_suffix(".digest")
     with FileLock(folder.with_suffix(".lock")):
         if record.exists() and record.read_bytes() == folder_digest(folder, "*").encode():
