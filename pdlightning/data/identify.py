@@ -43,7 +43,7 @@ def identify(
     if not files:
         return []
     folders = [_absolute(path) if path.is_dir() else _absolute(path).parent for path in given]
-    root = Path(*os.path.commonprefix([folder.parts for folder in folders]))
+    root = Path(*os.path.commonprefix([folder.parts for folder in folders]))  # noqa: RUF071 - of any drives
     entries = [_entry(_absolute(file), root) for file in files]
     if pattern is not None:
         return _by_pattern(entries, root, pattern)

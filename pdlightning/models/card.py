@@ -1,6 +1,7 @@
 """The model card that each logged model and registered version carries."""
 
 import math
+import re
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
@@ -43,10 +44,10 @@ def model_card(
     }
     limits = [
         "For research, not diagnosis.",
-        "Tested on one source only. Score it on your own cohort with `pdlightning evaluate` first.",
-        *explain_caveats(tags),
+        "Other data may give other results. Score it on your own with `pdlightning evaluate` first.",
     ]
     sections = [
+        *(f"**{caveat}**" for caveat in explain_caveats(tags)),
         "\n".join(f"- **{name}:** {as_markdown(text)}" for name, text in facts.items() if text),
         "### Test metrics",
         _metrics(summary),
@@ -87,6 +88,11 @@ def evaluations_section(evaluations: Sequence[Mapping[Any, Any]]) -> str:
     rows += [[as_markdown(result["cohort"]), *result_cells(result)] for result in evaluations]
     table = "".join(f"| {' | '.join(row)} |\n" for row in rows)
     return f"{EVALUATIONS_HEADING}\n\n{table}" if evaluations else ""
+
+
+def as_description(markdown: str) -> str:
+    """Returns Markdown for MLflow's UI, which leaves no space between a table's columns."""
+    return re.sub(r"(?<!---) \| ", "&emsp; | ", markdown)
 
 
 def _metrics(summary: Summary | None) -> str:

@@ -9,7 +9,7 @@ import pandas as pd
 
 from pdlightning.caveats import caveats_of
 from pdlightning.console import notice
-from pdlightning.models.card import EVALUATIONS_HEADING, evaluations_section
+from pdlightning.models.card import EVALUATIONS_HEADING, as_description, evaluations_section
 from pdlightning.models.registry import REPLACED_BY, StoredModel, find_model, model_id_of, run_model
 from pdlightning.tracking.connection import suppress_codes
 from pdlightning.tracking.store import NoStoreError, RunRecord, Store, open_store, pages
@@ -90,7 +90,8 @@ def _with_evaluations(description: str, evaluations: list[dict[str, Any]]) -> st
     """Replaces the table with as many of the newest as fit, and keeps whatever a user has typed."""
     before, *after = re.split(rf"{EVALUATIONS_HEADING}\s+(?:\|.*\n?)+", description, maxsplit=1)
     for count in range(len(evaluations), 0, -1):
-        text = "".join([before.rstrip(), "\n\n", evaluations_section(evaluations[:count]), *after])
+        table = as_description(evaluations_section(evaluations[:count]))
+        text = "".join([before.rstrip(), "\n\n", table, *after])
         if len(text) <= LONGEST_DESCRIPTION:
             return text
     return description

@@ -23,6 +23,7 @@ from pdlightning.models.predict import predict_files
 from pdlightning.models.registry import StoredModel, find_model
 from pdlightning.tracking.connection import StoreError
 from pdlightning.tracking.logger import start_run
+from pdlightning.tracking.names import marked_name
 from pdlightning.tracking.store import RunRecord, Store, open_store
 from pdlightning.training.finalize import RunResult, finalize_run
 from pdlightning.training.known_subjects import Matches, seen_subjects
@@ -206,7 +207,7 @@ def _log_evaluation(
         "method": source.tags.get("method", ""),
         "control": source.tags.get("control", "none"),
     }
-    name = tracking.name or f"evaluation of {stored.name}"
+    name = tracking.name or marked_name(f"evaluation of {stored.name}", tags)
     params = {"model": stored.name, "data.root": str(experiment.data.root)}
     with start_run(store, tracking.experiment, name, params=params, tags=tags) as logger:
         data = experiment.stored_settings()["data"]  # by which `mistakes` finds the files again

@@ -21,6 +21,7 @@ from pdlightning.methods.cross_validation import Outcome
 from pdlightning.models.registry import load_run_predictor
 from pdlightning.storage import digest
 from pdlightning.tracking.logger import RunLogger, flush_outbox, reopen_run, start_run
+from pdlightning.tracking.names import marked_name
 from pdlightning.tracking.store import open_store
 from pdlightning.tracking.stored_run import StoredRun, open_runs
 from pdlightning.training.finalize import MODEL_ANSWERS, RunResult, finalize_run
@@ -68,8 +69,8 @@ def fuse(
         logger = reopen_run(store, flush_outbox(store, earlier.id), force=True)
     else:
         records = [run.record for run in fusion.runs]
-        name = name or f"{rule} fusion of {' + '.join(record.id[:8] for record in records)}"
         tags = {**(tags or {}), **fusion.tags()}
+        name = name or marked_name(f"{rule} fusion of {' + '.join(one.id[:8] for one in records)}", tags)
         logger = start_run(
             store, records[0].experiment, name, tags=tags, parent=parent, resume_key=resume_key
         )

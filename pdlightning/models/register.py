@@ -22,6 +22,7 @@ from pdlightning.inference.errors import UserError
 from pdlightning.inference.integrity import CONTENT
 from pdlightning.inference.model import Model
 from pdlightning.inference.predictor import OutdatedFormatError
+from pdlightning.models.card import as_description
 from pdlightning.models.catalog import LONGEST_DESCRIPTION, show_evaluations
 from pdlightning.models.onnx_card import onnx_section
 from pdlightning.models.packaging import carried_digest, requirements_of, write_model
@@ -69,7 +70,7 @@ def register(run_id: str, name: str, alias: str | None = None, overrides: Overri
         if not exported and (failure := _failure(model.folder, expected)):
             raise UserError(f"The model of run {run.id} was not registered: {failure}.")
         model_id = _log_exported(store, model, exported) if exported else str(model.model_id)
-        card = (exported or model).card[:LONGEST_DESCRIPTION]
+        card = as_description((exported or model).card)[:LONGEST_DESCRIPTION]
     checked = f"repeats its run's answers on {len(expected)} files" if len(expected) else "loads"
     tags = {key: run.tags[key] for key in ("task", "method", "control", *CAVEAT_OF_TAG) if key in run.tags}
     tags |= {key: f"{run.metrics[key]:.4f}" for key in ("test/accuracy", "test/auroc") if key in run.metrics}
