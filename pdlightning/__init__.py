@@ -39,6 +39,7 @@ _PUBLIC = {
     "sweep": "studies.commands",
     "compare": "reports.compare",
     "report": "reports.page",
+    "clean": "cleaning.command",
     "load_experiment": "config.loading",
     "load_splits": "training.splitting",
     "ImageDataModule": "data.datamodule",

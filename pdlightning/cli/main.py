@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import typer
 
-from pdlightning.cli import data, models, results, runs, start, studies
+from pdlightning.cli import clean, data, models, results, runs, start, studies
 from pdlightning.console import notice
 from pdlightning.inference.errors import UserError
 
@@ -18,7 +18,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for group in (start, data, runs, studies, results, models):
+for group in (start, data, runs, studies, results, models, clean):
     app.add_typer(group.app)
 
 _USERS_TO_MEND = {errno.EACCES, errno.EROFS, errno.EISDIR, errno.ENOTDIR, errno.EEXIST, errno.ENAMETOOLONG}

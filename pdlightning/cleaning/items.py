@@ -1,0 +1,54 @@
+"""What takes room, and ways to measure and delete files that never follow a link."""
+
+import os
+import stat
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from enum import Enum
+from pathlib import Path
+
+
+class Use(Enum):
+    """What the room is used for, in the order of the table."""
+
+    OLD_CACHE = "Old caches"
+    CHECKPOINT = "Checkpoints of finished runs"
+    DELETED = "Files of deleted runs"
+    OTHERS = "The last two, of other users"
+    CACHE = "Caches in recent use"
+    NEEDED_CHECKPOINT = "Checkpoints that runs still need"
+    NEEDED_DELETED = "Deleted runs that are still needed"
+    UNDELIVERED = "Undelivered results"
+    REGISTERED = "Registered models"
+    MODEL = "Other models"
+    REST = "Results, figures and the database"
+
+
+@dataclass(frozen=True)
+class Item:
+    """One cache, checkpoint, model or run's files."""
+
+    use: Use
+    size: int
+    free: Callable[[], bool] | None = None  # deletes it, unless it has just come into use; says which
+
+
+def files_below(folder: Path) -> dict[str, os.stat_result]:
+    """Returns the plain files below a folder, by relative path. Links are neither listed nor followed."""
+    found = {}
+    for parent, _, names in os.walk(folder):
+        for file in (Path(parent, name) for name in names):
+            with suppress(OSError):  # another process may be deleting it
+                if stat.S_ISREG((status := file.lstat()).st_mode):
+                    found[file.relative_to(folder).as_posix()] = status
+    return found
+
+
+def delete_files(folder: Path, names: Iterable[str]) -> None:
+    """Deletes these files, and the folders below `folder` that this leaves empty."""
+    for name in names:
+        (folder / name).unlink(missing_ok=True)
+        with suppress(OSError):
+            for parent in Path(name).parents[:-1]:
+                (folder / parent).rmdir()
