@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import pdlightning
-from pdlightning.caveats import caveats_of
 from pdlightning.cli.output import AsJson, Settings, print_json, print_table
 from pdlightning.console import notice
 
@@ -62,18 +61,16 @@ def _print_grid(runs: "pd.DataFrame", as_json: bool) -> None:
 def _print_study(result: "StudyResult", as_json: bool) -> None:
     from pdlightning.studies.parent import mean_metrics
 
-    means = {label: mean_metrics(runs) for label, runs in result.rows.items()}
     if as_json:
         rows = [
-            {"cell": label, "runs": [run.id for run in runs], "metrics": means[label]}
+            {"cell": label, "runs": [run.id for run in runs], "metrics": mean_metrics(runs)}
             for label, runs in result.rows.items()
         ]
         return print_json(vars(result) | {"rows": rows})
-    lines = []
-    for label, runs in result.rows.items():
-        caveats = dict.fromkeys(caveat for run in runs for caveat in caveats_of(run.tags))
-        lines.append([label, len(runs), *map(means[label].get, _SHOWN), ", ".join(caveats)])
-    print_table(["cell", "runs", *_SHOWN, "notes"], lines)
+    table = result.table.reindex(columns=["cell", "runs", *_COUNTS, *_SHOWN, "marks"])
+    table[_COUNTS] = table[_COUNTS].map("{:.0f}".format, na_action="ignore")
+    header = ["cell", "runs", "samples", "subjects", "majority", *_SHOWN[1:], "notes"]
+    print_table(header, table.itertuples(index=False))
     print(f"\nMeans over each row's runs. For intervals and tests: pdlightning report {result.run_id}")
 
 

@@ -15,15 +15,6 @@ EVALUATIONS_HEADING = "### Later evaluations"
 RESULT_TITLES = ["Run", "Samples", "Subjects", "Majority", "Accuracy", "AUROC", "Marks"]
 
 
-def run_note(summary: Summary, tags: Mapping[str, str]) -> str:
-    """Returns the description that MLflow's UI shows on the run's page."""
-    shown = ", ".join(f"{TITLES[name]} {summary.text(name)}" for name in ("accuracy", "auroc"))
-    result = (
-        f"Test set, {summary.counts()}: {shown}. The most common class has a share of {summary.majority:.3f}."
-    )
-    return " ".join(filter(None, [result, summary.verdict(), *explain_caveats(tags)]))
-
-
 def model_card(
     model: Model,
     procedure: str,

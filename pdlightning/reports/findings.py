@@ -144,9 +144,7 @@ def _against_each_other(families: Sequence[PairedTests], metric: str) -> str:
     name = in_a_sentence(metric)
     clear = [(pair, tests[metric]) for pair, tests in results if tests[metric].p_holm <= _LEVEL]
     if not clear:
-        return (
-            f"No paired difference in {name} is significant, so these subjects can't rank the models by it."
-        )
+        return f"No paired difference in {name} is significant after Holm's correction."
     (loser, winner), largest = max(clear, key=lambda each: abs(each[1].difference))
     gain, (low, high) = largest.difference, largest.interval or (math.nan, math.nan)
     if gain < 0:

@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from pdlightning.evaluation.figures import save_figure
+from pdlightning.evaluation.figures.style import without_margins
 from pdlightning.evaluation.intervals import Interval
 from pdlightning.evaluation.summary import Summary
 
@@ -61,7 +62,7 @@ class FigureImage:
     @classmethod
     def stored(cls, file: Path, caption: str, widest: int = 1600) -> Self:
         """Decodes a run's PNG and encodes it again, so that only pixels reach the page."""
-        with Image.open(file, formats=["PNG"]) as image:
+        with Image.open(io.BytesIO(without_margins(file.read_bytes()))) as image:
             inches = min(image.width, widest) / _STORED_DPI
             image.thumbnail((widest, 4 * widest))
             return cls(caption, _webp(image, lossless=False), inches)

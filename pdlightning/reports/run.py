@@ -84,7 +84,9 @@ def figure_sections(run: StoredRun, rows: list[ResultRow]) -> list[Section]:
         sections += stored_sections(rows[0].first, " of the winner")
     if run.type == "folds" and run.children:
         fold = run.children[0]
-        sections += stored_sections(fold, f" of {fold.record.name}", without=_OF_PREDICTIONS)
+        sections += stored_sections(
+            fold, f" of fold {fold.record.params.get('split.only', 0)}", without=_OF_PREDICTIONS
+        )
     return sections
 
 

@@ -15,7 +15,6 @@ from pdlightning.evaluation.credits import METRICS, Credits
 from pdlightning.evaluation.intervals import effective_size, wilson
 from pdlightning.evaluation.predictions import is_correct, with_threshold
 from pdlightning.evaluation.summary import Summary, point_metrics, summarize
-from pdlightning.models.card import run_note
 from tests.predictions import CLASSES, binormal, from_counts, table_of
 from tests.simulation import Design, auroc_coverage
 
@@ -175,8 +174,8 @@ def test_says_when_the_model_answers_one_class():
 def test_only_a_narrow_interval_is_at_chance(counts, verdict, dropped):
     summary = summarize(table_of(*from_counts(*counts)).drop(columns=dropped), CLASSES)
     assert summary.at_chance() == (verdict == "at chance")
-    for text in (summary.lines()[-1], run_note(summary, {})):
-        assert [words for words in ("at chance", "too few") if words in text] == [verdict] * bool(verdict)
+    text = summary.lines()[-1]
+    assert [words for words in ("at chance", "too few") if words in text] == [verdict] * bool(verdict)
 
 
 @pytest.mark.parametrize(
