@@ -26,10 +26,11 @@ class Sample:
         """The name for results that follow from its pixels and its header."""
         return f"{self.hash}-{digest(self.header)}" if self.header else self.hash
 
-    def read(self) -> Scan | np.ndarray:
+    def read(self, colour: bool = False) -> Scan | np.ndarray:
         """Decodes the file, or raises UserError if it no longer holds this sample."""
         try:
-            content = read(self.path)
+            in_colour = read(self.path, colour=True) if colour else None
+            content = read(self.path)  # a sample's hash is that of its grey levels
         except InputError as error:
             raise UserError(f"{printable(self.path)}: {error}.") from None
         facts = Facts.of(content)
@@ -39,7 +40,7 @@ class Sample:
                 f"{printable(self.path)} has changed since this command first read it. "
                 "Start again once nothing writes to the data."
             )
-        return content
+        return content if in_colour is None else in_colour
 
 
 def samples_of(table: pd.DataFrame) -> list[Sample]:

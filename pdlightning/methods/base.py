@@ -147,8 +147,8 @@ class Method(ABC, Generic[F]):
     def fit(self, data: TrainingData, context: Context) -> F:
         """Fits one fold."""
 
-    def usable(self, rows: pd.DataFrame) -> pd.DataFrame:
-        """Returns those of the cohort's rows that the method can answer for."""
+    def usable(self, fit: F, rows: pd.DataFrame) -> pd.DataFrame:
+        """Returns those of the cohort's rows that a fit can answer for."""
         return rows
 
     def predict(self, fit: F, rows: pd.DataFrame) -> ModelOutput:

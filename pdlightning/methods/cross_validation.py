@@ -84,7 +84,7 @@ def _training_data(fold: Fold, as_published: bool) -> TrainingData:
 def _score(method: Method[F], fold: Fold, fit: F) -> FoldResult[F]:
     classes, test = method.cohort.classes, None
     val = make_predictions(fit.val_rows, classes, fit.val_output, fold.repeat, fold.fold)
-    if method.experiment.outputs.test and len(rows := method.usable(fold.test)):
+    if method.experiment.outputs.test and len(rows := method.usable(fit, fold.test)):
         test = make_predictions(rows, classes, method.predict(fit, rows), fold.repeat, fold.fold)
     return FoldResult(fold, fit, val, test)
 

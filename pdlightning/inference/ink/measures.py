@@ -1,6 +1,6 @@
 """What a clinician looks for in a spiral or a wave, as numbers. Each one rises with impairment.
 
-Lengths are pixels of the standard frame, so they are relative to the size of the drawing.
+They come from the centre line at the standard size, so the pen, the scan and the angle don't matter.
 """
 
 from collections.abc import Callable
@@ -8,26 +8,24 @@ from collections.abc import Callable
 import numpy as np
 from scipy import ndimage, spatial
 
-from .drawing import SIZE, Drawing
-from .strokes import normals_of, profiles
+from .drawing import SPREAD, Drawing, circling
+from .strokes import normals_of
 
 _TREMOR_SCALES = {"fine": 2, "medium": 4, "coarse": 8}
 MEASURES = (
     *(f"{what}_{scale}" for scale in _TREMOR_SCALES for what in ("tremor", "jerks", "reversals")),
     "shape_error",
-    "uneven_spacing",
     "crowding",
-    "stroke_width",
-    "uneven_pressure",
 )
 
 
 def measure(drawing: Drawing) -> np.ndarray:
     """Returns the logarithms of MEASURES: a few severe drawings would otherwise dwarf the mild ones."""
-    headings = [np.unwrap(np.arctan2(*normals_of(stroke, 1).T)) for stroke in drawing.strokes]
+    headings = [np.unwrap(np.arctan2(*normals_of(stroke, 1).T)) for stroke in drawing.line]
     values = [value for scale in _TREMOR_SCALES.values() for value in _unsteadiness(headings, scale)]
-    shape_error = _radial_error(drawing) if drawing.kind == "spiral" else _amplitude_error(drawing)
-    return np.log([*values, shape_error, *_spacing(drawing), *_line_quality(drawing)])
+    points = np.concatenate(drawing.line)
+    shape_error = 1.001 - circling(drawing.strokes) if drawing.kind == "spiral" else _amplitude_error(points)
+    return np.log([*values, shape_error, _crowding(points)])
 
 
 def _smooth(values: np.ndarray, scale: float) -> np.ndarray:
@@ -54,40 +52,15 @@ def _unsteadiness(headings: list[np.ndarray], scale: float) -> list[float]:
     return [typical + 1e-3, large + 1e-3, _along(headings, reversals).mean() + 1e-3]
 
 
-def _radial_error(drawing: Drawing) -> float:
-    """Measures how far the line heads inwards or outwards where it should go round."""
-    return float(np.mean(1 - drawing.circling() ** 2)) + 1e-3
-
-
-def _amplitude_error(drawing: Drawing) -> float:
+def _amplitude_error(points: np.ndarray) -> float:
     """Measures how much the height of the wave changes from one end to the other."""
-    points = drawing.points - drawing.points.mean(axis=0)
-    if np.abs(drawing.normals).mean(axis=0).argmax() == 0:  # its flanks lie flat: the page is on its side
-        points = points[:, ::-1]
-    slope = np.polyfit(points[:, 1], points[:, 0], 1)[0]
-    level = (points[:, 0] - slope * points[:, 1])[np.argsort(points[:, 1])]
-    heights = [np.ptp(np.percentile(part, [2, 98])) for part in np.array_split(level, 4)]
+    across, along = (points @ np.linalg.eigh(np.cov(points.T))[1]).T
+    heights = [np.ptp(np.percentile(part, [2, 98])) for part in np.array_split(across[along.argsort()], 4)]
     return float(np.std(heights) / (np.mean(heights) + 1)) + 0.02
 
 
-def _spacing(drawing: Drawing) -> list[float]:
-    """Measures the spread of the gaps between neighbouring turns, and how tightly the turns are packed."""
-    points, normals = drawing.points[::3], drawing.normals[::3]
-    offsets = np.arange(4, SIZE // 2, 2)
-    line = np.zeros(drawing.ink.shape, dtype=np.float32)
-    line[drawing.pixels] = 1
-    line = ndimage.maximum_filter(line, 3)
-    hits = np.concatenate([profiles(line, points, side * normals, offsets) > 0.5 for side in (1, -1)])
-    gaps = np.log(offsets[hits.argmax(axis=1)[hits.any(axis=1)]] + 4) if hits.any() else np.zeros(1)
-    # On a line that stands alone, a circle holds one diameter of it. More means other turns close by.
-    radius = SIZE / 10
-    nearby = spatial.KDTree(drawing.points).query_ball_point(points, radius, return_length=True)
-    return [gaps.std() + 0.05, np.maximum(nearby / (2 * radius) - 1, 0).mean() + 0.1]
-
-
-def _line_quality(drawing: Drawing) -> list[float]:
-    """Measures the pen's width, large against a small drawing (micrographia), and changes in its darkness."""
-    across = profiles(drawing.ink, drawing.points, drawing.normals, np.arange(-7.0, 8))
-    amount, peak = _smooth(across.sum(axis=1), 2) + 0.1, _smooth(across.max(axis=1), 2) + 0.1
-    flicker = np.abs(np.log(amount / _smooth(amount, 12)))
-    return [np.median(amount / peak), np.median(flicker) + 1e-2]
+def _crowding(points: np.ndarray) -> float:
+    """Measures how tightly the turns are packed. A circle holds one diameter of a line that stands alone."""
+    radius = SPREAD / 3
+    nearby = spatial.KDTree(points).query_ball_point(points[::3], radius, return_length=True)
+    return float(np.maximum(nearby / (2 * radius) - 1, 0).mean() + 0.1)

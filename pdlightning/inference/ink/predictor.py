@@ -1,6 +1,6 @@
 """The ink method's model: a linear score for each view of a drawing, averaged."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -11,16 +11,18 @@ from safetensors.numpy import load_file, save_file
 from scipy.special import expit
 
 from ..fusion import vote_by_group
-from ..io import Source
+from ..io import Source, find_inputs
 from ..predictor import ModelOutput, Predictor
-from .drawing import KINDS, Drawing, find_drawing, read_picture
+from .drawing import KINDS, Drawing, of_kinds
 from .measures import measure
-from .person import check_kind, preprocess_each
+from .people import people_in_zip, preprocess_each, zip_files_in
+from .sheet import find_drawings, read_picture
 
 if TYPE_CHECKING:
     from .encoders import Encoder
 
 _BASELINE_SIZE = (224, 224)
+_LINE = (213, 94, 0)
 
 Coefficients = dict[str, np.ndarray]  # by view: [kind of drawing, weights and then intercept]
 
@@ -33,16 +35,29 @@ class DrawingImage:
     picture: np.ndarray  # the whole picture, paper and all; only the baseline reads it
 
     @classmethod
-    def of(cls, grey: np.ndarray) -> Self:
-        """Finds the drawing in a grey image, or raises InputError."""
-        small = Image.fromarray(grey).resize(_BASELINE_SIZE, Image.Resampling.BILINEAR)
-        return cls(find_drawing(grey), np.asarray(small) / 255)
+    def all_in(cls, page: Image.Image, kinds: Collection[str] = KINDS) -> list[Self]:
+        """Finds a picture's drawings of these kinds, or raises InputError."""
+        small = np.asarray(page.convert("L").resize(_BASELINE_SIZE, Image.Resampling.BILINEAR)) / 255
+        return [cls(drawing, small) for drawing in of_kinds(find_drawings(page), kinds)]
 
     def features(self, view: str, encoders: Mapping[str, "Encoder"]) -> np.ndarray:
         """Returns the feature vector of one view."""
         if view == "measures":
             return measure(self.drawing)
-        return encoders[view](self.picture if view == "baseline" else self.drawing.ink).astype(np.float64)
+        return encoders[view](self.picture if view == "baseline" else _redrawn(self.drawing)).astype(
+            np.float64
+        )
+
+
+def _redrawn(drawing: Drawing) -> np.ndarray:
+    """Draws the centre line with a standard pen."""
+    from scipy import ndimage
+
+    points = np.concatenate(drawing.line)
+    points = 4 * (points - points.min(axis=0) + 14)
+    ink = np.zeros(np.ceil(points.max(axis=0) / 4 + 14).astype(int) * 4, np.float32)
+    ink[*points.round().astype(int).T] = 1
+    return ndimage.gaussian_filter(ink, 4)[::4, ::4] * 40
 
 
 def positive_probabilities(
@@ -66,6 +81,8 @@ class InkPredictor(Predictor):
     """Predicts for one drawing, or for a person's drawings, by a linear model for each view."""
 
     stored_as = "ink"
+    format = 2
+    reads_scans = False
 
     classes: list[str]
     kinds: list[str]  # those that it was trained on
@@ -73,13 +90,16 @@ class InkPredictor(Predictor):
     encoders: Mapping[str, "Encoder"]
 
     def preprocess(self, source: Source) -> list[DrawingImage]:
-        """Finds the ink of each drawing, and refuses a kind that the model was not trained on."""
-        return preprocess_each(source, self._read_image)
+        """Finds each drawing of a kind that the model was trained on."""
+        return preprocess_each(source, lambda file: DrawingImage.all_in(read_picture(file), self.kinds))
 
-    def _read_image(self, file: Source) -> DrawingImage:
-        image = DrawingImage.of(read_picture(file))
-        check_kind(image.drawing, self.kinds)
-        return image
+    def inputs_in(self, folder: Path) -> list[Path]:
+        """Returns each picture, trace and zip file below a folder."""
+        return sorted([*find_inputs(folder), *zip_files_in(folder)])
+
+    def people_in(self, source: Source) -> dict[str, Source]:
+        """Splits a zip file that holds several people."""
+        return people_in_zip(source)
 
     def predict(self, inputs: Sequence[list[DrawingImage]]) -> ModelOutput:
         """Returns the mean probabilities of each input's drawings."""
@@ -99,8 +119,8 @@ class InkPredictor(Predictor):
     def describe_input(self) -> str:
         """Names the kinds of drawing that the model was trained on."""
         return (
-            f"A scan or photo of one {' or '.join(self.kinds)} on plain paper, "
-            "or a zip file of one person's drawings, which get one answer."
+            f"A scan or photo of a {' or '.join(self.kinds)}, freehand or in colour over a printed guide, "
+            "a tablet trace, or a zip file of these. A sheet, or a person's files, get one answer."
         )
 
     def write(self, folder: Path) -> dict[str, Any]:
@@ -128,8 +148,10 @@ class InkPredictor(Predictor):
         return {"scipy", "safetensors"} | ({"torch", "timm"} if self._networks else set())
 
     def explain(self, preprocessed: list[DrawingImage]) -> np.ndarray:
-        """Shows the first drawing's ink in grey, with its traced centre line in orange."""
-        drawing = preprocessed[0].drawing
-        picture = np.repeat((255 - 120 * drawing.ink).astype(np.uint8)[..., None], 3, axis=2)
-        picture[drawing.pixels] = (213, 94, 0)
-        return picture
+        """Shows each drawing's ink in grey, with its traced centre line in orange."""
+        height, pictures = max(len(image.drawing.ink) for image in preprocessed), []
+        for drawing in (image.drawing for image in preprocessed):
+            ink = np.pad(drawing.ink, ((0, height + 1 - len(drawing.ink)), (0, 1)))
+            pictures.append(np.repeat((255 - 120 * ink).astype(np.uint8)[..., None], 3, axis=2))
+            pictures[-1][*np.clip(drawing.points.round(), 0, np.subtract(ink.shape, 1)).astype(int).T] = _LINE
+        return np.hstack(pictures)

@@ -6,15 +6,19 @@ from scipy.sparse import csgraph
 
 _SHORTEST_STROKE = 16  # pixels; shorter branches come from the roughness of a line's edge
 _MAX_STROKES = 80
+NEIGHBOURS = np.ones((3, 3))
 _RING = [(-1, 0), (-1, 1), (0, 1), (1, 1), (1, 0), (1, -1), (0, -1), (-1, -1)]
 
 
 def trace(mask: np.ndarray, ink: np.ndarray) -> list[np.ndarray]:
     """Returns the strokes of an ink mask as [n, (y, x)] points a pixel apart, the longest first."""
-    pixels = np.argwhere(thin(_fill_pinholes(mask)))
-    paths = _long_paths(_pixel_graph(pixels, mask.shape))
-    strokes = [_centre(pixels[path].astype(float), ink) for path in paths]
+    strokes = [_centre(path, ink) for path in paths_through(np.argwhere(thin(_fill_pinholes(mask))))]
     return sorted((stroke for stroke in strokes if len(stroke) >= 8), key=len, reverse=True)
+
+
+def paths_through(skeleton: np.ndarray) -> list[np.ndarray]:
+    """Puts the pixels of a skeleton, [n, (y, x)], in order along each of its long branches."""
+    return [skeleton[path].astype(float) for path in _long_paths(pixel_graph(skeleton))]
 
 
 def _fill_pinholes(mask: np.ndarray) -> np.ndarray:
@@ -45,9 +49,9 @@ def thin(mask: np.ndarray) -> np.ndarray:
     return line[1:-1, 1:-1]
 
 
-def _pixel_graph(pixels: np.ndarray, shape: tuple[int, ...]) -> sparse.csr_array:
+def pixel_graph(pixels: np.ndarray) -> sparse.csr_array:
     """Returns the graph of pixels that touch, weighted by their distances."""
-    number = np.full(np.add(shape, 2), -1)
+    number = np.full(pixels.max(axis=0, initial=0) + 3, -1)
     number[*(pixels + 1).T] = np.arange(len(pixels))
     neighbours = np.stack([number[*(pixels + 1 + step).T] for step in _RING], axis=1)
     start, direction = np.nonzero(neighbours >= 0)
@@ -85,11 +89,11 @@ def _centre(path: np.ndarray, ink: np.ndarray) -> np.ndarray:
     """Moves each point onto the middle of the ink. Tremor is often less than a pixel."""
     across = np.linspace(-3, 3, 13)
     for _ in range(2):
-        path = _resample_evenly(ndimage.gaussian_filter1d(path, 1, axis=0, mode="nearest"))
+        path = resample_evenly(ndimage.gaussian_filter1d(path, 1, axis=0, mode="nearest"))
         normals = normals_of(path, 2)
         weights = profiles(ink, path, normals, across) ** 2 * np.hanning(15)[1:-1] + 1e-9
         path = path + normals * (weights @ across / weights.sum(axis=1))[:, None]
-    return _resample_evenly(path)
+    return resample_evenly(path)
 
 
 def normals_of(stroke: np.ndarray, smoothing: float) -> np.ndarray:
@@ -104,7 +108,8 @@ def profiles(ink: np.ndarray, points: np.ndarray, normals: np.ndarray, offsets: 
     return ndimage.map_coordinates(ink, places, order=1)
 
 
-def _resample_evenly(path: np.ndarray) -> np.ndarray:
+def resample_evenly(path: np.ndarray) -> np.ndarray:
+    """Returns points along a path, one unit of length apart."""
     travelled = np.concatenate([[0], np.cumsum(np.linalg.norm(np.diff(path, axis=0), axis=1))])
     steps = np.arange(0, travelled[-1] + 1e-6)
     return np.stack([np.interp(steps, travelled, axis) for axis in path.T], axis=1)

@@ -3,14 +3,15 @@
 import os
 import re
 import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import IO, TYPE_CHECKING
 
 from ..errors import InputError
+from . import traces
 from .formats import HEAD_BYTES, format_of
 from .limits import MAX_FILES
 from .pairs import is_named_as_voxels, pair_of
@@ -46,7 +47,7 @@ _DOCUMENTS = (
     *(".txt", ".md", ".html", ".docx", ".log", ".py", ".ipynb", ".bval", ".bvec", ":zone.identifier"),
 )
 _ARCHIVES = (".zip", ".tar", ".tgz", ".tar.gz", ".7z", ".rar")
-_NEVER_IN_A_SERIES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".nii", ".nii.gz")
+_NEVER_IN_A_SERIES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".nii", ".nii.gz", *traces.SUFFIXES)
 
 
 @dataclass
@@ -80,7 +81,7 @@ def walk(root: Path) -> Iterator[Listing]:
                     subfolders.append(entry.name)
                 else:
                     listing.ignored[entry.name] = "it is a folder that you may not read"
-            elif reason and not (reason == ARCHIVE and _is_zipped_dicom(entry.path)):
+            elif reason and not _is_input_after_all(entry, reason):
                 listing.ignored[entry.name] = reason
             else:
                 listing.files.append(entry.name)
@@ -145,8 +146,26 @@ def members_of(archive: zipfile.ZipFile) -> list[zipfile.ZipInfo]:
     return [
         member
         for member in archive.infolist()
-        if not member.is_dir() and not why_ignored(member.filename.rpartition("/")[2])
+        if not member.is_dir()
+        and (
+            not (reason := why_ignored(member.filename.rpartition("/")[2]))
+            or (reason == DOCUMENT and _holds_trace(member.filename, partial(archive.open, member)))
+        )
     ]
+
+
+def _is_input_after_all(entry: os.DirEntry[str], reason: str) -> bool:
+    """Looks inside a file that its name would leave out."""
+    if reason == DOCUMENT:
+        return entry.is_file() and _holds_trace(entry.name, partial(Path(entry.path).open, "rb"))
+    return reason == ARCHIVE and _is_zipped_dicom(entry.path)
+
+
+def _holds_trace(name: str, open_file: Callable[[], IO[bytes]]) -> bool:
+    if name.lower().endswith(traces.SUFFIXES):
+        with suppress(OSError), open_file() as file:
+            return traces.is_trace(file.read(HEAD_BYTES))
+    return False
 
 
 @lru_cache(MAX_FILES)  # a folder's headers are needed again for each of its series

@@ -1,6 +1,7 @@
 """Tells a file's format by its first bytes."""
 
 from ..errors import InputError
+from .traces import is_trace
 
 HEAD_BYTES = 352
 PAIR_FORMATS = ("pair1", "pair2", "analyze")  # of a .hdr file
@@ -14,7 +15,7 @@ _STARTS = {
 
 
 def format_of(head: bytes) -> str | None:
-    """Returns `dicom`, `nifti1`, `nifti2`, `image`, `gzip`, `zip` or one of PAIR_FORMATS, or else None."""
+    """Returns `dicom`, `nifti1`, `nifti2`, `image`, `trace`, `gzip`, `zip`, one of PAIR_FORMATS, or None."""
     if head[128:132] == b"DICM":  # first, because a preamble may be a TIFF header
         return "dicom"
     if head[344:348] == b"n+1\0":
@@ -27,7 +28,8 @@ def format_of(head: bytes) -> str | None:
         return "pair2"
     if len(head) >= 348 and 348 in (int.from_bytes(head[:4], "little"), int.from_bytes(head[:4], "big")):
         return "analyze"
-    return next((name for name, starts in _STARTS.items() if head.startswith(starts)), None)
+    found = next((name for name, starts in _STARTS.items() if head.startswith(starts)), None)
+    return found or ("trace" if is_trace(head) else None)
 
 
 def unknown_format(head: bytes) -> InputError:
@@ -40,4 +42,6 @@ def unknown_format(head: bytes) -> InputError:
         return InputError("it is a HEIC or AVIF photo, or a video; export it as JPEG or PNG")
     if head.startswith(b"%PDF"):
         return InputError("it is a PDF; export its page as PNG")
-    return InputError("it is not an image (PNG, JPEG, TIFF, BMP, GIF, WebP), DICOM or NIfTI file")
+    return InputError(
+        "it is not an image (PNG, JPEG, TIFF, BMP, GIF, WebP), tablet trace, DICOM or NIfTI file"
+    )

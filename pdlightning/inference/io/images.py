@@ -1,4 +1,4 @@
-"""Ready images, as upright 8-bit grey."""
+"""Ready images, upright and with 8 bits a channel."""
 
 from typing import IO
 
@@ -11,8 +11,8 @@ from .limits import MAX_PIXELS, check_limit
 _FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "GIF", "WEBP")
 
 
-def read_image(file: IO[bytes]) -> np.ndarray:
-    """Reads an image as grey uint8 [h, w], turned upright and without transparency."""
+def read_image(file: IO[bytes], colour: bool = False) -> np.ndarray:
+    """Reads an image as uint8, upright and without transparency: grey [h, w], or RGB if asked and stored."""
     try:
         image = Image.open(file, formats=_FORMATS)
     except Image.DecompressionBombError:
@@ -25,9 +25,10 @@ def read_image(file: IO[bytes]) -> np.ndarray:
     ImageOps.exif_transpose(image, in_place=True)
     if image.mode.startswith(("I", "F")):
         return _to_eight_bits(np.asarray(image))
+    mode = "RGB" if colour and Image.getmodebase(image.mode) != "L" else "L"
     if image.has_transparency_data:
-        return _flatten(image.convert("RGBA").convert("LA"))
-    return np.array(image.convert("L"))
+        return _flatten(image.convert("RGBA"), mode)
+    return np.array(image.convert(mode))
 
 
 def _to_eight_bits(values: np.ndarray) -> np.ndarray:
@@ -40,14 +41,14 @@ def _to_eight_bits(values: np.ndarray) -> np.ndarray:
     return np.rint(values * (255 / max(top, 1))).astype(np.uint8)
 
 
-def _flatten(image: Image.Image) -> np.ndarray:
+def _flatten(image: Image.Image, mode: str) -> np.ndarray:
     """Replaces transparency by black around a scan, and by white around ink or paper."""
-    grey, alpha = image.split()
+    grey, alpha = image.convert("LA").split()
     opacity = np.asarray(alpha)
     if opacity.min() == 255:
-        return np.array(grey)
+        return np.array(image.convert(mode))
     visible = np.asarray(grey)[opacity > 0]
     is_dark_picture = visible.size > opacity.size / 4 and np.median(visible) < 170 and visible.max() > 128
     is_white_marks = visible.size > 0 and visible.min() > 250
-    background = Image.new("L", image.size, 0 if is_dark_picture or is_white_marks else 255)
-    return np.array(Image.composite(grey, background, alpha))
+    background = Image.new(mode, image.size, "black" if is_dark_picture or is_white_marks else "white")
+    return np.array(Image.composite(image.convert(mode), background, alpha))

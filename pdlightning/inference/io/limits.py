@@ -5,6 +5,7 @@ from ..errors import InputError
 MAX_PIXELS = 80_000_000  # a phone's photo has 12 to 50 million
 MAX_VOXELS = 400_000_000  # a PPMI fMRI series has 38 million
 MAX_BYTES = 2 * 2**30  # of a file or a series, unpacked
+MAX_TRACE_BYTES = 20 * 2**20  # a minute on a tablet gives 0.3 MB
 MAX_FILES = 50_000  # in a series
 
 

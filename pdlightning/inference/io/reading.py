@@ -20,18 +20,23 @@ from .nifti import NO_ORIENTATION, read_nifti, read_pair
 from .pairs import is_named_as_voxels, open_unpacked, pair_of
 from .quiet import quiet_decoders
 from .scan import Scan
+from .traces import read_trace
 
 # A file, a folder that holds one DICOM series, or a file's bytes. A zip file stands for a series folder.
 Source = Path | bytes
 
 
-def read(source: Source | str) -> Scan | np.ndarray:
-    """Reads a scan, or an image as upright grey uint8 [h, w]. The content decides which, not the name."""
+def read(source: Source | str, colour: bool = False) -> Scan | np.ndarray:
+    """Reads a scan, or an image or a tablet trace as grey uint8 [h, w]. The content decides, not the name.
+
+    With `colour`, an image that is stored in colour comes as [h, w, 3].
+    """
     try:
         with quiet_decoders():
-            content = (
-                _read_stream(io.BytesIO(source)) if isinstance(source, bytes) else _read_path(Path(source))
-            )
+            if isinstance(source, bytes):
+                content = _read_stream(io.BytesIO(source), colour)
+            else:
+                content = _read_path(Path(source), colour)
     except (InputError, MemoryError, ImportError):
         raise
     except Exception as error:  # Decoders answer a damaged file with errors of every type.
@@ -76,7 +81,7 @@ def sample_hash(content: Scan | np.ndarray) -> str:
     return "a" + hasher.hexdigest()[:15]
 
 
-def _read_path(path: Path) -> Scan | np.ndarray:
+def _read_path(path: Path, colour: bool) -> Scan | np.ndarray:
     if path.is_dir():
         return _read_folder(path)
     if path.name.endswith(SERIES) and not path.exists():
@@ -91,7 +96,7 @@ def _read_path(path: Path) -> Scan | np.ndarray:
             if not format_of(file.read(HEAD_BYTES)):  # some scanners name their DICOM files so
                 raise InputError("it is half of a .hdr and .img pair, and no readable .hdr file is beside it")
     with path.open("rb") as file:
-        return _read_stream(file)
+        return _read_stream(file, colour)
 
 
 def _read_folder(folder: Path) -> Scan:
@@ -142,7 +147,7 @@ def _read_dicom(files: Iterable[IO[bytes]]) -> Scan:
     return read_series(map(read_dataset, files))
 
 
-def _read_stream(file: IO[bytes], is_unpacked: bool = False) -> Scan | np.ndarray:
+def _read_stream(file: IO[bytes], colour: bool, is_unpacked: bool = False) -> Scan | np.ndarray:
     head = file.read(HEAD_BYTES)
     file.seek(0)
     match format_of(head):
@@ -157,9 +162,11 @@ def _read_stream(file: IO[bytes], is_unpacked: bool = False) -> Scan | np.ndarra
         case _ if is_unpacked:
             raise InputError("it is compressed with gzip and is not NIfTI; unpack it")
         case "gzip":
-            return _read_stream(cast(IO[bytes], gzip.GzipFile(fileobj=file)), is_unpacked=True)
+            return _read_stream(cast(IO[bytes], gzip.GzipFile(fileobj=file)), colour, is_unpacked=True)
         case "image":
-            return read_image(file)
+            return read_image(file, colour)
+        case "trace":
+            return read_trace(file)
         case "dicom":
             return _read_dicom([file])
         case "zip":

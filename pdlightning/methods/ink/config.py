@@ -8,7 +8,7 @@ from pdlightning.config.data import LocalPath
 from pdlightning.config.section import Section
 
 # Fixed before any was scored. A name lists the views of a drawing whose scores are averaged.
-Candidate = Literal["measures+resnet+dino", "measures+resnet", "measures+dino", "measures", "resnet", "dino"]
+Candidate = Literal["measures", "measures+resnet", "resnet"]
 Baseline = Literal["baseline"]  # the method to beat: ResNet18 on the whole picture
 
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from PIL import Image
 
 from pdlightning.cache import Cache
 from pdlightning.console import counted, notice, printable
@@ -27,9 +28,9 @@ _MAX_UNREADABLE_SHARE = 0.2
 
 @dataclass(frozen=True)
 class DrawingFeatures:
-    """Rows of a cohort with the features of their ink. No label has gone into them, so folds share them."""
+    """The features of a cohort's drawings. No label has gone into them, so folds share them."""
 
-    rows: pd.DataFrame
+    rows: pd.DataFrame  # a sample's row, once for each drawing on its sheet
     kinds: np.ndarray  # indices into KINDS, by the ink and not by the folder
     features: dict[str, np.ndarray]  # by view
 
@@ -41,6 +42,20 @@ class DrawingFeatures:
     def among(self, rows: pd.DataFrame) -> "DrawingFeatures":
         """Returns the drawings of these rows, in the cohort's order."""
         return self.where(self.rows["sample"].isin(rows["sample"]).to_numpy())
+
+    def of_kinds(self, kinds: Sequence[str]) -> "DrawingFeatures":
+        """Returns the drawings of these kinds."""
+        return self.where(np.isin(np.array(KINDS)[self.kinds], kinds))
+
+    @property
+    def samples(self) -> pd.DataFrame:
+        """The rows, each once."""
+        return self.rows.drop_duplicates("sample")
+
+    def per_sample(self, probabilities: np.ndarray) -> np.ndarray:
+        """Averages the probabilities of each sheet's drawings."""
+        sheets = pd.factorize(self.rows["sample"])[0]
+        return np.bincount(sheets, probabilities) / np.bincount(sheets)
 
     def probabilities(self, coefficients: Coefficients) -> np.ndarray:
         """Returns each drawing's probability of the positive class under a fitted model."""
@@ -82,22 +97,24 @@ def load_features(table: pd.DataFrame, views: Sequence[str], encoders: Pretraine
     _report_unreadable(
         {path: why for path, why in zip(table["path"], causes, strict=True) if why}, len(table)
     )
+    drawings = [0 if cause else len(record["kinds"]) for record, cause in zip(records, causes, strict=True)]
     records = [record for record in records if "error" not in record]
     return DrawingFeatures(
-        table[[not cause for cause in causes]],
-        np.array([record["kind"] for record in records]),
-        {view: np.stack([record[view] for record in records]) for view in views},
+        table.iloc[np.repeat(range(len(table)), drawings)],
+        np.concatenate([record["kinds"] for record in records]),
+        {view: np.concatenate([record[view] for record in records]) for view in views},
     )
 
 
 def _features_of(sample: Sample, views: Sequence[str], encoders: Mapping[str, "Encoder"]) -> dict[str, Any]:
-    grey = sample.read()
-    assert isinstance(grey, np.ndarray)
+    pixels = sample.read(colour=True)
+    assert isinstance(pixels, np.ndarray)
     try:
-        image = DrawingImage.of(grey)
-        return {"kind": KINDS.index(image.drawing.kind), **{v: image.features(v, encoders) for v in views}}
+        images = DrawingImage.all_in(Image.fromarray(pixels))
     except InputError as error:
         return {"error": str(error)}
+    features = {view: [image.features(view, encoders) for image in images] for view in views}
+    return {"kinds": [KINDS.index(image.drawing.kind) for image in images], **features}
 
 
 def _report_unreadable(causes: dict[str, str], total: int) -> None:

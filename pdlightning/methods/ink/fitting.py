@@ -46,8 +46,8 @@ def fit_ink(method: InkMethod, drawings: DrawingFeatures) -> InkFit:
     coefficients = _views_of(candidates[best], _fit_views(drawings, classes))
     kinds = [KINDS[kind] for kind in np.unique(drawings.kinds)]
     predictor = InkPredictor(classes, kinds, coefficients, method.encoders)
-    output = binary_output(probabilities[best])
-    return InkFit(predictor, drawings.rows, output, candidates[best], pd.DataFrame(scores))
+    output = binary_output(drawings.per_sample(probabilities[best]))
+    return InkFit(predictor, drawings.samples, output, candidates[best], pd.DataFrame(scores))
 
 
 def _fit_views(drawings: DrawingFeatures, classes: list[str]) -> Coefficients:

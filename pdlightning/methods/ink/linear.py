@@ -19,30 +19,33 @@ def fit_linear(view: str, drawings: DrawingFeatures, positive: np.ndarray) -> np
     """Fits one view's coefficients for unscaled features, as [kind, weights and then intercept]."""
     features, kinds = drawings.features[view], drawings.kinds
     groups = [_own_or_all(kinds == kind) for kind in range(len(KINDS))]
-    centres = np.stack([features[group].mean(axis=0) for group in groups])
-    spreads = np.stack([features[group].std(axis=0) for group in groups])
+    row_weights = balanced_weights(drawings.rows)
+    centres = np.stack([np.average(features, 0, row_weights * group) for group in groups])
+    centred = features - centres[kinds]
+    spreads = np.sqrt([np.average(centred**2, 0, row_weights * group) for group in groups])
     if view == "baseline":
         spreads[spreads == 0] = 1
-        weights, intercepts = _plain_logistic((features - centres[kinds]) / spreads[kinds], positive, groups)
+        weights, intercepts = _plain_logistic(centred / spreads[kinds], positive, row_weights, groups)
     else:
         # The floor keeps a feature that barely varies from being blown up into noise.
         spreads = (spreads + 0.1 * spreads.mean(axis=1, keepdims=True) + 1e-6) * np.sqrt(features.shape[1])
         weights, intercepts = _shared_logistic(
-            (features - centres[kinds]) / spreads[kinds],
-            kinds,
-            positive,
-            balanced_weights(drawings.rows),
-            monotonic=view == "measures",
+            centred / spreads[kinds], kinds, positive, row_weights, monotonic=view == "measures"
         )
     weights = weights / spreads
     return np.column_stack([weights, intercepts - (weights * centres).sum(axis=1)])
 
 
 def balanced_weights(rows: pd.DataFrame) -> np.ndarray:
-    """Returns row weights of mean 1, by which each class counts the same, and each person within it."""
-    drawings = rows.groupby(["label", "subject"])["sample"].transform("size")
-    people = rows.groupby("label")["subject"].transform("nunique")
-    weights = 1 / (drawings * people).to_numpy(dtype=float)
+    """Returns row weights of mean 1. Sites count the same, as do classes in a site and people in a class.
+
+    A site's share of patients then teaches the model nothing.
+    """
+    rows = rows.reindex(columns=["site", "label", "subject"], fill_value="").reset_index(drop=True)
+    drawings = rows.groupby(["site", "label", "subject"])["subject"].transform("size")
+    weights = 1 / (drawings * rows.groupby(["site", "label"])["subject"].transform("nunique"))
+    # This evens out the classes where some site lacks one, and otherwise changes nothing.
+    weights = (weights / weights.groupby(rows["label"]).transform("sum")).to_numpy(dtype=float)
     return weights / weights.mean()
 
 
@@ -75,9 +78,12 @@ def _shared_logistic(
 
 
 def _plain_logistic(
-    features: np.ndarray, positive: np.ndarray, groups: list[np.ndarray]
+    features: np.ndarray, positive: np.ndarray, row_weights: np.ndarray, groups: list[np.ndarray]
 ) -> tuple[np.ndarray, np.ndarray]:
     """Fits scikit-learn's default logistic regression to each kind alone, as the baseline."""
     groups = [group if np.ptp(positive[group]) else np.ones_like(group) for group in groups]
-    models = [LogisticRegression(max_iter=1000).fit(features[group], positive[group]) for group in groups]
+    models = [
+        LogisticRegression(max_iter=1000).fit(features[group], positive[group], row_weights[group])
+        for group in groups
+    ]
     return np.concatenate([m.coef_ for m in models]), np.concatenate([m.intercept_ for m in models])

@@ -56,15 +56,25 @@ class InkMethod(Method["InkFit"]):
 
         return fit_ink(self, self.drawings.among(data.train_and_val))
 
-    def usable(self, rows: pd.DataFrame) -> pd.DataFrame:
-        """Leaves out the pictures in which no drawing was found."""
-        return self.drawings.among(rows).rows
+    def usable(self, fit: InkFit, rows: pd.DataFrame) -> pd.DataFrame:
+        """Leaves out what the fold's model refuses: no drawing, or only a kind that it was not trained on."""
+        from pdlightning.console import counted, notice
+
+        drawings = self.drawings.among(rows)
+        known = drawings.of_kinds(fit.predictor.kinds).samples
+        if unknown := len(drawings.samples) - len(known):
+            notice(
+                f"Left out {counted(unknown, 'drawing')} from a fold's scores: "
+                f"its training side has only {fit.predictor.kinds[0]}s."
+            )
+        return known
 
     def predict(self, fit: InkFit, rows: pd.DataFrame) -> ModelOutput:
         """Predicts from the cached features."""
         from pdlightning.inference.ink.predictor import binary_output
 
-        return binary_output(self.drawings.among(rows).probabilities(fit.predictor.coefficients))
+        drawings = self.drawings.among(rows).of_kinds(fit.predictor.kinds)
+        return binary_output(drawings.per_sample(drawings.probabilities(fit.predictor.coefficients)))
 
     def describe(self, results: Sequence[FoldResult[InkFit]], final: InkFit) -> Details:
         """Reports each fold's scores of the candidates, and the medians of the clinical measures."""
@@ -77,7 +87,7 @@ class InkMethod(Method["InkFit"]):
         return Details(
             f"Logistic regression on the ink ({final.candidate}), chosen among {len(final.scores)} by "
             f"inner folds over subjects, and {self.fitted_on(results)}.",
-            metrics={"pictures_left_out": len(self.cohort.table) - len(self.drawings.rows)},
+            metrics={"pictures_left_out": len(self.cohort.table) - len(self.drawings.samples)},
             tags={"ink_candidate": final.candidate},
             tables=tables,
         )

@@ -1,0 +1,102 @@
+"""Separates a coloured pen from the black or grey print that it was drawn over."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import ndimage, sparse
+from scipy.cluster.hierarchy import DisjointSet
+from scipy.sparse import csgraph
+
+from .paper import darkness_of, ink_mask
+from .strokes import NEIGHBOURS, pixel_graph, thin
+
+_LUMA = np.array([0.299, 0.587, 0.114], dtype=np.float32)
+_WIDEST_STROKE = 25
+# The colour's strength, times the difference in saturation between pen and print. Scanned pencil, whose
+# faint parts lose their tint, has up to 0.006. A black print is no pencil, and may hide nearly all colour.
+_LEAST_COLOUR, _LEAST_COLOUR_ON_BLACK = 0.007, 0.001
+_LEAST_PRINT = 0.05  # as a share of the ink
+
+
+@dataclass(frozen=True)
+class Ink:
+    """The pen's line in a picture."""
+
+    amount: np.ndarray  # 0 on paper, about 1 along a typical stroke
+    mask: np.ndarray
+    is_over_print: bool = False
+
+
+def find_ink(pixels: np.ndarray) -> Ink:
+    """Finds the pen's line in a grey or RGB picture. Where all marks have one colour, all are the pen's."""
+    darkness = darkness_of(pixels @ _LUMA if pixels.ndim == 3 else pixels, _WIDEST_STROKE)
+    mask, strength = ink_mask(darkness)
+    share = _pen_share(pixels, darkness, mask) if pixels.ndim == 3 else None
+    if share is None:
+        return Ink(darkness / strength, mask)
+    pen, printed = darkness * share, darkness * (1 - share)
+    pen_mask, pen_strength = ink_mask(pen, faintest=0.3)
+    on_print = ndimage.binary_dilation(mask & ((share < 0.6) | ~pen_mask), NEIGHBOURS)
+    hidden = _hidden_stretches(pen_mask, on_print)
+    beside = ndimage.gaussian_filter(ndimage.binary_dilation(hidden, NEIGHBOURS, 3).astype(np.float32), 1)
+    amount = pen / pen_strength + 0.3 * beside * printed / strength
+    return Ink(amount, pen_mask | hidden, is_over_print=True)
+
+
+def _pen_share(pixels: np.ndarray, darkness: np.ndarray, mask: np.ndarray) -> np.ndarray | None:
+    """Returns the pen's share of each pixel's darkness, or None unless there is both colour and print."""
+    is_paper = ~ndimage.binary_dilation(mask, NEIGHBOURS, 3)
+    if not is_paper.any():
+        return None
+    # Against the paper around it, a print is neutral in any light.
+    reach = (2 * _WIDEST_STROKE, 2 * _WIDEST_STROKE, 0)
+    weights = is_paper[..., None] + np.float32(1e-3)
+    paper = ndimage.uniform_filter(pixels * weights, reach) / ndimage.uniform_filter(weights, reach)
+    passed = ndimage.gaussian_filter(pixels / (paper + 1), (1, 1, 0))
+    colour = passed - (passed @ _LUMA)[..., None]
+    smooth = ndimage.gaussian_filter(darkness, 0.6)
+    # A scanner's channels are slightly out of line, which gives black a red edge and a blue one.
+    slopes = np.stack(np.gradient(smooth), axis=-1)
+    colour -= slopes @ np.linalg.lstsq(slopes[~is_paper], colour[~is_paper])[0]
+    hue = np.linalg.eigh(colour[mask].T @ colour[mask])[1][:, -1]
+    chroma = colour @ (hue * np.sign(np.sum((colour[mask] @ hue) ** 3)))
+    saturation = chroma / np.maximum(smooth, 0.5 * np.quantile(smooth[mask], 0.1))
+
+    # A line's middle is darkest. JPEG smears its colour out to the edges.
+    middles = mask & (smooth > 0.8 * ndimage.maximum_filter(smooth, 3))
+    lowest, highest = np.quantile(saturation[middles], [_LEAST_PRINT, 0.9])
+    noise = 1.48 * np.median(np.abs(chroma[is_paper]))
+    strength = np.quantile(chroma[mask], 0.95)
+    is_black = np.median(smooth[middles & (saturation <= lowest)]) > 0.55
+    least = _LEAST_COLOUR_ON_BLACK if is_black else _LEAST_COLOUR
+    if strength * (highest - lowest) < least or lowest > highest / 2 or strength < 6 * noise:
+        return None
+    return np.clip(1.3 * (saturation - lowest) / (highest - lowest) - 0.1, 0, 1)
+
+
+def _hidden_stretches(pen: np.ndarray, printed: np.ndarray) -> np.ndarray:
+    """Masks where the pen ran unseen along the print: the shortest ways on it between loose ends."""
+    line, hidden = thin(pen), np.zeros_like(pen)
+    loose = line & (ndimage.convolve(line.astype(int), NEIGHBOURS, mode="constant") <= 2)
+    if not loose.any():
+        return hidden
+    # A skeleton stops short of its line's end.
+    printed = printed | ndimage.binary_dilation(loose, NEIGHBOURS, 5, mask=pen)
+    pixels = np.argwhere(printed)
+    graph = pixel_graph(pixels)
+    distances, previous, origins = csgraph.dijkstra(
+        graph, indices=np.flatnonzero(loose[printed]), return_predecessors=True, min_only=True
+    )
+    pieces = ndimage.label(pen, NEIGHBOURS)[0][printed]
+    first, second = sparse.triu(graph).nonzero()
+    meets = origins[first] != origins[second]
+    meetings = np.column_stack([first, second])[meets]
+
+    joined = DisjointSet(np.unique(pieces))
+    for meeting in meetings[distances[meetings].sum(axis=1).argsort()]:
+        if joined.merge(*pieces[origins[meeting]]):
+            for pixel in meeting:
+                while pixel >= 0:
+                    hidden[*pixels[pixel]] = True
+                    pixel = previous[pixel]
+    return ndimage.binary_dilation(hidden)

@@ -1,0 +1,146 @@
+"""From a scan or a photo of a sheet to each drawing on it."""
+
+import io
+from collections.abc import Iterator
+
+import numpy as np
+from PIL import Image, ImageOps
+from scipy import ndimage, spatial
+
+from ..errors import InputError
+from ..io import Source, read
+from .drawing import SPREAD, Box, Drawing, spreads_of
+from .figures import figures_in
+from .paper import darkness_of, ink_mask, is_light_on_dark, no_drawing
+from .pen import Ink, find_ink
+from .strokes import NEIGHBOURS, normals_of, trace
+
+MAX_FIGURES = 24
+
+_SEARCH_SIDE = 768  # the page's long side while its figures are looked for
+_SMALLEST_SIDE = 48
+_MARGIN = 40  # around a figure at the standard size
+_LONGEST = 12  # a figure's length, in heights
+
+
+def read_picture(source: Source) -> Image.Image:
+    """Reads a picture, in colour if it has any, or draws a tablet trace. Refuses a brain scan."""
+    content = read(source, colour=True)
+    if not isinstance(content, np.ndarray):
+        raise no_drawing("it is a brain scan")
+    return Image.fromarray(content)
+
+
+def find_drawings(page: Image.Image) -> list[Drawing]:
+    """Finds and traces each drawing in a picture, the longest first. Raises InputError if it has none."""
+    if min(page.size) < _SMALLEST_SIDE:
+        raise InputError(f"it is too small to show a pen's line: under {_SMALLEST_SIDE} pixels a side")
+    if is_light_on_dark(page):
+        page = ImageOps.invert(page)
+    grey, scale = _crop(page.convert("L"), (0, 0, *page.size), _SEARCH_SIDE / max(page.size))
+    figures = [(figure + 0.5) / scale for figure in figures_in(ink_mask(darkness_of(grey, 50))[0])]
+    if len(figures) > MAX_FIGURES:
+        raise no_drawing(f"it has over {MAX_FIGURES} separate marks, such as letters, patches or ruled lines")
+    found = list(_look_at(page, figures, others=[], is_last_look=False))
+    drawings = [(drawing, is_traced) for drawing, is_traced in found if isinstance(drawing, Drawing)]
+    if not drawings:
+        raise next(error for error, _ in found if isinstance(error, InputError))
+    # On a form that was traced in colour, a figure without colour is a guide that was left unused.
+    return [drawing for drawing, is_traced in drawings if is_traced] or [drawing for drawing, _ in drawings]
+
+
+def cut_out(page: Image.Image, drawing: Drawing) -> bytes:
+    """Returns a PNG of one drawing of a sheet, on bare paper, for a model that reads whole pictures."""
+    part = page.resize(drawing.ink.shape[::-1], Image.Resampling.BICUBIC, box=drawing.box)
+    near = ndimage.binary_dilation(drawing.ink > 0.1, NEIGHBOURS, 2)
+    pixels = np.array(part)
+    pixels[~near] = np.median(pixels, axis=(0, 1))
+    (top, left), (bottom, right) = drawing.points.min(axis=0) - 4, drawing.points.max(axis=0) + 5
+    Image.fromarray(pixels[max(int(top), 0) : int(bottom), max(int(left), 0) : int(right)]).save(
+        file := io.BytesIO(), "PNG"
+    )
+    return file.getvalue()
+
+
+def _look_at(
+    page: Image.Image, figures: list[np.ndarray], others: list[np.ndarray], is_last_look: bool
+) -> Iterator[tuple[Drawing | InputError, bool]]:
+    """Yields each figure's drawing or why it is none, and whether it was drawn over a print.
+
+    Figures are points of the page. One may turn out smaller, or to be several, once the print is gone.
+    """
+    for figure in figures:
+        rest = [*others, *(other for other in figures if other is not figure)]
+        try:
+            box, scale = _frame(figure, page)
+            pixels, scales = _crop(page, box, scale)
+            ink, corner = find_ink(pixels), np.array([box[1], box[0]])
+            pixels_of_ink = np.argwhere(ink.mask)
+            mask = ink.mask.copy()
+            mask[ink.mask] = _are_nearest(corner + (pixels_of_ink + 0.5) / scales, figure, rest)
+            parts = figures_in(mask)
+            if is_last_look or (len(parts) == 1 and abs(np.log(spreads_of(parts[0])[0] / SPREAD)) < 0.1):
+                yield _traced(ink, mask, parts[0], box), ink.is_over_print
+            else:
+                yield from _look_at(page, [corner + (part + 0.5) / scales for part in parts], rest, True)
+        except InputError as error:
+            yield error, False
+
+
+def _frame(figure: np.ndarray, page: Image.Image) -> tuple[Box, float]:
+    """Returns a figure's box with a margin, and the scale that brings it to the standard size."""
+    across, along = spreads_of(figure)
+    if along > _LONGEST * across:
+        raise no_drawing("its marks are nearly straight lines, as on ruled paper")
+    scale = SPREAD / across
+    top, left = np.maximum(figure.min(axis=0) - _MARGIN / scale, 0)
+    bottom, right = np.minimum(figure.max(axis=0) + _MARGIN / scale, (page.height, page.width))
+    return (left, top, right, bottom), scale
+
+
+def _crop(page: Image.Image, box: Box, scale: float) -> tuple[np.ndarray, np.ndarray]:
+    """Resamples a part of the page. Also returns the exact scales down and across."""
+    sides = np.subtract(box[2:], box[:2])
+    size = np.maximum(np.round(sides * scale), 1).astype(int)
+    part = page.resize(size.tolist(), Image.Resampling.BICUBIC, box=box)
+    return np.asarray(part, dtype=np.float32), (size / sides)[::-1]
+
+
+def _are_nearest(points: np.ndarray, figure: np.ndarray, others: list[np.ndarray]) -> np.ndarray:
+    if not others:
+        return np.ones(len(points), bool)
+    return spatial.KDTree(np.concatenate([figure, *others])).query(points)[1] < len(figure)
+
+
+def _traced(ink: Ink, mask: np.ndarray, figure: np.ndarray, box: Box) -> Drawing:
+    marks, _ = ndimage.label(mask, NEIGHBOURS)
+    mask = np.isin(marks, marks[*figure.T])
+    # Fading out at the edge of the mask keeps the line's own soft outline, and no grain of the paper.
+    near = ndimage.gaussian_filter(ndimage.binary_dilation(mask, NEIGHBOURS).astype(np.float32), 0.7)
+    amount = (np.clip(ink.amount, 0, 2) * near).astype(np.float32)
+    strokes = trace(mask, amount)
+    _check_is_line_drawing(strokes, mask)
+    return Drawing(amount, strokes, box)
+
+
+def _check_is_line_drawing(strokes: list[np.ndarray], mask: np.ndarray) -> None:
+    """Refuses what is no line drawing. It is lenient: the most impaired are broken and scribbled."""
+    lengths = np.array([len(stroke) for stroke in strokes])
+    if lengths.sum() < 8 * SPREAD:
+        raise no_drawing("its lines are too short for a spiral or a wave")
+    typical, width = np.average(lengths, weights=lengths), mask.sum() / lengths.sum()
+    if typical < 0.7 * SPREAD or (width > 6 and typical < 26 * width):
+        raise no_drawing("its marks are patches or letters, not a pen's line")
+    if _ruled_lines(strokes) >= 8:
+        raise no_drawing("its paper is ruled or squared")
+
+
+def _ruled_lines(strokes: list[np.ndarray]) -> int:
+    """Counts the straight, parallel lines that cross the whole figure."""
+    points = np.concatenate(strokes)
+    angles = np.arctan2(*np.concatenate([normals_of(stroke, 4) for stroke in strokes]).T)
+    commonest = np.radians(np.bincount(np.degrees(angles).round().astype(int) % 180).argmax())
+    across = points @ [np.sin(commonest), np.cos(commonest)]
+    along = points @ [np.cos(commonest), -np.sin(commonest)]
+    on_line = np.convolve(np.bincount((across - across.min()).astype(int)), np.ones(3))
+    return int(ndimage.label(on_line > 0.75 * np.ptp(along))[1])
