@@ -28,6 +28,22 @@ def drawn(kind, pen=5, shade=60, **traits):
     return page.reduce(2)
 
 
+def sheet_of(pictures, across, paper=240):
+    """Lays pictures out in rows, each cut to 10 pixels around its ink."""
+    cut = [one.crop(one.convert("L").point(lambda level: level < 200).getbbox()) for one in pictures]
+    width, height = (20 + max(one.size[axis] for one in cut) for axis in (0, 1))
+    size = (across * width, -(-len(cut) // across) * height)
+    sheet = Image.new("L", size, paper).convert(cut[0].mode)
+    for number, one in enumerate(cut):
+        sheet.paste(one, (10 + number % across * width, 10 + number // across * height))
+    return sheet
+
+
+def trace_of(path, test=0, step=7):
+    """The lines of a tablet's file, which has whole numbers."""
+    return "".join(f"{x:.0f};{y:.0f};0;700;900;{step * n};{test}\n" for n, (x, y) in enumerate(path))
+
+
 def png(image):
     file = io.BytesIO()
     image.save(file, "PNG", compress_level=1)

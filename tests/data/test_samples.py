@@ -22,7 +22,7 @@ SPEC = Preprocessing("center-crop", 32, slices=(3,), large=False, grids=(Grid((6
 SERIES = np.stack([volume(0), volume(1)])
 CACHES = {
     "images": lambda cohort: load_images(cohort.table, SPEC),
-    "ink": lambda cohort: ink.load_features(cohort.table, ["measures"], ink.PretrainedEncoders(InkConfig())),
+    "ink": lambda cohort: ink.load_features(cohort.table, InkConfig()),
     "census": lambda cohort: census.load_features(cohort, FeatureExtractor()),
 }
 

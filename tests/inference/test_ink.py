@@ -1,4 +1,5 @@
 import contextlib
+import io
 
 import numpy as np
 import pytest
@@ -9,15 +10,19 @@ from scipy import ndimage, spatial
 from sklearn.datasets import load_sample_image
 
 from pdlightning.inference.errors import InputError
-from pdlightning.inference.ink.drawing import KINDS, find_drawing, read_picture
+from pdlightning.inference.ink.drawing import KINDS
 from pdlightning.inference.ink.measures import MEASURES, measure
+from pdlightning.inference.ink.sheet import find_drawings, read_picture
 from pdlightning.inference.ink.strokes import thin, trace
+from pdlightning.phantoms import drawings as phantoms
+from pdlightning.phantoms.forms import Form
 from pdlightning.phantoms.photo import phone_photo
-from tests.drawings import drawn, path_of, png
+from tests.drawings import drawn, path_of, png, sheet_of
 
 
 def found(image):
-    return find_drawing(read_picture(image if isinstance(image, bytes) else png(image)))
+    (drawing,) = find_drawings(read_picture(png(image) if isinstance(image, Image.Image) else image))
+    return drawing
 
 
 def measures(image):
@@ -50,6 +55,8 @@ SAME_DRAWING = {
     "light on dark": ImageOps.invert,
     "smaller": lambda scan: scan.resize((400, 400), Image.Resampling.LANCZOS),
     "on its side": lambda scan: scan.transpose(Image.Transpose.ROTATE_90),
+    "tilted": lambda scan: scan.rotate(30, Image.Resampling.BICUBIC, expand=True, fillcolor=240),
+    "in a printed box": lambda scan: ImageOps.expand(ImageOps.expand(scan, 3, 0), 40, 240),
     "on a page": on_a_page_with_a_name,
     "scanner's edge": with_scanner_edge,
     "photo": lambda scan: phone_photo(scan, 0, 1200),
@@ -59,7 +66,7 @@ SAME_DRAWING = {
 
 @pytest.fixture(scope="module", params=KINDS)
 def scan(request):
-    image = drawn(request.param, tremor=2, taper=0.3)
+    image = drawn(request.param, tremor=2, period=60, taper=0.3)
     return request.param, image, measures(image)
 
 
@@ -68,30 +75,83 @@ def test_only_the_ink_counts(scan, change):
     kind, image, expected = scan
     drawing = found(SAME_DRAWING[change](image))
     assert drawing.kind == kind
-    assert np.exp(measure(drawing)) == pytest.approx(list(expected.values()), rel=0.25)
+    assert np.exp(measure(drawing)) == pytest.approx(list(expected.values()), rel=0.1)
 
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_tremor_measures_rise_with_tremor_and_not_with_the_pen(kind):
-    steady, mild, severe = (measures(drawn(kind, tremor=tremor)) for tremor in (0, 1.5, 4))
-    broad = measures(drawn(kind, tremor=1.5, pen=9))
-    for name in ("tremor_fine", "tremor_medium", "reversals_fine", "reversals_medium"):
-        assert 1.3 * steady[name] < mild[name] < severe[name] / 1.3
-        assert broad[name] == pytest.approx(mild[name], rel=0.25)
-    assert broad["stroke_width"] > 1.3 * mild["stroke_width"]
+    steady, mild, severe = (measures(drawn(kind, tremor=tremor, period=90)) for tremor in (0, 3, 8))
+    for name in ("tremor_fine", "reversals_fine", "reversals_coarse"):
+        assert 1.2 * steady[name] < mild[name] < severe[name] / 1.2
+    for pen in (2, 11):
+        assert measures(drawn(kind, tremor=3, period=90, pen=pen)) == pytest.approx(mild, rel=0.1)
 
 
-def test_the_shape_measures_see_a_shrinking_wave_and_a_crowded_spiral():
-    assert measures(drawn("wave", taper=0.6))["shape_error"] > 3 * measures(drawn("wave"))["shape_error"]
-    assert measures(drawn("spiral", turns=7))["crowding"] > 3 * measures(drawn("spiral"))["crowding"]
+def test_a_spiral_with_strong_tremor_is_no_wave():
+    for seed, tremor in enumerate((4, 6, 8)):
+        hand = phantoms.Handwriting(tremor, 14 + 4 * seed, 0.8, 3, 0, 2, 4, 150)
+        for kind in KINDS:
+            assert (
+                found(Image.fromarray(phantoms._drawing(kind, hand, np.random.default_rng(seed)))).kind
+                == kind
+            )
 
 
-def test_a_pen_line_that_strays_from_a_printed_guide_shows():
-    def traced(tremor):
-        pen = drawn("spiral", shade=130, tremor=tremor, period=90)
-        return measures(Image.fromarray(np.minimum(pen, drawn("spiral", shade=20))))
+def test_gaps_in_the_line_neither_part_a_drawing_nor_count_as_jerks(scan):
+    kind, image, expected = scan
+    broken = image.copy()
+    for x, y in path_of(kind, tremor=2, period=60, taper=0.3)[500::500]:
+        ImageDraw.Draw(broken).circle((x, y), 7, 240)
+    assert measures(broken) == pytest.approx(expected, rel=0.2)
 
-    assert traced(14)["crowding"] > 2 * traced(1)["crowding"]
+
+@pytest.mark.parametrize(("across", "angle"), [(1, 0), (3, 30)])
+def test_each_drawing_of_a_sheet_is_measured_by_itself(across, angle):
+    alone = [drawn("wave", tremor=3, period=90), drawn("wave"), drawn("spiral", tremor=1, period=90)]
+    alone = [alone[0], *alone[:0:-1]] if across > 1 else alone  # two waves end to end are one
+    sheet = sheet_of(alone, across).rotate(angle, Image.Resampling.BICUBIC, expand=True, fillcolor=240)
+
+    def described(drawings):
+        return sorted((drawing.kind, measure(drawing)[0]) for drawing in drawings)
+
+    expected = [(kind, pytest.approx(value, abs=0.1)) for kind, value in described(map(found, alone))]
+    assert described(find_drawings(sheet)) == expected
+
+
+FORMS = {
+    "blue ballpoint": Form(side=600),
+    "red gel pen on yellow paper": Form(side=600, pen=(200, 30, 40), opaque=True, paper=(250, 240, 190)),
+    "broad green pen, grey guide": Form(side=600, pen=(20, 120, 60), pen_width=8, guide=(140, 140, 140)),
+    "black pen, pink guide": Form(side=600, pen=(30, 30, 30), guide=(240, 110, 130)),
+    "faint pen": Form(side=600, pen=(190, 200, 250)),
+    "dull pen, poor scanner": Form(side=600, pen=(70, 70, 150), pen_width=3, fringe=0.3, quality=75),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_printed_guide_is_not_taken_for_the_pens_line(form):
+    line = [path_of("spiral", tremor=8, period=130)]
+    traced, alone = found(FORMS[form].scan(line)), found(Form(side=600, guide_width=0).scan(line))
+    assert len(traced.points) == pytest.approx(len(alone.points), rel=0.05)
+    assert measure(traced) == pytest.approx(measure(alone), abs=0.2)
+
+
+def test_a_guide_that_was_left_unused_gets_no_vote():
+    traced = Image.open(io.BytesIO(Form(side=600).scan([path_of("spiral", tremor=8, period=130)])))
+    sheet = sheet_of([traced, drawn("spiral").point(lambda level: level + 5).convert("RGB")], 2, 245)
+    assert measure(found(sheet)) == pytest.approx(measure(found(traced)), abs=0.1)
+
+
+@pytest.mark.slow
+def test_guides_under_real_spirals_leave_the_measures(real_data):
+    changes = []
+    for number, file in enumerate(sorted((real_data / "drawings/spiral/testing").rglob("V0[1-4]?E01.png"))):
+        real = found(file)
+        changes.append(
+            measure(found(list(FORMS.values())[number % len(FORMS)].scan(real.strokes))) - measure(real)
+        )
+    assert len(changes) >= 6
+    assert np.abs(changes).mean() < 0.12  # patients and controls differ by 0.5
 
 
 def test_the_centre_line_is_one_stroke_within_a_fraction_of_a_pixel():
@@ -123,7 +183,7 @@ NO_DRAWING = {
     "patches": lambda: np.asarray(Image.fromarray(load_sample_image("china.jpg")).convert("L")),
     "letters": lambda: page_with(lambda page: page.text((20, 200), "Hello there", font_size=80, fill=0)),
     "straight line": lambda: page_with(lambda page: page.line((30, 250, 470, 255), fill=0, width=3)),
-    "too short": lambda: page_with(lambda page: page.line((30, 30, 470, 470), fill=0, width=3)),
+    "too short": lambda: page_with(lambda page: page.arc((30, 30, 470, 470), 0, 330, fill=0, width=3)),
     "ruled": lambda: page_with(lambda page: [page.line((0, y, 500, y), 150, 2) for y in range(20, 500, 30)]),
     "too small": lambda: np.asarray(drawn("spiral").resize((40, 40))),
 }
@@ -132,7 +192,7 @@ NO_DRAWING = {
 @pytest.mark.parametrize("cause", NO_DRAWING)
 def test_a_picture_that_is_no_drawing_is_refused_with_its_cause(cause):
     with pytest.raises(InputError, match=cause):
-        find_drawing(NO_DRAWING[cause]())
+        find_drawings(Image.fromarray(NO_DRAWING[cause]()))
 
 
 def scribble(seed):
@@ -149,7 +209,7 @@ def test_any_scribble_gives_finite_measures_or_a_refusal():
     measured = []
     for seed in range(25):
         with contextlib.suppress(InputError):
-            measured.append(measure(find_drawing(scribble(seed))))
+            measured.append(measure(find_drawings(Image.fromarray(scribble(seed)))[0]))
     assert 5 < len(measured) < 25
     assert np.isfinite(measured).all()
 
@@ -160,4 +220,4 @@ def test_real_drawings_are_found_and_their_kind_is_told_from_the_ink(real_data):
         # Among them are the faintest and the most scribbled of the set.
         files = sorted((real_data / "drawings" / kind).rglob("V[01][2479]P?0[12].png"))
         assert len(files) >= 10
-        assert {find_drawing(read_picture(file)).kind for file in files} == {kind}
+        assert {found(file).kind for file in files} == {kind}

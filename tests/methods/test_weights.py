@@ -82,7 +82,7 @@ def test_a_file_that_leaves_weights_unloaded_is_refused_before_there_is_a_run(sc
 def test_the_ink_method_refuses_junk_before_there_is_a_run(scans):
     save_file({"anything": torch.zeros(3)}, "junk.safetensors")
     with pytest.raises(UserError, match=r"ink.resnet_weights.*it lacks"):
-        Encoder.pretrained("baseline", Path("junk.safetensors"))
+        Encoder.pretrained(Path("junk.safetensors"))
     with pytest.raises(UserError, match=r"ink.resnet_weights.*it lacks"):
         pdlightning.train(
             {"data.root": scans, "model.method": "ink", "ink.resnet_weights": "junk.safetensors"}

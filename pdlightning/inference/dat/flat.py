@@ -4,7 +4,7 @@ import io
 from collections.abc import Iterable, Mapping
 
 import numpy as np
-from PIL import Image
+from PIL import Image, UnidentifiedImageError
 from scipy.ndimage import gaussian_filter
 
 from ..errors import InputError
@@ -50,7 +50,11 @@ def check_image(source: Source, grey: np.ndarray, limits: Mapping[str, float]) -
 
 def _colour(source: Source) -> float:
     """Returns the mean spread between the colour channels of the pixels that aren't black or white."""
-    with Image.open(io.BytesIO(source) if isinstance(source, bytes) else source) as image:
+    try:
+        image = Image.open(io.BytesIO(source) if isinstance(source, bytes) else source)
+    except UnidentifiedImageError:  # a tablet trace
+        return 0
+    with image:
         if Image.getmodebase(image.mode) == "L":
             return 0
         image.thumbnail((_SIDE, _SIDE), Image.Resampling.NEAREST)

@@ -11,7 +11,7 @@ from ..errors import InputError
 from .strokes import normals_of, resample_evenly
 
 KINDS = ("spiral", "wave")
-SPREAD = 72  # a drawing's standard deviation across its main axis; a spiral is then about 256 wide
+SPREAD = 72  # a drawing's standard deviation across its main axis; a spiral is then about 280 wide
 
 Box = tuple[float, float, float, float]  # left, top, right, bottom
 
@@ -23,6 +23,7 @@ class Drawing:
     ink: np.ndarray  # float32 [h, w]: 0 on paper, about 1 along a typical stroke
     strokes: list[np.ndarray]  # centre lines in `ink` as [n, (y, x)], a pixel apart, the longest first
     box: Box  # the part of its picture that `ink` shows
+    is_over_print: bool = False
 
     @cached_property
     def points(self) -> np.ndarray:

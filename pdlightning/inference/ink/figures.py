@@ -15,7 +15,11 @@ _WINDING = 3.0  # a whole drawing's length, in sides of a square as large as its
 
 def figures_in(mask: np.ndarray) -> list[np.ndarray]:
     """Returns the skeleton of each figure as [n, (y, x)], the longest first."""
-    points, marks, span = _lines(mask)
+    points, marks, _, spans = _marks(mask)
+    if (span := spans.max()) < 20:
+        raise no_drawing("it has only specks, boxes or ruled squares")
+    is_line = (spans >= max(0.06 * span, 4))[marks]
+    points, marks = points[is_line], marks[is_line]
     groups = DisjointSet(np.unique(marks))
 
     def points_of(mark: int) -> np.ndarray:
@@ -47,29 +51,32 @@ def _belong_together(small: np.ndarray, large: np.ndarray, gap: float) -> bool:
     return bool(spatial.distance.cdist(*ends).min() < 1.2 * spreads_of(np.concatenate([small, large]))[0])
 
 
-def _lines(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray, int]:
-    """Returns the skeleton without specks and printed boxes, each point's mark, and the largest's span."""
+def boxes_in(mask: np.ndarray) -> np.ndarray:
+    """Masks the marks that are printed boxes or tables, in which a form may have its drawings."""
+    points, marks, parts, spans = _marks(mask)
+    largest = [mark for mark in np.argsort(-spans)[:30] if spans[mark] > 100]
+    return np.isin(parts, [mark for mark in largest if _is_box(points[marks == mark], spans[mark])])
+
+
+def _marks(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Returns the skeleton's points, the mark of each, the mark of each pixel, and each mark's span."""
     parts, _ = ndimage.label(mask, NEIGHBOURS)
     spans = np.array([0] + [max(y.stop - y.start, x.stop - x.start) for y, x in ndimage.find_objects(parts)])
     points = np.argwhere(thin(mask))
-    marks = parts[*points.T]
-    for mark in np.argsort(-spans)[:30]:
-        if spans[mark] > 100 and _is_box(points[marks == mark], spans[mark]):
-            spans[mark] = 0
-    if spans.max() < 20:
-        raise no_drawing("it has only specks, boxes or ruled squares")
-    kept = (spans >= max(0.06 * spans.max(), 4))[marks]
-    return points[kept], marks[kept], spans.max()
+    return points, parts[*points.T], parts, spans
 
 
 def _is_box(points: np.ndarray, span: int) -> bool:
-    """Returns whether nearly all of a mark is long straight lines at right angles, as a form's boxes are."""
+    """Returns whether nearly all of a mark is long straight lines at right angles."""
     step = len(points) // 1000 + 1
     angles = np.radians(np.arange(0, 180, 0.5))[:, None]
     across = np.sin(angles) * points[::step, 0] + np.cos(angles) * points[::step, 1]
     bins = ((across - across.min()) / (2 + span / 200)).astype(int)
     counts = np.stack([np.bincount(row, minlength=bins.max() + 1) for row in bins])
-    shares = (counts * (counts * step > span / 5)).sum(axis=1).reshape(2, -1) / bins.shape[1]
+    usual = np.nanmedian(np.where(counts, counts, np.nan), axis=1, keepdims=True)
+    shares = (counts * (counts > np.maximum(span / 5 / step, 4 * usual))).sum(axis=1).reshape(
+        2, -1
+    ) / bins.shape[1]
     return bool(((shares.sum(axis=0) > 0.9) & (shares.min(axis=0) > 0.2)).any())
 
 

@@ -62,7 +62,7 @@ def ink_mask(darkness: np.ndarray, faintest: float = 0.12) -> tuple[np.ndarray, 
     grain = -1.48 * float(np.median(smooth[smooth < 0])) if (smooth < 0).any() else 0.0
     clear = smooth > max(5 * grain, FAINTEST_INK)
     if clear.sum() < _FEWEST_PIXELS:
-        raise no_drawing("no pen line stands out from its background")
+        raise no_drawing("no pen line stands out, or there are only patches or letters")
     # Weighted by darkness, so that many faint specks count for less than one line.
     strength = float(np.quantile(smooth[clear], 0.7, weights=smooth[clear], method="inverted_cdf"))
     # A line's edge is at half of its own darkness, so a light stroke is as wide as a heavy one.

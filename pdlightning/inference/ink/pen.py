@@ -27,24 +27,27 @@ class Ink:
     is_over_print: bool = False
 
 
-def find_ink(pixels: np.ndarray) -> Ink:
+def find_ink(pixels: np.ndarray, pen_is_coloured: bool) -> Ink:
     """Finds the pen's line in a grey or RGB picture. Where all marks have one colour, all are the pen's."""
     darkness = darkness_of(pixels @ _LUMA if pixels.ndim == 3 else pixels, _WIDEST_STROKE)
     mask, strength = ink_mask(darkness)
-    share = _pen_share(pixels, darkness, mask) if pixels.ndim == 3 else None
+    # Beside a black print, a pen may be fainter than a stray mark is beside a pen.
+    marks = mask | ink_mask(darkness, faintest=0.05)[0]
+    share = _coloured_share(pixels, darkness, marks) if pixels.ndim == 3 else None
     if share is None:
         return Ink(darkness / strength, mask)
+    share = share if pen_is_coloured else 1 - share
     pen, printed = darkness * share, darkness * (1 - share)
     pen_mask, pen_strength = ink_mask(pen, faintest=0.3)
-    on_print = ndimage.binary_dilation(mask & ((share < 0.6) | ~pen_mask), NEIGHBOURS)
+    on_print = ndimage.binary_dilation(marks & ((share < 0.6) | ~pen_mask), NEIGHBOURS)
     hidden = _hidden_stretches(pen_mask, on_print)
     beside = ndimage.gaussian_filter(ndimage.binary_dilation(hidden, NEIGHBOURS, 3).astype(np.float32), 1)
     amount = pen / pen_strength + 0.3 * beside * printed / strength
     return Ink(amount, pen_mask | hidden, is_over_print=True)
 
 
-def _pen_share(pixels: np.ndarray, darkness: np.ndarray, mask: np.ndarray) -> np.ndarray | None:
-    """Returns the pen's share of each pixel's darkness, or None unless there is both colour and print."""
+def _coloured_share(pixels: np.ndarray, darkness: np.ndarray, mask: np.ndarray) -> np.ndarray | None:
+    """Returns the coloured ink's share of each pixel's darkness, or None unless there is black ink too."""
     is_paper = ~ndimage.binary_dilation(mask, NEIGHBOURS, 3)
     if not is_paper.any():
         return None
@@ -60,16 +63,18 @@ def _pen_share(pixels: np.ndarray, darkness: np.ndarray, mask: np.ndarray) -> np
     colour -= slopes @ np.linalg.lstsq(slopes[~is_paper], colour[~is_paper])[0]
     hue = np.linalg.eigh(colour[mask].T @ colour[mask])[1][:, -1]
     chroma = colour @ (hue * np.sign(np.sum((colour[mask] @ hue) ** 3)))
-    saturation = chroma / np.maximum(smooth, 0.5 * np.quantile(smooth[mask], 0.1))
+    saturation = chroma / np.maximum(smooth, min(0.08, 0.5 * np.quantile(smooth[mask], 0.1)))
 
     # A line's middle is darkest. JPEG smears its colour out to the edges.
     middles = mask & (smooth > 0.8 * ndimage.maximum_filter(smooth, 3))
-    lowest, highest = np.quantile(saturation[middles], [_LEAST_PRINT, 0.9])
+    lowest = np.quantile(saturation[middles], _LEAST_PRINT)
+    # The pen's own saturation shows only where it runs clear of the print, which may be seldom.
+    strength = np.quantile(chroma[~is_paper], 0.97)
+    highest = np.median(saturation[~is_paper & (chroma >= strength)])
     noise = 1.48 * np.median(np.abs(chroma[is_paper]))
-    strength = np.quantile(chroma[mask], 0.95)
     is_black = np.median(smooth[middles & (saturation <= lowest)]) > 0.55
     least = _LEAST_COLOUR_ON_BLACK if is_black else _LEAST_COLOUR
-    if strength * (highest - lowest) < least or lowest > highest / 2 or strength < 6 * noise:
+    if strength * (highest - lowest) < least or lowest > highest / 2 or strength < 4 * noise:
         return None
     return np.clip(1.3 * (saturation - lowest) / (highest - lowest) - 0.1, 0, 1)
 

@@ -1,6 +1,6 @@
-"""The ink method's model: a linear score for each view of a drawing, averaged."""
+"""The ink method's model: a linear score of a drawing's measures, or of the baseline's features."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -24,8 +24,6 @@ if TYPE_CHECKING:
 _BASELINE_SIZE = (224, 224)
 _LINE = (213, 94, 0)
 
-Coefficients = dict[str, np.ndarray]  # by view: [kind of drawing, weights and then intercept]
-
 
 @dataclass(frozen=True)
 class DrawingImage:
@@ -40,35 +38,14 @@ class DrawingImage:
         small = np.asarray(page.convert("L").resize(_BASELINE_SIZE, Image.Resampling.BILINEAR)) / 255
         return [cls(drawing, small) for drawing in of_kinds(find_drawings(page), kinds)]
 
-    def features(self, view: str, encoders: Mapping[str, "Encoder"]) -> np.ndarray:
-        """Returns the feature vector of one view."""
-        if view == "measures":
-            return measure(self.drawing)
-        return encoders[view](self.picture if view == "baseline" else _redrawn(self.drawing)).astype(
-            np.float64
-        )
+    def features(self, encoder: "Encoder | None") -> np.ndarray:
+        """Returns the baseline's features if its network is given, and otherwise the measures."""
+        return encoder(self.picture).astype(np.float64) if encoder else measure(self.drawing)
 
 
-def _redrawn(drawing: Drawing) -> np.ndarray:
-    """Draws the centre line with a standard pen."""
-    from scipy import ndimage
-
-    points = np.concatenate(drawing.line)
-    points = 4 * (points - points.min(axis=0) + 14)
-    ink = np.zeros(np.ceil(points.max(axis=0) / 4 + 14).astype(int) * 4, np.float32)
-    ink[*points.round().astype(int).T] = 1
-    return ndimage.gaussian_filter(ink, 4)[::4, ::4] * 40
-
-
-def positive_probabilities(
-    coefficients: Coefficients, features: Mapping[str, np.ndarray], kinds: np.ndarray
-) -> np.ndarray:
-    """Returns each drawing's probability of the positive class, from the mean logit of its views."""
-    logits = [
-        (weights[kinds, :-1] * features[view]).sum(axis=1) + weights[kinds, -1]
-        for view, weights in coefficients.items()
-    ]
-    return expit(np.mean(logits, axis=0))
+def positive_probabilities(coefficients: np.ndarray, features: np.ndarray, kinds: np.ndarray) -> np.ndarray:
+    """Returns each drawing's probability of the positive class, by the coefficients of its kind."""
+    return expit((coefficients[kinds, :-1] * features).sum(axis=1) + coefficients[kinds, -1])
 
 
 def binary_output(positive: np.ndarray) -> ModelOutput:
@@ -78,7 +55,7 @@ def binary_output(positive: np.ndarray) -> ModelOutput:
 
 @dataclass
 class InkPredictor(Predictor):
-    """Predicts for one drawing, or for a person's drawings, by a linear model for each view."""
+    """Predicts for one drawing, or for a person's drawings, by a linear model for each kind."""
 
     stored_as = "ink"
     format = 2
@@ -86,8 +63,8 @@ class InkPredictor(Predictor):
 
     classes: list[str]
     kinds: list[str]  # those that it was trained on
-    coefficients: Coefficients
-    encoders: Mapping[str, "Encoder"]
+    coefficients: np.ndarray  # [kind of drawing, weights and then intercept]
+    encoder: "Encoder | None" = None  # the baseline's network
 
     def preprocess(self, source: Source) -> list[DrawingImage]:
         """Finds each drawing of a kind that the model was trained on."""
@@ -104,17 +81,10 @@ class InkPredictor(Predictor):
     def predict(self, inputs: Sequence[list[DrawingImage]]) -> ModelOutput:
         """Returns the mean probabilities of each input's drawings."""
         images = [image for person in inputs for image in person]
-        features = {
-            view: np.stack([image.features(view, self.encoders) for image in images])
-            for view in self.coefficients
-        }
+        features = np.stack([image.features(self.encoder) for image in images])
         kinds = np.array([KINDS.index(image.drawing.kind) for image in images])
         each = binary_output(positive_probabilities(self.coefficients, features, kinds))
         return vote_by_group("soft", each, np.repeat(range(len(inputs)), list(map(len, inputs))))
-
-    @property
-    def _networks(self) -> list[str]:
-        return [view for view in self.coefficients if view != "measures"]
 
     def describe_input(self) -> str:
         """Names the kinds of drawing that the model was trained on."""
@@ -124,28 +94,25 @@ class InkPredictor(Predictor):
         )
 
     def write(self, folder: Path) -> dict[str, Any]:
-        """Writes the coefficients and each view's network as safetensors."""
-        save_file(self.coefficients, folder / "lines.safetensors")
-        for view in self._networks:
-            self.encoders[view].save(folder / f"{view}.safetensors")
-        return {"kinds": self.kinds, "views": list(self.coefficients)}
+        """Writes the coefficients, and the baseline's network, as safetensors."""
+        save_file({"coefficients": self.coefficients}, folder / "lines.safetensors")
+        if self.encoder:
+            self.encoder.save(folder / "baseline.safetensors")
+        return {"kinds": self.kinds, "baseline": bool(self.encoder)}
 
     @classmethod
     def read(cls, folder: Path, classes: list[str], settings: dict[str, Any]) -> Self:
-        """Loads the coefficients and the networks. A model of measures alone doesn't import torch."""
-        coefficients, encoders = load_file(folder / "lines.safetensors"), {}
-        for view in settings["views"]:
-            if view != "measures":
-                from .encoders import Encoder
+        """Loads what `write` wrote. Only the baseline imports torch."""
+        predictor = cls(classes, settings["kinds"], load_file(folder / "lines.safetensors")["coefficients"])
+        if settings["baseline"]:
+            from .encoders import Encoder
 
-                encoders[view] = Encoder.load(view, folder / f"{view}.safetensors")
-        return cls(
-            classes, settings["kinds"], {view: coefficients[view] for view in settings["views"]}, encoders
-        )
+            predictor.encoder = Encoder.load(folder / "baseline.safetensors")
+        return predictor
 
     def requirements(self) -> set[str]:
-        """Names SciPy and safetensors, and torch and timm only if a view uses a network."""
-        return {"scipy", "safetensors"} | ({"torch", "timm"} if self._networks else set())
+        """Names SciPy and safetensors, and for the baseline torch and timm."""
+        return {"scipy", "safetensors"} | ({"torch", "timm"} if self.encoder else set())
 
     def explain(self, preprocessed: list[DrawingImage]) -> np.ndarray:
         """Shows each drawing's ink in grey, with its traced centre line in orange."""

@@ -1,7 +1,9 @@
 """From a scan or a photo of a sheet to each drawing on it."""
 
 import io
-from collections.abc import Iterator
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 
 import numpy as np
 from PIL import Image, ImageOps
@@ -10,7 +12,8 @@ from scipy import ndimage, spatial
 from ..errors import InputError
 from ..io import Source, read
 from .drawing import SPREAD, Box, Drawing, spreads_of
-from .figures import figures_in
+from .figures import boxes_in, figures_in
+from .measures import tremor_of
 from .paper import darkness_of, ink_mask, is_light_on_dark, no_drawing
 from .pen import Ink, find_ink
 from .strokes import NEIGHBOURS, normals_of, trace
@@ -20,7 +23,10 @@ MAX_FIGURES = 24
 _SEARCH_SIDE = 768  # the page's long side while its figures are looked for
 _SMALLEST_SIDE = 48
 _MARGIN = 40  # around a figure at the standard size
+_MACHINE_TREMOR = 0.013  # a steadier line than any hand's
 _LONGEST = 12  # a figure's length, in heights
+
+Look = Callable[[np.ndarray, list[np.ndarray]], list[Drawing]]
 
 
 def read_picture(source: Source) -> Image.Image:
@@ -32,21 +38,20 @@ def read_picture(source: Source) -> Image.Image:
 
 
 def find_drawings(page: Image.Image) -> list[Drawing]:
-    """Finds and traces each drawing in a picture, the longest first. Raises InputError if it has none."""
+    """Finds and traces each drawing in a picture. Raises InputError if it has none."""
     if min(page.size) < _SMALLEST_SIDE:
         raise InputError(f"it is too small to show a pen's line: under {_SMALLEST_SIDE} pixels a side")
     if is_light_on_dark(page):
         page = ImageOps.invert(page)
     grey, scale = _crop(page.convert("L"), (0, 0, *page.size), _SEARCH_SIDE / max(page.size))
-    figures = [(figure + 0.5) / scale for figure in figures_in(ink_mask(darkness_of(grey, 50))[0])]
+    mask = ink_mask(darkness_of(grey, 50))[0]
+    boxes = boxes_in(mask)
+    figures = [(figure + 0.5) / scale for figure in figures_in(mask & ~boxes)]
     if len(figures) > MAX_FIGURES:
         raise no_drawing(f"it has over {MAX_FIGURES} separate marks, such as letters, patches or ruled lines")
-    found = list(_look_at(page, figures, others=[], is_last_look=False))
-    drawings = [(drawing, is_traced) for drawing, is_traced in found if isinstance(drawing, Drawing)]
-    if not drawings:
-        raise next(error for error, _ in found if isinstance(error, InputError))
+    drawings = _from_each(figures, [np.argwhere(boxes) / scale], partial(_by_hand, page))
     # On a form that was traced in colour, a figure without colour is a guide that was left unused.
-    return [drawing for drawing, is_traced in drawings if is_traced] or [drawing for drawing, _ in drawings]
+    return [drawing for drawing in drawings if drawing.is_over_print] or drawings
 
 
 def cut_out(page: Image.Image, drawing: Drawing) -> bytes:
@@ -62,29 +67,52 @@ def cut_out(page: Image.Image, drawing: Drawing) -> bytes:
     return file.getvalue()
 
 
-def _look_at(
-    page: Image.Image, figures: list[np.ndarray], others: list[np.ndarray], is_last_look: bool
-) -> Iterator[tuple[Drawing | InputError, bool]]:
-    """Yields each figure's drawing or why it is none, and whether it was drawn over a print.
-
-    Figures are points of the page. One may turn out smaller, or to be several, once the print is gone.
-    """
+def _from_each(figures: list[np.ndarray], others: list[np.ndarray], look: Look) -> list[Drawing]:
+    """Returns the drawings of those figures that have any, or raises the first one's error."""
+    drawings, errors = [], []
     for figure in figures:
-        rest = [*others, *(other for other in figures if other is not figure)]
         try:
-            box, scale = _frame(figure, page)
-            pixels, scales = _crop(page, box, scale)
-            ink, corner = find_ink(pixels), np.array([box[1], box[0]])
-            pixels_of_ink = np.argwhere(ink.mask)
-            mask = ink.mask.copy()
-            mask[ink.mask] = _are_nearest(corner + (pixels_of_ink + 0.5) / scales, figure, rest)
-            parts = figures_in(mask)
-            if is_last_look or (len(parts) == 1 and abs(np.log(spreads_of(parts[0])[0] / SPREAD)) < 0.1):
-                yield _traced(ink, mask, parts[0], box), ink.is_over_print
-            else:
-                yield from _look_at(page, [corner + (part + 0.5) / scales for part in parts], rest, True)
+            drawings += look(figure, [*others, *(other for other in figures if other is not figure)])
         except InputError as error:
-            yield error, False
+            errors.append(error)
+    if not drawings:
+        raise errors[0]
+    return drawings
+
+
+def _by_hand(page: Image.Image, figure: np.ndarray, others: list[np.ndarray]) -> list[Drawing]:
+    """Takes the coloured ink for the pen's, unless it is no drawing, or a guide that is printed in colour."""
+    try:
+        coloured = _look_at(page, figure, others, pen_is_coloured=True)
+    except InputError as error:
+        with suppress(InputError):
+            return _look_at(page, figure, others, pen_is_coloured=False)
+        raise error from None
+    if coloured[0].is_over_print and tremor_of(coloured[0]) < _MACHINE_TREMOR:
+        with suppress(InputError):
+            black = _look_at(page, figure, others, pen_is_coloured=False)
+            return max(coloured, black, key=lambda drawings: tremor_of(drawings[0]))
+    return coloured
+
+
+def _look_at(
+    page: Image.Image, figure: np.ndarray, others: list[np.ndarray], pen_is_coloured: bool, again: bool = True
+) -> list[Drawing]:
+    """Traces a figure at the standard size. It and the other marks are given as points of the page."""
+    box, scale = _frame(figure, page)
+    pixels, scales = _crop(page, box, scale)
+    ink, corner = find_ink(pixels, pen_is_coloured), np.array([box[1], box[0]])
+    mask = ink.mask.copy()
+    nearest = spatial.KDTree(np.concatenate([figure, *others])).query(
+        corner + (np.argwhere(mask) + 0.5) / scales
+    )
+    mask[ink.mask] = nearest[1] < len(figure)
+    parts = figures_in(mask)
+    if not again or (len(parts) == 1 and abs(np.log(spreads_of(parts[0])[0] / SPREAD)) < 0.1):
+        return [_traced(ink, mask, parts[0], box)]
+    # Without the print, the figure has turned out to have another size, or to be several.
+    figures = [corner + (part + 0.5) / scales for part in parts[:MAX_FIGURES]]
+    return _from_each(figures, others, partial(_look_at, page, pen_is_coloured=pen_is_coloured, again=False))
 
 
 def _frame(figure: np.ndarray, page: Image.Image) -> tuple[Box, float]:
@@ -106,12 +134,6 @@ def _crop(page: Image.Image, box: Box, scale: float) -> tuple[np.ndarray, np.nda
     return np.asarray(part, dtype=np.float32), (size / sides)[::-1]
 
 
-def _are_nearest(points: np.ndarray, figure: np.ndarray, others: list[np.ndarray]) -> np.ndarray:
-    if not others:
-        return np.ones(len(points), bool)
-    return spatial.KDTree(np.concatenate([figure, *others])).query(points)[1] < len(figure)
-
-
 def _traced(ink: Ink, mask: np.ndarray, figure: np.ndarray, box: Box) -> Drawing:
     marks, _ = ndimage.label(mask, NEIGHBOURS)
     mask = np.isin(marks, marks[*figure.T])
@@ -120,13 +142,15 @@ def _traced(ink: Ink, mask: np.ndarray, figure: np.ndarray, box: Box) -> Drawing
     amount = (np.clip(ink.amount, 0, 2) * near).astype(np.float32)
     strokes = trace(mask, amount)
     _check_is_line_drawing(strokes, mask)
-    return Drawing(amount, strokes, box)
+    return Drawing(amount, strokes, box, ink.is_over_print)
 
 
 def _check_is_line_drawing(strokes: list[np.ndarray], mask: np.ndarray) -> None:
     """Refuses what is no line drawing. It is lenient: the most impaired are broken and scribbled."""
     lengths = np.array([len(stroke) for stroke in strokes])
-    if lengths.sum() < 8 * SPREAD:
+    if not strokes or lengths.sum() < 9.5 * np.sqrt(
+        spreads_of(np.concatenate(strokes)).prod()
+    ):  # a circle has 8.9
         raise no_drawing("its lines are too short for a spiral or a wave")
     typical, width = np.average(lengths, weights=lengths), mask.sum() / lengths.sum()
     if typical < 0.7 * SPREAD or (width > 6 and typical < 26 * width):

@@ -132,7 +132,7 @@ def dicom_headers(paths: Iterable[Path]) -> "dict[Path, Header]":
     """Returns the headers of those files that are DICOM. One that can't be read has the problem DAMAGED."""
     headers = {}
     for path in paths:
-        with suppress(OSError):  # reading it alone will give the cause
+        with suppress(OSError, ModuleNotFoundError):  # reading it alone will give the cause
             if not path.name.lower().endswith(_NEVER_IN_A_SERIES) and path.is_file():
                 status = path.stat()
                 headers[path] = _header(

@@ -1,1 +1,1 @@
-"""Drawings, read from their ink: clinical measures and frozen networks under small linear models."""
+"""Drawings, read from their ink: measures of the line under a small linear model."""

@@ -1,7 +1,7 @@
-"""Every view of every drawing, computed once for all folds, controls and processes."""
+"""The features of every drawing, computed once for all folds, controls and processes."""
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -14,10 +14,11 @@ from pdlightning.cache import Cache
 from pdlightning.console import counted, notice, printable
 from pdlightning.data.samples import Sample, samples_of
 from pdlightning.inference import ink
+from pdlightning.inference import io as readers
 from pdlightning.inference.errors import InputError, UserError
 from pdlightning.inference.ink.drawing import KINDS
 from pdlightning.inference.ink.measures import MEASURES
-from pdlightning.inference.ink.predictor import Coefficients, DrawingImage, positive_probabilities
+from pdlightning.inference.ink.predictor import DrawingImage, positive_probabilities
 from pdlightning.methods.ink.config import InkConfig
 
 if TYPE_CHECKING:
@@ -32,7 +33,7 @@ class DrawingFeatures:
 
     rows: pd.DataFrame  # a sample's row, once for each drawing on its sheet
     kinds: np.ndarray  # indices into KINDS, by the ink and not by the folder
-    features: dict[str, np.ndarray]  # by view
+    features: dict[str, np.ndarray]  # by view: `measures` or `baseline`
 
     def where(self, chosen: np.ndarray) -> "DrawingFeatures":
         """Returns the drawings that a mask selects."""
@@ -57,9 +58,9 @@ class DrawingFeatures:
         sheets = pd.factorize(self.rows["sample"])[0]
         return np.bincount(sheets, probabilities) / np.bincount(sheets)
 
-    def probabilities(self, coefficients: Coefficients) -> np.ndarray:
+    def probabilities(self, view: str, coefficients: np.ndarray) -> np.ndarray:
         """Returns each drawing's probability of the positive class under a fitted model."""
-        return positive_probabilities(coefficients, self.features, self.kinds)
+        return positive_probabilities(coefficients, self.features[view], self.kinds)
 
     def median_measures(self) -> pd.DataFrame:
         """Returns each clinical measure's median, by kind and class."""
@@ -68,30 +69,14 @@ class DrawingFeatures:
         return table.groupby(["kind", "label"], as_index=False).median()
 
 
-class PretrainedEncoders(dict[str, "Encoder"]):
-    """The frozen networks by view. Each is loaded when it is first used, since features may be cached."""
-
-    def __init__(self, config: InkConfig) -> None:
-        self.weights = {
-            view: config.dino_weights if view == "dino" else config.resnet_weights
-            for view in config.views
-            if view != "measures"
-        }
-
-    def __missing__(self, view: str) -> "Encoder":
-        from pdlightning.inference.ink.encoders import Encoder
-
-        return self.setdefault(view, Encoder.pretrained(view, self.weights[view]))
-
-
-def load_features(table: pd.DataFrame, views: Sequence[str], encoders: PretrainedEncoders) -> DrawingFeatures:
+def load_features(
+    table: pd.DataFrame, config: InkConfig, encoder: "Encoder | None" = None
+) -> DrawingFeatures:
     """Returns a cohort's features. A few pictures without a drawing are left out, with a notice."""
-    weights = [
-        (file, file.stat().st_size, file.stat().st_mtime_ns) if file and file.is_file() else file
-        for file in encoders.weights.values()
-    ]
-    cache = Cache("ink", views, weights, code=[ink, sys.modules[__name__]])
-    entries = {sample.key: partial(_features_of, sample, views, encoders) for sample in samples_of(table)}
+    views, file = config.views, config.resnet_weights if encoder else None
+    weights = (file, file.stat().st_size, file.stat().st_mtime_ns) if file and file.is_file() else file
+    cache = Cache("ink", views, weights, code=[ink, readers, sys.modules[__name__]])
+    entries = {sample.key: partial(_features_of, sample, views, encoder) for sample in samples_of(table)}
     records = list(cache.all_arrays(entries, "Reading the ink"))
     causes = [str(record.get("error", "")) for record in records]
     _report_unreadable(
@@ -106,14 +91,14 @@ def load_features(table: pd.DataFrame, views: Sequence[str], encoders: Pretraine
     )
 
 
-def _features_of(sample: Sample, views: Sequence[str], encoders: Mapping[str, "Encoder"]) -> dict[str, Any]:
+def _features_of(sample: Sample, views: Sequence[str], encoder: "Encoder | None") -> dict[str, Any]:
     pixels = sample.read(colour=True)
     assert isinstance(pixels, np.ndarray)
     try:
         images = DrawingImage.all_in(Image.fromarray(pixels))
     except InputError as error:
         return {"error": str(error)}
-    features = {view: [image.features(view, encoders) for image in images] for view in views}
+    features = {v: [image.features(encoder if v == "baseline" else None) for image in images] for v in views}
     return {"kinds": [KINDS.index(image.drawing.kind) for image in images], **features}
 
 

@@ -8,7 +8,7 @@ import pandas as pd
 from pdlightning.data.stratify import inner_folds
 from pdlightning.evaluation.predictions import labels_of
 from pdlightning.inference.ink.drawing import KINDS
-from pdlightning.inference.ink.predictor import Coefficients, InkPredictor, binary_output
+from pdlightning.inference.ink.predictor import InkPredictor, binary_output
 from pdlightning.methods.base import Fit
 from pdlightning.methods.ink.features import DrawingFeatures
 from pdlightning.methods.ink.linear import balanced_weights, fit_linear
@@ -27,12 +27,14 @@ class InkFit(Fit):
 
 def fit_ink(method: InkMethod, drawings: DrawingFeatures) -> InkFit:
     """Fits the candidate with the best Brier score. Accuracy on a few people is too coarse to rank them."""
-    classes, candidates = method.cohort.classes, list(dict.fromkeys(method.config.candidates))
+    classes, candidates = method.cohort.classes, method.config.views
     inner = inner_folds(drawings.rows, classes, method.config.inner_folds, method.experiment.seed)
     probabilities = np.empty((len(candidates), len(inner)))
     for held_out in (inner == fold for fold in np.unique(inner)):
-        fitted, unseen = _fit_views(drawings.where(~held_out), classes), drawings.where(held_out)
-        probabilities[:, held_out] = [unseen.probabilities(_views_of(name, fitted)) for name in candidates]
+        seen, unseen = drawings.where(~held_out), drawings.where(held_out)
+        probabilities[:, held_out] = [
+            unseen.probabilities(view, _fit(view, seen, classes)) for view in candidates
+        ]
 
     errors = np.abs(probabilities - labels_of(drawings.rows, classes))
     brier = np.average(errors**2, axis=1, weights=balanced_weights(drawings.rows))
@@ -43,18 +45,13 @@ def fit_ink(method: InkMethod, drawings: DrawingFeatures) -> InkFit:
         "inner_accuracy": (errors < 0.5).mean(axis=1),
         "chosen": np.arange(len(candidates)) == best,
     }
-    coefficients = _views_of(candidates[best], _fit_views(drawings, classes))
     kinds = [KINDS[kind] for kind in np.unique(drawings.kinds)]
-    predictor = InkPredictor(classes, kinds, coefficients, method.encoders)
+    encoder = method.encoder if candidates[best] == "baseline" else None
+    predictor = InkPredictor(classes, kinds, _fit(candidates[best], drawings, classes), encoder)
     output = binary_output(drawings.per_sample(probabilities[best]))
     return InkFit(predictor, drawings.samples, output, candidates[best], pd.DataFrame(scores))
 
 
-def _fit_views(drawings: DrawingFeatures, classes: list[str]) -> Coefficients:
+def _fit(view: str, drawings: DrawingFeatures, classes: list[str]) -> np.ndarray:
     with single_threaded():
-        labels = labels_of(drawings.rows, classes)
-        return {view: fit_linear(view, drawings, labels) for view in drawings.features}
-
-
-def _views_of(candidate: str, coefficients: Coefficients) -> Coefficients:
-    return {view: coefficients[view] for view in candidate.split("+")}
+        return fit_linear(view, drawings, labels_of(drawings.rows, classes))

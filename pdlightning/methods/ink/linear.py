@@ -29,9 +29,7 @@ def fit_linear(view: str, drawings: DrawingFeatures, positive: np.ndarray) -> np
     else:
         # The floor keeps a feature that barely varies from being blown up into noise.
         spreads = (spreads + 0.1 * spreads.mean(axis=1, keepdims=True) + 1e-6) * np.sqrt(features.shape[1])
-        weights, intercepts = _shared_logistic(
-            centred / spreads[kinds], kinds, positive, row_weights, monotonic=view == "measures"
-        )
+        weights, intercepts = _shared_logistic(centred / spreads[kinds], kinds, positive, row_weights)
     weights = weights / spreads
     return np.column_stack([weights, intercepts - (weights * centres).sum(axis=1)])
 
@@ -54,11 +52,11 @@ def _own_or_all(own: np.ndarray) -> np.ndarray:
 
 
 def _shared_logistic(
-    features: np.ndarray, kinds: np.ndarray, positive: np.ndarray, row_weights: np.ndarray, monotonic: bool
+    features: np.ndarray, kinds: np.ndarray, positive: np.ndarray, row_weights: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Fits a logistic model per kind with partly shared weights: tremor shows in spirals and waves alike.
 
-    `monotonic` bars negative weights: more of a clinical sign can never speak for health.
+    No weight is negative: more of a clinical sign can never speak for health.
     """
     # Rows of the parameters: shared, then one per kind. The last column is the intercept.
     mixing = np.column_stack([np.ones(len(KINDS)), _OWN_SHARE * np.eye(len(KINDS))])
@@ -71,7 +69,7 @@ def _shared_logistic(
         value = row_weights @ (np.logaddexp(0, scores) - positive * scores) + flat @ flat / (2 * _C)
         return value, ((shares.T * errors) @ inputs).ravel() + flat / _C
 
-    bounds = ([(0, None)] * features.shape[1] + [(None, None)]) * shape[0] if monotonic else None
+    bounds = ([(0, None)] * features.shape[1] + [(None, None)]) * shape[0]
     found = minimize(loss, np.zeros(shape).ravel(), jac=True, method="L-BFGS-B", bounds=bounds)
     coefficients = mixing @ found.x.reshape(shape)
     return coefficients[:, :-1], _CONSTANT * coefficients[:, -1]

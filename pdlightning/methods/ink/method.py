@@ -1,22 +1,26 @@
-"""The ink method: linear models on clinical measures and frozen networks' views of a drawing."""
+"""The ink method: a linear model on how unsteady a drawing's line is."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from pdlightning.config.methods import register_method
 from pdlightning.inference.errors import UserError
 from pdlightning.inference.forms import InputForm
 from pdlightning.methods.base import Context, Details, FoldResult, Method, TrainingData
-from pdlightning.methods.ink.config import InkConfig
+from pdlightning.methods.ink.config import VIEWS, InkConfig
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from pdlightning.data.splits import Splits
+    from pdlightning.inference.ink.encoders import Encoder
     from pdlightning.inference.predictor import ModelOutput
     from pdlightning.methods.ink.fitting import InkFit
+
+_FEATURES = {"measures": "the unsteadiness of the pen's line", "baseline": "ResNet18's view of the picture"}
 
 
 @register_method
@@ -29,14 +33,23 @@ class InkMethod(Method["InkFit"]):
     heavy_modules = (f"{__package__}.fitting",)
     config: InkConfig
 
-    def check(self, splits: Splits) -> None:
-        """Checks that the task has exactly two classes, and that the given files of weights load."""
-        from pdlightning.methods.ink.features import PretrainedEncoders
+    @cached_property
+    def encoder(self) -> Encoder | None:
+        """The baseline's network, if it is a candidate or its weights are given."""
+        if "baseline" not in self.config.views and not self.config.resnet_weights:
+            return None
+        from pdlightning.inference.ink.encoders import Encoder
 
-        encoders = PretrainedEncoders(self.config)
-        for view, file in encoders.weights.items():
-            if file:
-                encoders[view]
+        return Encoder.pretrained(self.config.resnet_weights)
+
+    def check(self, splits: Splits) -> None:
+        """Checks the candidates, that the task has two classes, and that the baseline's weights load."""
+        if removed := [view for view in self.config.views if view not in VIEWS]:
+            raise UserError(
+                f"ink.candidates has {removed[0]}, which was removed: it did no better than `measures` at "
+                "another clinic. Start a new run without ink.candidates."
+            )
+        _ = self.encoder
         if len(classes := self.cohort.classes) != 2:
             raise UserError(
                 f"model.method=ink takes two classes, and the data has {len(classes)}: {', '.join(classes)}. "
@@ -45,10 +58,9 @@ class InkMethod(Method["InkFit"]):
 
     def prepare(self) -> None:
         """Computes the features of every drawing, or loads them from the cache."""
-        from pdlightning.methods.ink.features import PretrainedEncoders, load_features
+        from pdlightning.methods.ink.features import load_features
 
-        self.encoders = PretrainedEncoders(self.config)
-        self.drawings = load_features(self.cohort.table, self.config.views, self.encoders)
+        self.drawings = load_features(self.cohort.table, self.config, self.encoder)
 
     def fit(self, data: TrainingData, context: Context) -> InkFit:
         """Fits the candidate that inner folds over the training and validation subjects choose."""
@@ -74,7 +86,8 @@ class InkMethod(Method["InkFit"]):
         from pdlightning.inference.ink.predictor import binary_output
 
         drawings = self.drawings.among(rows).of_kinds(fit.predictor.kinds)
-        return binary_output(drawings.per_sample(drawings.probabilities(fit.predictor.coefficients)))
+        each = drawings.probabilities(fit.candidate, fit.predictor.coefficients)
+        return binary_output(drawings.per_sample(each))
 
     def describe(self, results: Sequence[FoldResult[InkFit]], final: InkFit) -> Details:
         """Reports each fold's scores of the candidates, and the medians of the clinical measures."""
@@ -84,9 +97,9 @@ class InkMethod(Method["InkFit"]):
         tables = {"ink_candidates": pd.concat(scores, ignore_index=True)}
         if "measures" in self.config.views:
             tables["ink_measures"] = self.drawings.among(final.val_rows).median_measures()
+        choice = ", chosen by inner folds over subjects" * (len(final.scores) > 1)
         return Details(
-            f"Logistic regression on the ink ({final.candidate}), chosen among {len(final.scores)} by "
-            f"inner folds over subjects, and {self.fitted_on(results)}.",
+            f"Logistic regression on {_FEATURES[final.candidate]}{choice}, {self.fitted_on(results)}.",
             metrics={"pictures_left_out": len(self.cohort.table) - len(self.drawings.samples)},
             tags={"ink_candidate": final.candidate},
             tables=tables,
