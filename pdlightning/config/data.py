@@ -42,7 +42,7 @@ class DataConfig(Section):
     task: Literal["auto", "all", "pd-vs-nonpd", "pd-vs-control", "pd-vs-swedd", "staging"] = "auto"
     kind: Literal["spiral", "wave"] | None = None
     layout: Literal[
-        "auto", "small", "large", "ppmi", "drawings", "bids", "sheet", "folders",
+        "auto", "small", "large", "ppmi", "drawings", "tablet", "bids", "sheet", "folders", "sources",
         "subject-folders", "subject-names", "subject-column", "patient-id", "files",
     ] = "auto"  # fmt: skip
     subject_pattern: str | None = None  # a regular expression on the path below the root; group 1 is the ID

@@ -1,7 +1,7 @@
 """Collapses copies, gives each sample its subject, and records all that could spoil a result."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -32,6 +32,7 @@ class Audit:
     conflicts: list[list[str]] = field(default_factory=list)  # those of them whose labels differ
     near_copies: list[list[str]] = field(default_factory=list)  # pairs of files, one resized or saved again
     subjects_in_two_classes: int = 0
+    subjects_in_two_sources: int = 0
     unverified: int = 0  # samples whose subject nothing names
     refusals: list[str] = field(default_factory=list)  # what `train` would refuse, once `inspect` has asked
 
@@ -50,6 +51,8 @@ class Audit:
             for reason, paths in self.skipped_by_reason().items()
         ]
         in_conflict = {paths[0] for paths in self.conflicts}
+        if sources := self.discovery.sources:
+            lines.append(f"Each source counts as a site: {printable(', '.join(sources))}.")
         if copies := sum(len(paths) - 1 for paths in self.duplicates if paths[0] not in in_conflict):
             lines.append(
                 f"Left out {counted(copies, 'file')} with the same pixels as another: copies count once."
@@ -69,17 +72,13 @@ class Audit:
                 f"Found {counted(len(noted), 'scan')} read only in part, {'such as ' * (len(noted) > 1)}"
                 f"{printable(noted[0].path)}: {noted[0].facts.notes[0]}."
             )
-        if sheet := self.discovery.sheet:
-            if rows := self.discovery.unmatched_rows:
-                yield (
-                    f"Left out {counted(len(rows), 'row')} of {sheet.file.name} that no file matches, "
-                    f"{'such as ' * (len(rows) > 1)}row {rows[0].number}."
-                )
-            if differing := sum(map(contradicts_folder, self.discovery.entries)):
-                yield (
-                    f"{sheet.file.name} gives {counted(differing, 'file')} another class than the folder "
-                    "does. The sheet's labels are used."
-                )
+        for dataset in (self.discovery, *self.discovery.sources.values()):
+            yield from _sheet_warnings(dataset)
+        if self.subjects_in_two_sources:
+            yield (
+                f"Found {counted(self.subjects_in_two_sources, 'subject')} in more than one source, by an ID "
+                "or a copy. If each source numbers its people by itself, set data.layout=sources."
+            )
         if self.subjects_in_two_classes:
             yield (
                 f"Found {counted(self.subjects_in_two_classes, 'subject')} in more than one class. "
@@ -97,6 +96,21 @@ class Audit:
                 "so each scan counts as a person, and someone with two could stand on both sides of a split. "
                 "Give data.subject_pattern, or a sheet with a subject column."
             )
+
+
+def _sheet_warnings(dataset: Discovery) -> Iterator[str]:
+    if not (sheet := dataset.sheet):
+        return
+    if rows := dataset.unmatched_rows:
+        yield (
+            f"Left out {counted(len(rows), 'row')} of {sheet.file.name} that no file matches, "
+            f"{'such as ' * (len(rows) > 1)}row {rows[0].number}."
+        )
+    if differing := sum(map(contradicts_folder, dataset.entries)):
+        yield (
+            f"{sheet.file.name} gives {counted(differing, 'file')} another class than the folder "
+            "does. The sheet's labels are used."
+        )
 
 
 def audited(discovery: Discovery, subjects: Subjects, root: Path) -> tuple[pd.DataFrame, Audit]:
@@ -134,6 +148,8 @@ def audited(discovery: Discovery, subjects: Subjects, root: Path) -> tuple[pd.Da
     columns = ["sample", "subject", "label", "path", "kind", "shape", "given", "pooled", *ATTRIBUTES]
     table = pd.DataFrame(rows, columns=columns).astype({"pooled": bool})
     audit.subjects_in_two_classes = int((table.groupby("subject")["label"].nunique() > 1).sum())
+    sources = {(subjects.of(entry.facts.sample), entry.source) for entry in discovery.entries if entry.source}
+    audit.subjects_in_two_sources = sum(n > 1 for n in Counter(subject for subject, _ in sources).values())
     return table, audit
 
 
@@ -152,4 +168,5 @@ def _parts(givens: Iterable[str]) -> set[str]:
 def _attribute(copies: list[Entry], name: str) -> str:
     known = [entry.row.attributes.get(name, "") for entry in copies]
     known += [entry.facts.scanner for entry in copies if name == "scanner"]
+    known += [entry.source for entry in copies if name == "site"]
     return next(filter(None, known), "")

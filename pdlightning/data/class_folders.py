@@ -11,10 +11,13 @@ from pdlightning.data.names import Kind, is_side_or_kind, kind_of_word, read_fie
 
 _MOST_CLASSES = 8  # with unknown names
 _MOST_PLAIN_CLASSES = 3  # named by words that could be anybody's name
+_MOST_FILES_OF_A_PERSON = 40
 _CLASS_WORDS = re.compile(
     r"class|group|stage|grade|type|label|level|category|cluster|arm|hy|on|off|low|medium|high|other|advanced"
     r"|disease|syndrome|tremor|essential|atrophy|palsy|dementia|alzheimers?|stroke|lewy|parkinsonism"
     r"|msa|psp|cbd|cbs|dlb|et|ad|mci|rbd|gen|cohort|phantom|unknown|unsure|borderline|abnormal|vascular|atypical"
+    r"|sick|ill|well|(un)?affected|(un)?treated|diseased|impaired|before|after|good|bad|pos|neg|cases?"
+    r"|gesund|krank|kontrollen?|san[oi]s?|enfermos?|malat[oi]|sains?|malades?|gezond|ziek|saudavel|doentes?"
 )
 
 
@@ -89,9 +92,18 @@ def folders_of_people(labelled: Sequence[Entry]) -> set[str]:
         2 * len(people) >= len(members)
         or (is_one_patient_each and unexplained)
         or len(plain) > _MOST_PLAIN_CLASSES
+        or (len(plain) == len(members) and not any(map(_holds_several_people, members.values())))
         or len(members) > _MOST_CLASSES
     )
     return set(members) if are_people else people
+
+
+def _holds_several_people(entries: list[Entry]) -> bool:
+    """Returns whether a folder has too many files, or too many IDs, to be one person's."""
+    fields = read_fields(name for entry in entries for name in entry.parts).values()
+    in_paths = {one.value for found in fields for one in found if one.kind in (Kind.PERSON, Kind.CASE)}
+    ids = (in_paths, {entry.subject for entry in entries}, {entry.facts.patient_id for entry in entries})
+    return len(entries) > _MOST_FILES_OF_A_PERSON or max(map(len, ids)) > 2
 
 
 def _says_class(name: str) -> bool:

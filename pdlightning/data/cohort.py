@@ -14,7 +14,7 @@ from pdlightning.console import counted, notice, printable
 from pdlightning.data.audit import CONFLICT, Audit, audited
 from pdlightning.data.classes import infer_task, sort_classes, task_labels
 from pdlightning.data.discovery import discover
-from pdlightning.data.subjects import Subjects, find_subjects
+from pdlightning.data.subjects import Subjects, find_subjects, joined
 from pdlightning.inference.errors import UserError
 from pdlightning.inference.forms import InputForm
 
@@ -25,7 +25,7 @@ class Cohort:
 
     # sample, subject (a pseudonym), label, path, kind, shape; given: its side in the split that came with
     # the data ("test+train" for copies on both); pooled: its subject's code stands for several people;
-    # site, scanner, sex, age: text from the sheet or the header, "" where unknown.
+    # site, scanner, sex, age: text from the sheet, the header or the source's folder, "" where unknown.
     table: pd.DataFrame
     classes: list[str]  # of two, the second is the positive one
     task: str = "all"
@@ -78,7 +78,9 @@ def load_cohort(
         (lambda entry: samples is None or entry.facts.sample in samples) if for_stored_run else None,
     )
     try:
-        subjects = find_subjects(found.entries, found.layout, has_pattern=data.subject_pattern is not None)
+        has_pattern = data.subject_pattern is not None
+        parts = [find_subjects(entries, layout, has_pattern) for layout, entries in found.groups]
+        subjects = joined(parts, share_ids=data.layout != "sources")
     except UserError:
         if not for_stored_run:
             raise

@@ -1,7 +1,7 @@
 """From a dataset's folder to its entries: read, labelled, or marked with why they are left out."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,11 +12,21 @@ from pdlightning.data.class_folders import folders_of_people, label_by_folders
 from pdlightning.data.classes import class_names, is_known
 from pdlightning.data.entries import Entry
 from pdlightning.data.index import facts_of, inputs_in
-from pdlightning.data.layouts import BIDS, LAYOUTS, PPMI, Layout, apply_layout, read_path
+from pdlightning.data.layouts import (
+    BIDS,
+    LAYOUTS,
+    PPMI,
+    SOURCES,
+    Layout,
+    apply_layout,
+    evident_layout,
+    read_path,
+)
 from pdlightning.data.layouts.bids import further_parts, outside_bids
 from pdlightning.data.named_sheet import find_sheet
 from pdlightning.data.sheet_labels import label_by_sheet
 from pdlightning.data.sheets import SUFFIXES, NotALabelSheet, Sheet, SheetRow, read_sheet
+from pdlightning.data.sources import find_sources, folders_in
 from pdlightning.inference.errors import UserError
 from pdlightning.inference.forms import InputForm
 from pdlightning.inference.io.finding import DOCUMENT, Listing, walk
@@ -31,10 +41,14 @@ class Discovery:
     """What a dataset's folder holds: its layout, its label sheet, and its usable and skipped files."""
 
     layout: Layout = LAYOUTS["folders"]
+    named: Layout | None = None  # by data.layout, or by the top folder
     sheet: Sheet | None = None
     entries: list[Entry] = field(default_factory=list)  # those that can be used
     skipped: dict[Path, str] = field(default_factory=dict)  # the others, each with its reason
     unmatched_rows: list[SheetRow] = field(default_factory=list)
+    sources: dict[str, "Discovery"] = field(default_factory=dict)  # where the root holds several datasets
+    # The entries whose subjects are read together, with their layout.
+    groups: list[tuple[Layout, list[Entry]]] = field(default_factory=list)
 
 
 def discover(
@@ -52,7 +66,85 @@ def discover(
     found = Discovery()
     for listing in listings:
         found.skipped |= {listing.folder / name: reason for name, reason in listing.ignored.items()}
-    found.skipped.pop(root / MANIFEST, None)
+    for listing in listings:
+        found.skipped.pop(listing.folder / MANIFEST, None)
+    if sources := _sources_in(listings, data):
+        entries = _read_sources(sources, listings, data, found, is_stored)
+    else:
+        entries = _read_dataset(listings, data, found, is_stored)
+    _keep_one_form(_usable(entries), forms)
+
+    found.entries = _usable(entries)
+    found.skipped |= {entry.path: entry.problem for entry in entries if entry.problem}
+    has_sheet = any(one.sheet for one in (found, *found.sources.values()))
+    names = class_names((entry.label for entry in found.entries), keep_spelling=not has_sheet)
+    for entry in found.entries:
+        entry.label = names[entry.label]
+    found.groups = _groups(found, is_apart=data.layout == SOURCES.name)
+    found.layout = SOURCES if len(found.groups) > 1 else found.groups[0][0]
+    return found
+
+
+def _sources_in(listings: list[Listing], data: DataConfig) -> dict[Path, list[Listing]]:
+    def has_sheet(top: Listing) -> bool:
+        try:
+            return bool(_sheet_in(top, {}))
+        except UserError:  # reading the dataset will say what is wrong with it
+            return True
+
+    if data.layout != SOURCES.name:
+        is_one = data.labels or data.layout != "auto" or has_sheet(listings[0])
+        return {} if is_one else find_sources(listings, has_sheet)
+    if data.labels or len(sources := folders_in(listings)) < 2:
+        raise UserError(
+            f"data.layout=sources needs a folder for each source in {data.root}, each with its own class "
+            "folders or label sheet, and no data.labels."
+        )
+    return sources
+
+
+def _read_sources(
+    sources: dict[Path, list[Listing]],
+    listings: list[Listing],
+    data: DataConfig,
+    found: Discovery,
+    is_stored: Callable[[Entry], bool] | None,
+) -> list[Entry]:
+    """Reads and labels each source as a dataset of its own."""
+    entries, inside = [], {listing.folder for own in sources.values() for listing in own}
+    for folder, own in sources.items():
+        source = found.sources[folder.name] = Discovery()
+        source.entries = _read_dataset(own, data.model_copy(update={"layout": "auto"}), source, is_stored)
+        for entry in source.entries:
+            entry.source = folder.name
+        entries += source.entries
+        found.skipped |= source.skipped
+        if source.sheet:
+            found.skipped.pop(source.sheet.file, None)
+    outside = (one.folder / name for one in listings if one.folder not in inside for name in one.files)
+    found.skipped |= dict.fromkeys(outside, "it lies in no source's class folder")
+    return entries
+
+
+def _groups(found: Discovery, is_apart: bool) -> list[tuple[Layout, list[Entry]]]:
+    """Applies the layouts. Sources without an evident one are read together, as they may share people."""
+    together: dict[tuple[Layout | None, str], list[Entry]] = defaultdict(list)
+    for name, source in (found.sources or {"": found}).items():
+        if entries := _usable(source.entries):
+            layout = source.named or (evident_layout(entries) if name else None)
+            together[layout, name * is_apart] += entries
+    with_sheet = {name for name, source in {"": found, **found.sources}.items() if source.sheet}
+    return [
+        (apply_layout(entries, layout, any(entry.source in with_sheet for entry in entries)), entries)
+        for (layout, _), entries in together.items()
+    ]
+
+
+def _read_dataset(
+    listings: list[Listing], data: DataConfig, found: Discovery, is_stored: Callable[[Entry], bool] | None
+) -> list[Entry]:
+    """Reads and labels the files of one dataset, whose top folder is the first listing's."""
+    root = listings[0].folder
     refusals: dict[Path, NotALabelSheet] = {}
     named = LAYOUTS.get(data.layout)
     if not named or named.labels != "folders":
@@ -73,19 +165,12 @@ def discover(
         if is_stored and entry.path in further and not is_stored(entry):
             entry.problem = further[entry.path]
     _check_any_usable(entries, found, root)
-    _label(entries, found, data, refusals, named)
+    _label(entries, found, data, root, refusals, named)
     if not found.sheet and data.layout != "folders":
         _check_classes(_usable(entries), data, named, is_stored or (lambda _: False))
     _check_any_usable(entries, found, root)
-    _keep_one_form(_usable(entries), forms)
-
-    found.entries = _usable(entries)
-    found.skipped |= {entry.path: entry.problem for entry in entries if entry.problem}
-    names = class_names((entry.label for entry in found.entries), keep_spelling=not found.sheet)
-    for entry in found.entries:
-        entry.label = names[entry.label]
-    found.layout = apply_layout(found.entries, named, has_sheet=bool(found.sheet))
-    return found
+    found.named = named
+    return entries
 
 
 def _skip(reasons: Iterable[tuple[Path, str]], listings: list[Listing], found: Discovery) -> None:
@@ -120,12 +205,13 @@ def _label(
     entries: list[Entry],
     found: Discovery,
     data: DataConfig,
+    root: Path,
     refusals: dict[Path, NotALabelSheet],
     named: Layout | None,
 ) -> None:
     if found.sheet:
         try:
-            found.unmatched_rows = label_by_sheet(entries, found.sheet, data.root)
+            found.unmatched_rows = _label_below(root, data.root, entries, found.sheet)
             found.skipped.pop(found.sheet.file, None)
             return
         except NotALabelSheet as refusal:
@@ -143,6 +229,18 @@ def _label(
     if needs_sheet:
         raise UserError(f"data.layout={data.layout} needs a label sheet. Name one with data.labels.")
     found.skipped |= dict.fromkeys(refusals, "it is not used for labels; name it in data.labels to see why")
+
+
+def _label_below(root: Path, top: Path, entries: list[Entry], sheet: Sheet) -> list[SheetRow]:
+    """Labels entries by a sheet whose paths start at `root`, which may be a source's folder below `top`."""
+    whole_parts = [entry.parts for entry in entries]
+    for entry in entries:
+        entry.parts = entry.parts[len(root.parts) - len(top.parts) :]
+    try:
+        return label_by_sheet(entries, sheet, root)
+    finally:
+        for entry, parts in zip(entries, whole_parts, strict=True):
+            entry.parts = parts
 
 
 def _check_classes(

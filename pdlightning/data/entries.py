@@ -35,6 +35,7 @@ class Entry:
     scan_id: str = ""  # a sheet's key that its files share, which is no proof of a person
     row: SheetRow = _NO_ROW
     kind: str = ""
+    source: str = ""  # its folder's name, in a root that holds several datasets
     part: str = ""  # train, val or test, in a split that came with the data
     problem: str = ""  # why it is left out
 
@@ -53,4 +54,6 @@ def id_key(text: str) -> str:
 
 def stem(name: str) -> str:
     """Returns a file's name without a known extension. Other dots stay: they are common in IDs."""
-    return re.sub(r"\.((nii|img|hdr)(\.gz)?|dcm|ima|png|jpe?g|tiff?|bmp|gif|webp|zip)$", "", name, flags=re.I)
+    return re.sub(
+        r"\.((nii|img|hdr)(\.gz)?|dcm|ima|png|jpe?g|tiff?|bmp|gif|webp|zip|txt|[ct]sv)$", "", name, flags=re.I
+    )

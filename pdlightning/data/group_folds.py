@@ -1,4 +1,4 @@
-"""`split.by`: folds that each leave out one site, or one value of any column of the sheet."""
+"""`split.by`: folds that each leave out one site or source, or one value of any column of the sheet."""
 
 import numpy as np
 import pandas as pd
@@ -11,6 +11,7 @@ from pdlightning.inference.errors import UserError
 
 MAX_GROUPS = 100
 _GROUPS_TO_REPLACE_FOLDS = 3  # with two, every model would learn from a single site
+_SOURCE = "source"  # two sources are worth leaving out, since few studies have more
 _OWN_COLUMNS = ("site", "scanner", "sex")  # the cohort has these under whatever heading the sheet uses
 
 
@@ -21,12 +22,17 @@ def groups_for(whole: pd.DataFrame, cohort: Cohort, split: SplitConfig) -> pd.Se
     groups = _column(whole, cohort, split.by).map(lambda text: " ".join(text.casefold().split()))
     in_task = groups[whole["task_label"].notna()]
     count, name = in_task[in_task != ""].nunique(), printable(split.by)
-    if split.folds and count < _GROUPS_TO_REPLACE_FOLDS:
+    fewest = 2 if normalize_name(split.by) == _SOURCE else _GROUPS_TO_REPLACE_FOLDS
+    if split.folds and count < fewest:
         notice(f"The data has {counted(count, 'value')} of {name}, so it is split into folds by subject.")
         return None
     if count < 2:
         headings = list(next(iter(cohort.cells.values()), {}))
-        has = f"The sheet's columns are {printable(', '.join(headings))}." if headings else "It has no sheet."
+        has = (
+            f"The sheet's columns are {printable(', '.join(headings))}."
+            if headings
+            else "It has no sheet, and no folder for each source."
+        )
         raise UserError(f"split.by={name} needs two values, and the data has {count}. {has}")
     if count > MAX_GROUPS:
         raise UserError(
@@ -60,4 +66,5 @@ def _column(whole: pd.DataFrame, cohort: Cohort, heading: str) -> pd.Series:
             (text for name, text in cohort.cells[sample].items() if normalize_name(name) == wanted), ""
         )
 
-    return whole["sample"].map(cell)
+    cells = whole["sample"].map(cell)
+    return whole["site"] if wanted == _SOURCE and (cells == "").all() else cells

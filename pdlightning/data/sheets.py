@@ -81,14 +81,14 @@ class Sheet:
     rows: list[SheetRow]
 
 
-def read_sheet(file: Path) -> Sheet:
+def read_sheet(file: Path, needs_labels: bool = True) -> Sheet:
     """Reads a label sheet from delimited text or .xlsx, finding its header row and its columns."""
     if not file.is_file():
         raise UserError(f"The label sheet {file} doesn't exist. Check data.labels.")
     _check_size(file, file.stat().st_size)
     for grid in _grids(file):
         for number, cells in zip(range(1, _ROWS_ABOVE_HEADER + 2), grid, strict=False):
-            if columns := _columns(file, cells):
+            if columns := _columns(file, cells, needs_labels):
                 return _read_rows(file, cells, columns, enumerate(grid, number + 1))
     raise NotALabelSheet(
         f"{file} has no header row that names a label column (label, class, Group, Research Group, "
@@ -147,7 +147,7 @@ def _worksheets(file: Path) -> Iterator[Iterator[Cells]]:
     yield from map(iter, grids)
 
 
-def _columns(file: Path, cells: Cells) -> dict[str, int]:
+def _columns(file: Path, cells: Cells, needs_labels: bool) -> dict[str, int]:
     """Returns the position of each column, or nothing if this row is not the header."""
     names = [normalize_name(cell) for cell in cells]
     columns = {}
@@ -157,7 +157,7 @@ def _columns(file: Path, cells: Cells) -> dict[str, int]:
     likely = [index for index, cell in enumerate(cells) if _names_subjects(cell)]
     if subjects := likely or [index for index, name in enumerate(names) if name == "uid"]:
         columns.setdefault("subject", subjects[0])
-    if "label" not in columns or not columns.keys() & {"path", "image", "subject"}:
+    if (needs_labels and "label" not in columns) or not columns.keys() & {"path", "image", "subject"}:
         return {}
     for index in columns.values():
         if names.count(names[index]) > 1:
@@ -188,7 +188,7 @@ def _read_rows(
     file: Path, header: Cells, columns: dict[str, int], grid: Iterator[tuple[int, Cells]]
 ) -> Sheet:
     headings = {column: header[index].strip() for column, index in columns.items()}
-    is_yes_or_no = normalize_name(headings["label"]) in _YES_OR_NO
+    is_yes_or_no = normalize_name(headings.get("label", "")) in _YES_OR_NO
     header = [cell.strip() for cell in header]
     of_subjects = [cell for cell in header if cell == headings.get("subject") or _names_subjects(cell)]
     unused = [cell for cell in header if cell and cell not in (*of_subjects, *headings.values())]
@@ -201,7 +201,7 @@ def _read_rows(
         if not any(values.values()) or values == headings:  # sheets that were joined repeat their header
             continue
         where = f"{file}, row {number}"
-        if any(cell.strip() for cell in cells[len(header) :]) and values["label"]:
+        if any(cell.strip() for cell in cells[len(header) :]) and values.get("label"):
             raise UserError(f"{where} has more cells than the header. Quote the cell that holds a separator.")
         named = dict(zip(header, map(_cleaned, cells), strict=False))
         subjects = {heading: named[heading] for heading in of_subjects}
@@ -225,7 +225,7 @@ def _row(where: str, number: int, values: dict[str, str], is_yes_or_no: bool) ->
             raise UserError(f"{where}: {value!r} is not UTF-8 text. Save the sheet as CSV UTF-8 or as .xlsx.")
         if "\n" in value:
             raise UserError(f"{where}: a cell runs over several lines. Look for a stray quote.")
-    label = values["label"]
+    label = values.get("label", "")
     with suppress(ValueError):  # 1, 1.0, 1,0 and 1E+00 are one label
         amount = float(label.replace(",", "."))
         label = str(int(amount)) if amount in range(100) and "_" not in label else label

@@ -3,7 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from pdlightning.console import counted, printable
@@ -111,6 +111,19 @@ def find_subjects(entries: Sequence[Entry], layout: Layout, has_pattern: bool) -
             raise _contradiction([reading, Reading(guess.rival)], len(guess.column.groups))
         subjects.add(reading)
     _check_enough_remain(subjects)
+    return subjects
+
+
+def joined(parts: Sequence[Subjects], share_ids: bool) -> Subjects:
+    """Returns the subjects of several sources. With `share_ids`, one ID in two of them is one person."""
+    if len(parts) == 1:
+        return parts[0]
+    subjects = Subjects()
+    for number, part in enumerate(parts):
+        for reading in part.readings:
+            is_shared = share_ids and (reading.is_proof or reading.namespace)
+            own = reading.namespace and f"{reading.namespace} {number}"
+            subjects.add(replace(reading, namespace="path" if is_shared else own))
     return subjects
 
 

@@ -20,6 +20,7 @@ _WRITERS = {
     "ppmi": ("datspect", "write_ppmi"),
     "clinical": ("clinical", "write_clinical"),
     "drawings": ("drawings", "write_drawings"),
+    "tablet": ("drawings", "write_tablet"),
     "fmri": ("fmri", "write_fmri"),
 }
 

@@ -1,13 +1,14 @@
-"""Spirals and waves in pencil on scanned paper, laid out as Kaggle's Parkinson's Drawings."""
+"""Spirals and waves in pencil on scanned paper, laid out as Kaggle's, and spirals on a tablet, as UCI's."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageDraw
 
 from pdlightning.parallel import map_in_threads
-from pdlightning.phantoms.writing import Person, make_people, save_image
+from pdlightning.phantoms import MAX_SUBJECTS, WATERMARK
+from pdlightning.phantoms.writing import IDS_PER_SEED, Person, make_people, save_image
 
 _DEFAULT_SUBJECTS = 28
 _REPEATS = 3
@@ -37,7 +38,8 @@ def write_drawings(out: Path, subjects: int | None, seed: int, effect: float) ->
     codes = {}
     for group in ("healthy", "parkinson"):
         for number, person in enumerate((person for person in everybody if person.group == group), 1):
-            codes[person] = f"V{number + (number >= _POOLED_NUMBER):02}{group[0].upper()}"
+            code = number + (number >= _POOLED_NUMBER) + IDS_PER_SEED * seed
+            codes[person] = f"V{code:02}{group[0].upper()}"
 
     def write(person: Person) -> None:
         hand = _handwriting_of(person, effect)
@@ -46,6 +48,29 @@ def write_drawings(out: Path, subjects: int | None, seed: int, effect: float) ->
                 folder = out / kind / ("testing" if repeat == 1 else "training") / person.group
                 drawing = _drawing(kind, hand, person.random(ord(letter), repeat))
                 save_image(drawing, folder / f"{codes[person]}{letter}{repeat:02}.png", "RGB")
+
+    list(map_in_threads(write, everybody, "Writing phantoms"))
+
+
+def write_tablet(out: Path, subjects: int | None, seed: int, effect: float) -> None:
+    """Writes a trace a person. As in the real set, some patients' have another time step or aspect ratio."""
+    everybody = make_people(subjects or _DEFAULT_SUBJECTS, {"control": 1, "parkinson": 2}, seed)
+
+    def write(listed: Person) -> None:
+        person = replace(listed, number=listed.number + MAX_SUBJECTS)  # not one who drew on paper
+        hand, lines = _handwriting_of(person, effect), [f"# {WATERMARK}"]
+        is_patient = person.group == "parkinson"
+        step = 9 if is_patient and person.number % 2 else 7
+        stretch = 1.9 if is_patient and person.number % 5 == 0 else 1
+        for test in (0, 1):
+            rng = person.random(ord("T"), test)
+            points = 1.7 * _add_tremor(_intended_path("spiral", hand, rng), hand, rng) + 220
+            for number, (x, y) in enumerate(points, test * _POINTS):
+                lines.append(f"{x * stretch:.0f};{y:.0f};0;700;900;{step * number};{test}")
+        code = listed.number + 1 + IDS_PER_SEED * seed
+        (out / person.group).mkdir(exist_ok=True)
+        file = out / person.group / (f"P_{code:08}.txt" if is_patient else f"C_{code:04}.txt")
+        file.write_text("\n".join(lines) + "\n", encoding="utf-8", newline="\n")
 
     list(map_in_threads(write, everybody, "Writing phantoms"))
 

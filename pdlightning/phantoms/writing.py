@@ -16,6 +16,7 @@ from pdlightning.phantoms import WATERMARK
 if TYPE_CHECKING:
     from pydicom import Dataset
 
+IDS_PER_SEED = 100_000  # so that two seeds' cohorts share nobody
 _SHEET_HEADER = (
     "Image Data ID,Subject,Group,Sex,Age,Visit,Modality,Description,Type,Acq Date,Format,Downloaded"
 )
@@ -32,7 +33,7 @@ class Person:
     @property
     def id(self) -> str:
         """The subject's ID in paths, headers and sheets."""
-        return str(900001 + self.number)
+        return str(900001 + self.number + IDS_PER_SEED * self.seed)
 
     def random(self, *purpose: int) -> np.random.Generator:
         """Returns a generator for this person and purpose alone, so the order of work doesn't matter."""

@@ -253,6 +253,8 @@ def test_a_patient_id_a_scan_doesnt_part_a_persons_folder():
     [
         "patient1,patient2",
         "Ann Berg,Bob Cruz",
+        "ann,bob",
+        "Ines,Wei,Olu",
         "ann,bob,carl,dora",
         "P001,P002,P003",
         "3107,3250",
@@ -273,6 +275,14 @@ def test_peoples_folders_are_not_taken_for_classes(folders):
 )
 def test_unknown_classes_stay_classes(folders):
     assert load(f"{folder}/a.png" for folder in folders.split(",")).classes == sorted(folders.split(","))
+
+
+@pytest.mark.parametrize(("form", "people"), [("{}/patient{}.png", 3), ("{}/{}.png", 41)])
+def test_any_word_is_a_class_if_its_folder_holds_several_people(form, people):
+    assert load(form.format(word, n) for word in ("elm", "oak") for n in range(people)).classes == [
+        "elm",
+        "oak",
+    ]
 
 
 def test_a_persons_folder_beside_the_classes_is_left_out():

@@ -23,7 +23,7 @@ def test_mosaics_read_back_voxel_for_voxel(tmp_path, monkeypatch, full_size, mos
     shape = (2, *FULL_SIZE[1:]) if full_size else SMALL
     monkeypatch.setattr(fmri, "FULL_SIZE", shape)
     synth("fmri", tmp_path, subjects=2, seed=5, effect=0, full_size=full_size)
-    file = next(tmp_path.glob("PPMI/900001/ep2d_RESTING_STATE/*/I*/*.dcm"))
+    file = next(tmp_path.glob("PPMI/1400001/ep2d_RESTING_STATE/*/I*/*.dcm"))
     assert pydicom.dcmread(file).pixel_array.shape == mosaic
     assert np.array_equal(read_scan(file.parent).voxels, phantom_series(shape, Person(0, "PD", 5), effect=0))
 

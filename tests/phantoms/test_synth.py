@@ -8,6 +8,7 @@ from sklearn.metrics import roc_auc_score
 
 from pdlightning.config.data import DataConfig
 from pdlightning.data.cohort import load_cohort
+from pdlightning.data.matching import same_subjects
 from pdlightning.inference.errors import UserError
 from pdlightning.phantoms import datspect, drawings, synth
 from pdlightning.phantoms.striatum import anatomy_of, scan_of
@@ -25,6 +26,7 @@ def contents(folder):
         ("large", {(733, 612)}, ["Control", "SWEDD", "PD"]),
         ("ppmi", {(91, 109, 91)}, ["Control", "SWEDD", "PD"]),
         ("drawings", {(256, 256), (256, 512)}, ["healthy", "parkinson"]),
+        ("tablet", {(512, 512)}, ["control", "parkinson"]),
     ],
 )
 def test_each_kind_reads_as_its_layout_and_is_deterministic(kind, shapes, classes):
@@ -36,8 +38,9 @@ def test_each_kind_reads_as_its_layout_and_is_deterministic(kind, shapes, classe
     assert (cohort.layout, set(cohort.table["shape"]), cohort.classes) == (kind, shapes, classes)
     assert (cohort.table["subject"].nunique(), cohort.phantom) == (6, True)
     synth(kind, Path("again"), 4, seed=1)
-    other = load_cohort(DataConfig(root="again")).table
-    assert other["subject"].nunique() == 4 and not set(other["sample"]) & set(cohort.table["sample"])
+    other = load_cohort(DataConfig(root="again"))
+    assert (other.layout, other.table["subject"].nunique()) == (kind, 4)
+    assert same_subjects(cohort, other).empty
 
 
 def test_a_ppmi_download_has_names_pet_objects_and_projections():

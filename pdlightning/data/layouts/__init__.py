@@ -13,19 +13,31 @@ from pdlightning.data.layouts.folders import Folders
 from pdlightning.data.layouts.large import Large
 from pdlightning.data.layouts.one_source import Files, PatientId, SubjectColumn, SubjectFolders, SubjectNames
 from pdlightning.data.layouts.ppmi import Ppmi
+from pdlightning.data.layouts.several import Several
 from pdlightning.data.layouts.sheet import Listed
 from pdlightning.data.layouts.small import Small
+from pdlightning.data.layouts.tablet import Tablet
 from pdlightning.inference.errors import UserError
 
-__all__ = ["BIDS", "LAYOUTS", "POOLED_SUBJECT", "PPMI", "Layout", "apply_layout", "read_path"]
+__all__ = [
+    "BIDS",
+    "LAYOUTS",
+    "POOLED_SUBJECT",
+    "PPMI",
+    "SOURCES",
+    "Layout",
+    "apply_layout",
+    "evident_layout",
+    "read_path",
+]
 
-BIDS, DRAWINGS, PPMI = Bids(), Drawings(), Ppmi()
+BIDS, DRAWINGS, PPMI, TABLET, SOURCES = Bids(), Drawings(), Ppmi(), Tablet(), Several()
 # In the order in which they are tried.
 LAYOUTS = {
     layout.name: layout
     for layout in (
-        *(BIDS, DRAWINGS, PPMI, Small(), Large(), Folders(), Listed()),
-        *(SubjectFolders(), SubjectNames(), SubjectColumn(), PatientId(), Files()),
+        *(BIDS, DRAWINGS, PPMI, TABLET, Small(), Large(), Folders(), Listed()),
+        *(SubjectFolders(), SubjectNames(), SubjectColumn(), PatientId(), Files(), SOURCES),
     )
 }
 
@@ -33,7 +45,7 @@ LAYOUTS = {
 def read_path(entry: Entry, root: Path, subject_pattern: str | None) -> None:
     """Fills in what the path alone says: side, kind, and an ID whose form leaves no doubt."""
     read_side_and_kind(entry, root)
-    entry.kind = DRAWINGS.kind(entry) or entry.kind
+    entry.kind = TABLET.kind(entry) or DRAWINGS.kind(entry) or entry.kind
     if subject_pattern is None:
         entry.subject = DRAWINGS.subject(entry) or BIDS.subject(entry) or PPMI.subject(entry)
         return
@@ -41,6 +53,11 @@ def read_path(entry: Entry, root: Path, subject_pattern: str | None) -> None:
     entry.subject = (found and found.groupdict().get("subject", found[min(found.re.groups, 1)])) or ""
     if not entry.subject:
         entry.problem = "data.subject_pattern doesn't match its path"
+
+
+def evident_layout(entries: Sequence[Entry]) -> Layout | None:
+    """Returns the layout whose IDs have a form that leaves no doubt, if the entries have one."""
+    return next((layout for layout in (DRAWINGS, PPMI, TABLET) if layout.fits(entries)), None)
 
 
 def apply_layout(entries: Sequence[Entry], named: Layout | None, has_sheet: bool) -> Layout:

@@ -14,11 +14,11 @@ from pdlightning.config.loading import load_experiment
 from pdlightning.data.splits import make_splits
 from pdlightning.inference.ink.predictor import DrawingImage
 from pdlightning.methods.ink.config import InkConfig
-from pdlightning.methods.ink.features import PretrainedEncoders, load_features
+from pdlightning.methods.ink.features import load_features
 from pdlightning.phantoms import synth
 from pdlightning.phantoms.photo import phone_photo
 from pdlightning.tracking.store import open_store
-from tests.drawings import zipped
+from tests.drawings import sheet_of, zipped
 from tests.methods.fitting import fit
 
 pytestmark = pytest.mark.slow
@@ -55,7 +55,7 @@ def planned(root, *more):
 
 
 def test_the_model_repeats_its_run_and_answers_a_photo_as_it_does_the_scan(cli, root):
-    more = ("ink.candidates=[measures+resnet]", "split.test=0.4")
+    more = ("split.test=0.4",)
     run = train(cli, root, *more)
     assert run["metrics"]["test/accuracy"] == run["metrics"]["test/subject_accuracy"] == 1
     cli("register", run["run_id"], "ink", "--alias", "best")
@@ -108,13 +108,11 @@ def test_nothing_is_fitted_or_chosen_on_the_test_subjects(root):
 
 
 def test_runs_side_by_side_read_each_drawing_once(root, tmp_path, monkeypatch):
-    table, reads, read = planned(root)[1].cohort.table.head(4), [], DrawingImage.of
+    table, reads, read = planned(root)[1].cohort.table.head(4), [], DrawingImage.all_in
     monkeypatch.setenv("PDLIGHTNING_CACHE", str(tmp_path))
-    monkeypatch.setattr(DrawingImage, "of", lambda grey: reads.append(1) or read(grey))
+    monkeypatch.setattr(DrawingImage, "all_in", lambda page: reads.append(1) or read(page))
     with ThreadPoolExecutor(2) as pool:
-        first, second = pool.map(
-            lambda _: load_features(table, ["measures"], PretrainedEncoders(InkConfig())), range(2)
-        )
+        first, second = pool.map(lambda _: load_features(table, InkConfig()), range(2))
     assert len(reads) == 4
     assert np.array_equal(first.features["measures"], second.features["measures"])
 
@@ -134,3 +132,35 @@ def test_a_few_blank_pages_are_left_out_and_many_are_refused(root, tmp_path, cap
         add_blank(repeat)
     with pytest.raises(UserError, match="no spiral or wave in 7 of the 27 files"):
         fit(*planned(copy, "split.folds=2"))
+
+
+def test_a_source_is_left_out_and_its_model_takes_paper_and_tablet(cli, root, tmp_path, capfd):
+    both = tmp_path / "both"
+    shutil.copytree(root, both / "paper")
+    synth("tablet", both / "tablet", subjects=9, effect=3)
+    # A sheet with two drawings is one sample.
+    spiral, wave = (next(both.rglob(f"V01H{kind}*")) for kind in "EO")
+    sheet_of([Image.open(spiral), Image.open(wave)], 2).save(spiral)
+    outcome = fit(*planned(both, "split.by=source", "split.folds=2"))
+    assert (
+        "Left out 10 drawings from a fold's scores: its training side has only spirals"
+        in capfd.readouterr().err
+    )
+    assert outcome.test.groupby(["fold", "site"]).size().to_dict() == {(0, "paper"): 10, (1, "tablet"): 9}
+    assert outcome.predictor.kinds == ["spiral", "wave"]
+
+    # Alone, the tablet's folder is split by subject, and the model repeats the run from a trace's bytes.
+    experiment, splits = planned(both / "tablet", "split.test=0.3")
+    outcome, rows = fit(experiment, splits), splits.folds[0].test
+    answers = outcome.predictor.predict(
+        [outcome.predictor.preprocess(Path(p).read_bytes()) for p in rows["path"]]
+    )
+    assert answers.probabilities[:, 1] == pytest.approx(list(outcome.test["p_parkinson"]))
+
+
+def test_the_settings_of_removed_views_are_read_and_not_trained(root):
+    stored = {"model.method": "ink", "ink": {"candidates": ["measures+dino"], "dino_weights": None}}
+    experiment = load_experiment(stored, [f"data.root={root}"])
+    splits = make_splits(experiment)
+    with pytest.raises(UserError, match=r"measures\+dino, which was removed"):
+        experiment.method(experiment, splits.cohort).check(splits)
