@@ -88,7 +88,7 @@ def test_tremor_measures_rise_with_tremor_and_not_with_the_pen(kind):
 
 
 def test_a_spiral_with_strong_tremor_is_no_wave():
-    for seed, tremor in enumerate((4, 6, 8)):
+    for seed, tremor in enumerate((5, 7, 9)):
         hand = phantoms.Handwriting(tremor, 14 + 4 * seed, 0.8, 3, 0, 2, 4, 150)
         for kind in KINDS:
             assert (

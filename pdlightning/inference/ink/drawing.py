@@ -32,8 +32,8 @@ class Drawing:
 
     @cached_property
     def kind(self) -> str:
-        """`spiral` if the line keeps circling the middle of the drawing, and otherwise `wave`."""
-        return "spiral" if circling(self.strokes) > 0.7 else "wave"
+        """`spiral` or `wave`."""
+        return kind_of(self.strokes)
 
     @cached_property
     def line(self) -> list[np.ndarray]:
@@ -55,13 +55,11 @@ def spreads_of(points: np.ndarray) -> np.ndarray:
     return np.sqrt(np.linalg.eigvalsh(np.cov(points.T, bias=True) + 0.1 * np.eye(2)))
 
 
-def circling(strokes: list[np.ndarray]) -> float:
-    """Returns the mean squared sine between the line's course and the ray from the middle."""
-    strokes = made_round(strokes)
-    rays = np.concatenate(strokes)
-    # Smoothed over more than a swing of tremor, which crosses the course.
-    normals = np.concatenate([normals_of(stroke, 12) for stroke in strokes])
-    return float(np.mean(np.cos(np.arctan2(*normals.T) - np.arctan2(*rays.T)) ** 2))
+def kind_of(strokes: list[np.ndarray]) -> str:
+    """Returns `wave` if the line mostly runs one way and back, and `spiral` if it takes every direction."""
+    # Smoothed over more than a swing of tremor, which crosses the line's course.
+    normals = np.concatenate([normals_of(stroke, 12) for stroke in made_round(strokes)]) @ [1, 1j]
+    return "wave" if abs(np.mean(normals**2)) > 0.3 else "spiral"
 
 
 def made_round(strokes: list[np.ndarray]) -> list[np.ndarray]:

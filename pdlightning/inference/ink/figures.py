@@ -4,7 +4,7 @@ import numpy as np
 from scipy import ndimage, spatial
 from scipy.cluster.hierarchy import DisjointSet
 
-from .drawing import SPREAD, circling, made_round, spreads_of
+from .drawing import SPREAD, kind_of, made_round, spreads_of
 from .paper import no_drawing
 from .strokes import NEIGHBOURS, paths_through, thin
 
@@ -100,8 +100,8 @@ def _is_whole(points: np.ndarray) -> bool:
 
 
 def _is_whole_spiral(strokes: list[np.ndarray]) -> bool:
-    """Tells a spiral from one arch of a wave, which circles its middle too, but only once."""
-    return circling(strokes) > 0.8 and sum(map(len, made_round(strokes))) > 12 * SPREAD
+    """Tells a spiral from one arch of a wave, which also turns about its middle, but only once."""
+    return kind_of(strokes) == "spiral" and sum(map(len, made_round(strokes))) > 12 * SPREAD
 
 
 def _encloses(outer: np.ndarray, inner: np.ndarray) -> bool:
