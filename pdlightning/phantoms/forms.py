@@ -34,10 +34,13 @@ class Form:
         strokes = [0.5 + 0.8 * (stroke - middle) / size for stroke in strokes]
         pen = self._cover(strokes, self.pen_width)
         guide = self._cover([_fitted_guide(strokes)] if self.guide_width else [], self.guide_width)
-        passed, colour = 1 - guide * (1 - np.float32(self.guide) / 255), np.float32(self.pen) / 255
+        passed, colour = (
+            1 - guide * (1 - np.asarray(self.guide, np.float32) / 255),
+            np.asarray(self.pen, np.float32) / 255,
+        )
         passed = passed * (1 - pen) + pen * colour * (1 if self.opaque else passed)
         sheet = Image.fromarray((255 * passed).astype(np.uint8)).reduce(_OVERSAMPLING)
-        seen = ndimage.gaussian_filter(np.float32(sheet), (0.5, 0.5, 0)) * self.paper / 265
+        seen = ndimage.gaussian_filter(np.asarray(sheet, np.float32), (0.5, 0.5, 0)) * self.paper / 265
         for channel, shift in ((0, self.fringe), (2, -self.fringe)):
             seen[..., channel] = ndimage.shift(seen[..., channel], (shift, 0), order=1, mode="nearest")
         seen += np.random.default_rng(seed).normal(0, 2, seen.shape)
@@ -53,7 +56,7 @@ class Form:
             draw.line((side * stroke[:, ::-1]).ravel().tolist(), 255, round(2 * radius))
             for y, x in side * stroke:
                 draw.circle((x, y), radius - 0.5, 255)
-        return np.float32(image)[..., None] / 255
+        return np.asarray(image, np.float32)[..., None] / 255
 
 
 def _fitted_guide(strokes: Sequence[np.ndarray]) -> np.ndarray:

@@ -157,7 +157,7 @@ def members_of(archive: zipfile.ZipFile) -> list[zipfile.ZipInfo]:
 def _is_input_after_all(entry: os.DirEntry[str], reason: str) -> bool:
     """Looks inside a file that its name would leave out."""
     if reason == DOCUMENT:
-        return entry.is_file() and _holds_trace(entry.name, partial(Path(entry.path).open, "rb"))
+        return entry.is_file() and _holds_trace(entry.name, lambda: Path(entry.path).open("rb"))
     return reason == ARCHIVE and _is_zipped_dicom(entry.path)
 
 
