@@ -79,9 +79,9 @@ def register(run_id: str, name: str, alias: str | None = None, overrides: Overri
     )
     for logged in {model_id, str(model.model_id)}:
         _show_as_registered(store, logged, name, version, card)
-    show_evaluations(store, model)
     if alias:
         store.client.set_registered_model_alias(name, alias, str(version))
+    show_evaluations(store, model)
     return Version(name, version, alias, run.id, checked)
 
 
