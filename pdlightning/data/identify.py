@@ -129,7 +129,7 @@ def _read_sheets_in(folder: Path, entries: Sequence[Entry], root: Path) -> None:
 
 def _read_sheet(file: Path, entries: Sequence[Entry], folder: Path, root: Path) -> None:
     """Fills in `listed_subject` from a sheet of the files in `folder`, which lies in the root."""
-    sheet = read_sheet(file)
+    sheet = read_sheet(file, needs_labels=False)
     if "subject" not in sheet.headings:
         raise UserError(f"{file} has no column of subjects. Name one `subject`.")
     # This command's own table repeats what was read before, and a run's tables hold pseudonyms.
@@ -160,9 +160,9 @@ def _telling_patient_ids(entries: Sequence[Entry], guessed: dict[Entry, str]) ->
 
 
 def _name_of_collection(entry: Entry) -> str:
-    """Returns the name of a folder or a zip file of drawings, which a model reads as one person."""
+    """Returns the path below the root of a folder or zip file of drawings, which is one person's."""
     is_collection = entry.path.is_dir() or entry.path.suffix.lower() == ".zip"
-    return stem(entry.path.name) if is_collection and entry.facts.form is InputForm.IMAGE else ""
+    return stem("/".join(entry.parts)) if is_collection and entry.facts.form is InputForm.IMAGE else ""
 
 
 def _guessed(entries: Sequence[Entry]) -> dict[Entry, str]:

@@ -1,6 +1,7 @@
 """Gives a predictor's networks their ONNX form, and checks that each answers as before."""
 
 import copy
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -10,12 +11,15 @@ from pdlightning.inference.cnn.exported import NETWORK_FILE, OnnxPredictor
 from pdlightning.inference.cnn.gradcam import grad_cam, map_to_explain
 from pdlightning.inference.cnn.predictor import NetworkPredictor
 from pdlightning.inference.fusion import FusionPredictor
+from pdlightning.inference.ink.encoders import Encoder
+from pdlightning.inference.ink.exported import OnnxEncoder
 from pdlightning.inference.ink.person import PersonPredictor
+from pdlightning.inference.ink.predictor import BASELINE_SIZE, InkPredictor
 from pdlightning.inference.predictor import ModelOutput, Predictor
 from pdlightning.models.onnx_gradients import record
 from pdlightning.models.onnx_graphs import ExportError, export_errors, sharing_weights, trace
 
-_TOLERANCE = 1e-3  # of log probabilities
+_TOLERANCE = 1e-3  # of log probabilities, and of features
 _HEAT_TOLERANCE = 0.02  # of a map whose maximum is 1
 
 
@@ -26,6 +30,8 @@ def export_predictor(predictor: Predictor) -> Predictor:
     match predictor:
         case NetworkPredictor():
             return _export_network(predictor)
+        case InkPredictor(encoder=Encoder() as encoder):
+            return replace(predictor, encoder=_export_encoder(encoder))
         case FusionPredictor():
             members = [export_predictor(member) for member in progress(predictor.members, "Exporting")]
             return FusionPredictor(members, predictor.rule, predictor.top_k)
@@ -55,6 +61,15 @@ def _export_network(source: NetworkPredictor) -> OnnxPredictor:
         expected = grad_cam(network, images[2:], index)
         if not np.allclose(heat(images[2:].numpy()), expected, atol=_HEAT_TOLERANCE):
             raise ExportError("its ONNX form gives another Grad-CAM")
+    return exported
+
+
+def _export_encoder(source: Encoder) -> OnnxEncoder:
+    picture = np.random.default_rng(0).random(BASELINE_SIZE)
+    with export_errors():
+        exported = OnnxEncoder(trace(source.network, torch.zeros(1, 1, *BASELINE_SIZE), "features"))
+        if not np.allclose(exported(picture), source(picture), rtol=_TOLERANCE, atol=_TOLERANCE):
+            raise ExportError("its ONNX form gives other features")
     return exported
 
 

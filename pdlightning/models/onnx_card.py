@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pdlightning.inference.cnn.exported import NETWORK_FILE, OnnxPredictor
 from pdlightning.inference.fusion import RULES, FusionPredictor
 from pdlightning.inference.graph import INPUT, OPSET
+from pdlightning.inference.ink.exported import ENCODER_FILE, OnnxEncoder
 from pdlightning.inference.integrity import CONTENT
 from pdlightning.inference.model import Model
 from pdlightning.inference.predictor import Predictor
@@ -13,6 +14,14 @@ from pdlightning.inference.preprocess import Preprocessing
 from pdlightning.tracking.markdown import as_markdown
 
 _MOST_NAMED = 5  # files; MLflow limits the length of a description
+_ENCODER_INPUT = (
+    f"`{INPUT}`, float32 (batch, 1, 224, 224): the whole picture, resized bilinearly, as 8-bit grey levels "
+    "divided by 255."
+)
+_ENCODER_OUTPUT = (
+    "`features`, float32 (batch, 512). `lines.safetensors` beside it has a row for spirals and one for "
+    "waves, each of 512 weights and an intercept. The score's logistic is p of the second class."
+)
 
 
 def onnx_section(model: Model) -> str:
@@ -20,18 +29,19 @@ def onnx_section(model: Model) -> str:
     files = defaultdict(list)
     for folder, part in _parts(model.predictor, CONTENT):
         if isinstance(part, OnnxPredictor):
-            files[_describe_input(part)].append(f"`{folder}/{NETWORK_FILE}`")
+            files[_describe_input(part), _describe_logits(model)].append(f"`{folder}/{NETWORK_FILE}`")
+        elif isinstance(getattr(part, "encoder", None), OnnxEncoder):
+            files[_ENCODER_INPUT, _ENCODER_OUTPUT].append(f"`{folder}/{ENCODER_FILE}`")
     if not files:
         return ""
     lines = []
-    for description, paths in files.items():
+    for (takes, gives), paths in files.items():
         named = paths if len(paths) <= _MOST_NAMED else [paths[0], f"and {len(paths) - 1} more like it"]
-        lines += [f"**ONNX (opset {OPSET}):** {', '.join(named)}", f"**Input:** {description}"]
-    classes = as_markdown(", ".join(model.classes))
-    lines.append(
-        f"**Output:** `logits`, float32 (batch, {len(model.classes)}), for the classes {classes}, in that "
-        "order. Their softmax gives the raw probabilities."
-    )
+        lines += [
+            f"**ONNX (opset {OPSET}):** {', '.join(named)}",
+            f"**Input:** {takes}",
+            f"**Output:** {gives}",
+        ]
     if isinstance(model.predictor, FusionPredictor):
         lines.append(
             f"**Vote:** The model's answer is the {RULES[model.predictor.rule]} of its "
@@ -49,6 +59,14 @@ def _parts(predictor: Predictor, folder: str) -> Iterator[tuple[str, Predictor]]
     members = getattr(predictor, "members", [])
     for index, member in enumerate(members.values() if isinstance(members, dict) else members):
         yield from _parts(member, f"{folder}/member-{index}")
+
+
+def _describe_logits(model: Model) -> str:
+    classes = as_markdown(", ".join(model.classes))
+    return (
+        f"`logits`, float32 (batch, {len(model.classes)}), for the classes {classes}, "
+        "in that order. Their softmax gives the raw probabilities."
+    )
 
 
 def _describe_input(network: OnnxPredictor) -> str:

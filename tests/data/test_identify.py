@@ -40,6 +40,7 @@ def subjects(names, **options):
         },
         {f"{name}/img{number}.png": "" for name in ("PD", "Control") for number in (1, 2, 3)},
         {"scan.nii": ""},
+        {"PD/p1.zip": "PD/p1", "Control/p1.zip": "Control/p1"},
     ],
 )
 def test_a_path_says_whose_a_file_is(expected):
@@ -53,9 +54,7 @@ def test_a_pattern_or_a_sheet_says_it_where_the_path_doesnt():
         with pytest.raises(UserError, match=cause):
             subjects(names, pattern=pattern)
 
-    Path("ids.csv").write_text(
-        "File;Patient ID;Diagnosis\na17.nii;007\nb17;7\nc9.nii;A\nc9.nii;B\n", "utf-8-sig"
-    )
+    Path("ids.csv").write_text("File,Patient ID\na17.nii,007\nb17,7\nc9.nii,A\nc9.nii,B\n", "utf-8-sig")
     assert subjects(names, sheet=Path("ids.csv")) == ["007", "007", "", ""]
     shutil.move("ids.csv", "new")
     Path("new/answers.csv").write_text("path,subject,prediction,model,error\nd.nii,earlier,PD,dat/1,\n")

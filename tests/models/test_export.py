@@ -1,21 +1,34 @@
+import json
 import re
+from dataclasses import replace
 
 import numpy as np
 import onnxruntime
 import pytest
+import timm
 import torch
 
 import pdlightning
 from pdlightning.inference.cnn.networks import Architecture, Network
 from pdlightning.inference.cnn.predictor import NetworkPredictor
 from pdlightning.inference.fusion import FusionPredictor
+from pdlightning.inference.ink.encoders import Encoder
+from pdlightning.inference.ink.predictor import InkPredictor
 from pdlightning.inference.model import Calibration, Model
 from pdlightning.inference.predictor import load_predictor, save_predictor
 from pdlightning.inference.preprocess import Preprocessing
 from pdlightning.models.export import export_predictor
 from pdlightning.models.onnx_card import onnx_section
-from pdlightning.models.packaging import requirements_of
+from pdlightning.models.packaging import requirements_of, write_model
 from pdlightning.models.registry import find_model
+from pdlightning.phantoms import synth
+from tests.models.analyst import with_only_its_requirements
+
+PREDICT = """
+import sys, mlflow, pandas
+table = mlflow.pyfunc.load_model(sys.argv[1]).predict(pandas.DataFrame({"file": sys.argv[2:]}))
+print(table.to_json(orient="records"))
+"""
 
 
 @pytest.mark.slow
@@ -56,6 +69,25 @@ def test_a_network_that_cant_be_exported_says_why_and_is_registered_with_torch(
     assert "repeats its run's answers" in printed.json["checked"]
     assert "torch" in requirements_of(find_model("dat/1").folder)
     assert pdlightning.predict("dat/1", next(scans.rglob("*.png")))["prediction"][0]
+
+
+@pytest.mark.slow
+def test_the_ink_baseline_needs_neither_torch_nor_the_readers_of_scans(volumes, tmp_path):
+    torch.manual_seed(0)
+    synth("drawings", tmp_path / "drawings", subjects=2)
+    files = [*sorted((tmp_path / "drawings").rglob("*E01.png")), next(volumes.rglob("*.dcm"))]
+    weights = np.random.default_rng(0).normal(0, 0.1, (2, 513))
+    encoder = Encoder(timm.create_model("resnet18", num_classes=0))
+    model = Model(InkPredictor(["a", "b"], ["spiral"], weights, encoder), Calibration(), "", True)
+    expected = model.predict(files[:-1])["p_b"]
+    exported = replace(model, predictor=export_predictor(model.predictor))
+    write_model(exported, "", tmp_path / "model")
+    assert not {"torch", "pydicom"} & requirements_of(tmp_path / "model")
+    assert "artifacts/model/baseline.onnx" in onnx_section(exported)
+
+    *rows, scan = json.loads(with_only_its_requirements(tmp_path / "model", PREDICT, "model", *files))
+    assert [row["p_b"] for row in rows] == pytest.approx(list(expected), abs=1e-5)
+    assert 1e-3 < expected[0] < 1 - 1e-3 and "it is a scan" in scan["error"]
 
 
 def test_folds_preprocess_a_file_once(scans):

@@ -11,9 +11,11 @@ from safetensors.numpy import load_file, save_file
 from scipy.special import expit
 
 from ..fusion import vote_by_group
+from ..graph import Graph
 from ..io import Source, find_inputs
 from ..predictor import ModelOutput, Predictor
 from .drawing import KINDS, Drawing, of_kinds
+from .exported import ENCODER_FILE, OnnxEncoder
 from .measures import measure
 from .people import people_in_zip, preprocess_each, zip_files_in
 from .sheet import find_drawings, read_picture
@@ -21,7 +23,7 @@ from .sheet import find_drawings, read_picture
 if TYPE_CHECKING:
     from .encoders import Encoder
 
-_BASELINE_SIZE = (224, 224)
+BASELINE_SIZE = (224, 224)
 _LINE = (213, 94, 0)
 
 
@@ -35,10 +37,10 @@ class DrawingImage:
     @classmethod
     def all_in(cls, page: Image.Image, kinds: Collection[str] = KINDS) -> list[Self]:
         """Finds a picture's drawings of these kinds, or raises InputError."""
-        small = np.asarray(page.convert("L").resize(_BASELINE_SIZE, Image.Resampling.BILINEAR)) / 255
+        small = np.asarray(page.convert("L").resize(BASELINE_SIZE, Image.Resampling.BILINEAR)) / 255
         return [cls(drawing, small) for drawing in of_kinds(find_drawings(page), kinds)]
 
-    def features(self, encoder: "Encoder | None") -> np.ndarray:
+    def features(self, encoder: "Encoder | OnnxEncoder | None") -> np.ndarray:
         """Returns the baseline's features if its network is given, and otherwise the measures."""
         return encoder(self.picture).astype(np.float64) if encoder else measure(self.drawing)
 
@@ -64,7 +66,7 @@ class InkPredictor(Predictor):
     classes: list[str]
     kinds: list[str]  # those that it was trained on
     coefficients: np.ndarray  # [kind of drawing, weights and then intercept]
-    encoder: "Encoder | None" = None  # the baseline's network
+    encoder: "Encoder | OnnxEncoder | None" = None  # the baseline's network
 
     def preprocess(self, source: Source) -> list[DrawingImage]:
         """Finds each drawing of a kind that the model was trained on."""
@@ -94,25 +96,30 @@ class InkPredictor(Predictor):
         )
 
     def write(self, folder: Path) -> dict[str, Any]:
-        """Writes the coefficients, and the baseline's network, as safetensors."""
+        """Writes the coefficients, and the baseline's network."""
         save_file({"coefficients": self.coefficients}, folder / "lines.safetensors")
-        if self.encoder:
+        if isinstance(self.encoder, OnnxEncoder):
+            (folder / ENCODER_FILE).write_bytes(self.encoder.graph.content)
+        elif self.encoder:
             self.encoder.save(folder / "baseline.safetensors")
         return {"kinds": self.kinds, "baseline": bool(self.encoder)}
 
     @classmethod
     def read(cls, folder: Path, classes: list[str], settings: dict[str, Any]) -> Self:
-        """Loads what `write` wrote. Only the baseline imports torch."""
+        """Loads what `write` wrote. Only a baseline that is not in ONNX form imports torch."""
         predictor = cls(classes, settings["kinds"], load_file(folder / "lines.safetensors")["coefficients"])
-        if settings["baseline"]:
+        if (folder / ENCODER_FILE).exists():
+            predictor.encoder = OnnxEncoder(Graph((folder / ENCODER_FILE).read_bytes()))
+        elif settings["baseline"]:
             from .encoders import Encoder
 
             predictor.encoder = Encoder.load(folder / "baseline.safetensors")
         return predictor
 
     def requirements(self) -> set[str]:
-        """Names SciPy and safetensors, and for the baseline torch and timm."""
-        return {"scipy", "safetensors"} | ({"torch", "timm"} if self.encoder else set())
+        """Names safetensors, and what runs the baseline's network."""
+        runtime = {"onnxruntime"} if isinstance(self.encoder, OnnxEncoder) else {"torch", "timm"}
+        return {"safetensors"} | (runtime if self.encoder else set())
 
     def explain(self, preprocessed: list[DrawingImage]) -> np.ndarray:
         """Shows each drawing's ink in grey, with its traced centre line in orange."""
