@@ -148,22 +148,16 @@ class _SweepRunner(ParentRunner):
 
     def _table(self, runs: Mapping[int, RunRecord]) -> pd.DataFrame:
         states = {TrialState.COMPLETE: "complete", TrialState.PRUNED: "pruned"}
-        # Not Optuna's values: a trial may have got more epochs since it was told.
-        values = {
-            number: run.metrics.get(f"best_val/{self.config.objective}") for number, run in runs.items()
-        }
-        return pd.DataFrame(
-            {
-                "trial": trial.number,
-                "state": states.get(trial.state, "failed"),
-                "objective": values.get(trial.number, trial.value)
-                if trial.state == TrialState.COMPLETE
-                else math.nan,
-                **trial.params,
-                "run": runs[trial.number].id if trial.number in runs else "",
-            }
-            for trial in self.search.study.trials
-        )
+        lines = []
+        for trial in self.search.study.trials:
+            run, state = runs.get(trial.number), states.get(trial.state, "failed")
+            state = "deleted" if not run and trial.state in states else state  # so it can't win
+            # Not Optuna's value: a trial may have got more epochs since it was told.
+            value = run.metrics.get(f"best_val/{self.config.objective}") if run else None
+            line: dict[str, Any] = {"trial": trial.number, "state": state}
+            line["objective"] = value if state == "complete" and value is not None else math.nan
+            lines.append(line | trial.params | {"run": run.id if run else ""})
+        return pd.DataFrame(lines)
 
     def _run_of(self, number: int) -> RunRecord | None:
         self.wait_for_store()

@@ -91,7 +91,9 @@ def test_bad_trials_are_pruned_and_only_the_best_on_validation_is_tested(cli, sc
 
     store = open_store()
     trials = store.children(result["run_id"])
-    assert [(run.name, run.status) for run in trials] == [(f"trial {n}", "FINISHED") for n in range(6)]
+    assert [(run.tags["cell"], run.status) for run in trials] == [
+        (f"trial {n}", "FINISHED") for n in range(6)
+    ]
     pruned = [run for run in trials if run.tags.get("pruned") == "true"]
     assert pruned and all(len(store.history(run.id, "val/loss")) < 3 for run in pruned)
     winner = min((run for run in trials if run not in pruned), key=lambda run: run.metrics["best_val/loss"])
@@ -107,6 +109,16 @@ def test_bad_trials_are_pruned_and_only_the_best_on_validation_is_tested(cli, sc
     assert cli(*sweep, "trials=7").out.endswith(f"pdlightning report {result['run_id']}\n")
     assert len(store.children(result["run_id"])) == 7
 
+    deleted = store.run(result["run_id"]).tags["model_run"]
+    store.client.delete_run(deleted)
+    after = cli(*sweep, "trials=7", "--json").json
+    assert after["winner"] != deleted and [trial["state"] for trial in after["trials"]].count("deleted") == 1
+    page = store.download(result["run_id"], "report/report.html").read_text()
+    assert (
+        f"the winner, {store.run(after['winner']).tags['cell']}, has" in page
+        and "Deleted in the store" in page
+    )
+
 
 @pytest.mark.slow
 def test_a_sweep_with_two_workers_continues_after_a_kill(cli, scans):
@@ -119,7 +131,9 @@ def test_a_sweep_with_two_workers_continues_after_a_kill(cli, scans):
     result = cli(*sweep).json
 
     trials = store.children(broken.parent)
-    assert sorted((run.name, run.status) for run in trials) == [(f"trial {n}", "FINISHED") for n in range(3)]
+    assert sorted((run.tags["cell"], run.status) for run in trials) == [
+        (f"trial {n}", "FINISHED") for n in range(3)
+    ]
     assert result["runs"][1] == broken.id
     assert len({run.params["protocol.lr"] for run in trials}) == 3
     assert scored(trials) == [result["winner"]]
