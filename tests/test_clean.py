@@ -144,6 +144,14 @@ def test_a_run_without_its_checkpoint_keeps_its_model_and_says_why_it_gets_no_mo
 
 
 @pytest.mark.slow
+def test_a_checkpoint_holds_weights_that_are_both_the_last_and_the_best_once(scans):
+    pdlightning.train(tiny.experiment(scans, "protocol.epochs=1"))
+    sizes = pdlightning.clean().set_index("what")["bytes"]
+    (weights,) = Path("mlruns").rglob("weights.safetensors")
+    assert 3 < sizes["Checkpoints of finished runs"] / weights.stat().st_size < 3.3
+
+
+@pytest.mark.slow
 def test_on_a_server_only_ones_own_runs_are_freed_and_only_where_it_allows(cli, server, monkeypatch):
     own, others, deleted = map(run_with_files, ("own", "theirs", "deleted"))
     client = open_store().client

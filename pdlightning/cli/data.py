@@ -16,7 +16,7 @@ app = typer.Typer()
 @app.command()
 def synth(
     dataset: Annotated[
-        str, typer.Argument(metavar="KIND", help="clinical, small, large, ppmi, drawings or fmri.")
+        str, typer.Argument(metavar="KIND", help="clinical, small, large, ppmi, drawings, tablet or fmri.")
     ],
     out: Annotated[Path, typer.Argument(help="A new or empty folder.")],
     subjects: Annotated[int | None, typer.Option(help="How many people.")] = None,

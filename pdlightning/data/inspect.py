@@ -78,7 +78,8 @@ def inspect(
             partial.write_text(to_csv(inspection.table), encoding="utf-8", errors="backslashreplace")
         notice(f"Saved {table}. It holds IDs and paths: keep it with the data.")
     if picture:
-        if cohort.layout == "drawings" and not experiment and "protocol.base" not in given:
+        is_drawn = cohort.layout == "drawings" or (cohort.table["kind"] != "").all()
+        if is_drawn and not experiment and "protocol.base" not in given:
             own = settings.protocol.model_dump(exclude_unset=True)
             settings = settings.model_copy(update={"protocol": ProtocolConfig(base="spiral", **own)})
         save_contact_sheet(cohort, settings, picture)

@@ -112,7 +112,8 @@ def _on_whom(row: ResultRow) -> str:
         return f"{people} of a cohort that was scored after training."
     if AS_PUBLISHED in row.caveats:
         return f"{people}, split as the paper does, which lets test data in."
-    if folds > 1 and by in table and table.groupby("fold")[by].nunique().max() == 1:
+    column = "site" if by == "source" else by
+    if folds > 1 and column in table and table.groupby("fold")[column].nunique().max() == 1:
         return f"{people}. Each of {folds} {by}s was tested on a model that had not seen it."
     if folds > 1:
         return (

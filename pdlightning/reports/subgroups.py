@@ -8,7 +8,7 @@ from pdlightning.reports.parts import Estimate, Section, Table
 from pdlightning.reports.rows import ResultRow
 from pdlightning.tracking.stored_run import StoredRun
 
-_METRICS = ("recall", "specificity", "auroc")
+_METRICS = ("recall", "specificity", "auroc", "balanced_accuracy")
 _MAX_VALUES = 30  # more than this is no grouping
 _MAX_ROWS = 6  # of a study without a headline
 _NOTE = (
