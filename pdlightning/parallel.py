@@ -11,6 +11,7 @@ from functools import cache
 from typing import Any, TypeVar
 
 from pdlightning.console import hide_progress, progress
+from pdlightning.inference.blas import one_blas_thread
 from pdlightning.inference.cores import count_cores
 
 T = TypeVar("T")
@@ -54,7 +55,7 @@ def _thread_pools() -> Any:
 def _threaded(function: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
     threads = min(count_cores(whole_machine=True), _MOST_THREADS)
     running: deque[Future[R]] = deque()
-    with ThreadPoolExecutor(threads) as pool:
+    with one_blas_thread(), ThreadPoolExecutor(threads) as pool:
         for item in items:
             running.append(pool.submit(function, item))
             if len(running) > 2 * threads:

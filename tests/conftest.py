@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from filelock import FileLock
 from hypothesis import HealthCheck, settings
+from threadpoolctl import threadpool_limits
 
 import pdlightning
 from pdlightning.cli.main import main
@@ -19,6 +20,7 @@ from tests.servers import mlflow_server
 
 # Two test workers share two cores, and exact resume needs the same thread count in every process.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+threadpool_limits(int(os.environ["OMP_NUM_THREADS"]))  # NumPy has been loaded already
 gc.set_threshold(100_000)  # as the command does
 databases.copy_in_place_of_migrating()
 register.subprocess = forks  # tests/models has the check in a new interpreter

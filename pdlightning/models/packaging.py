@@ -20,7 +20,7 @@ from pdlightning.tracking.connection import mlflow_settings, without_requirement
 
 # MLflow's client and model server, with what opens an SQLite store. All of MLflow would add 300 MB.
 _MLFLOW = {"mlflow-skinny", "alembic", "sqlalchemy"}
-_ALWAYS_NEEDED = {"joblib", "numpy", "pandas", "pillow", "scipy", *_MLFLOW}
+_ALWAYS_NEEDED = {"joblib", "numpy", "pandas", "pillow", "scipy", "threadpoolctl", *_MLFLOW}
 _SCAN_READERS = {"nibabel", "pydicom", "python-gdcm"}
 
 

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy.ndimage import affine_transform, map_coordinates
 
+from ..blas import one_blas_thread
 from ..io import Scan
 from .refusals import check_finding, check_kind
 from .registration import angle_of
@@ -53,7 +54,8 @@ class AlignedScan:
 
         `outside` is SciPy's mode for points beyond the field of view.
         """
-        indices = ((points.T @ self.rotation.T + self.centre) / self.scan.spacing).T
+        with one_blas_thread():
+            indices = ((points.T @ self.rotation.T + self.centre) / self.scan.spacing).T
         return map_coordinates(self.scan.voxels, indices, np.float64, order=1, mode=outside)
 
     @property
@@ -73,6 +75,7 @@ class AlignedScan:
         )
 
 
+@one_blas_thread()
 def align(scan: Scan) -> AlignedScan:
     """Finds the striatum in a scan. Raises InputError, with the cause, if it is no usable DaT-SPECT scan."""
     check_kind(scan)

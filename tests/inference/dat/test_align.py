@@ -4,13 +4,16 @@ import numpy as np
 import pytest
 from scipy.ndimage import gaussian_filter, rotate, shift
 from scipy.spatial.transform import Rotation
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from benchmarks import dat_scans
+from pdlightning.inference.dat import align as aligning
 from pdlightning.inference.dat.align import STRIATUM_CENTRE, align
 from pdlightning.inference.dat.measures import RATIOS, binding_ratios, striatal_features
 from pdlightning.inference.errors import InputError
 from pdlightning.inference.io import Scan, read_scan
 from pdlightning.inference.preprocess import Preprocessing, preprocess
+from pdlightning.parallel import map_in_threads
 from pdlightning.phantoms.striatum import anatomy_of, scan_of
 from pdlightning.phantoms.writing import Person
 
@@ -63,6 +66,18 @@ def test_features_show_disease_whichever_side_it_is_on():
     assert right == pytest.approx(left, rel=0.1, abs=0.03)
     for name in ("putamen_worse", "posterior_to_caudate_worse", "length_mm_worse", "volume_ml_worse"):
         assert left[name] < 0.75 * healthy[name]
+
+
+def test_scans_are_aligned_on_one_blas_thread_and_the_limit_is_lifted_after(monkeypatch):
+    def blas_threads(*_):
+        return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+
+    during = []
+    monkeypatch.setattr(aligning, "check_kind", lambda scan: during.append(blas_threads()))
+    with threadpool_limits(2, "blas"):
+        align(at_2_mm(phantom()))
+        during += map_in_threads(blas_threads, range(4), "Counting")
+        assert len(during) == 5 and all(1 in threads for threads in during) and blas_threads() == {2}
 
 
 def cylinder():
