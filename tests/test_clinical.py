@@ -16,25 +16,23 @@ from pdlightning.inference.io import Scan, read_scan
 from pdlightning.inference.preprocess import Preprocessing, preprocess
 from pdlightning.phantoms import synth
 from pdlightning.tracking.store import open_store
-from tests.conftest import REPOSITORY
 
 SLAB = Preprocessing("slab", 64, align=True)
+QUICKLY = ["sbr.inner_folds=2", "outputs.figures=false", "controls.permutations=0"]
 
 
 @pytest.fixture(scope="module")
-def hospitals(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("clinical") / "scans"
-    synth("clinical", folder, subjects=24)
-    return folder
+def hospitals(built_once):
+    return built_once("hospitals", lambda folder: synth("clinical", folder / "scans", subjects=24)) / "scans"
 
 
 @pytest.mark.slow
-def test_the_study_tests_each_site_on_models_that_have_not_seen_it(cli, hospitals):
-    study = REPOSITORY / "experiments/datspect/clinical.yaml"
-    quick = ["protocol.epochs=1", "sbr.inner_folds=2", "outputs.figures=false", "controls.permutations=0"]
-    result = cli("study", study, f"data.root={hospitals}", *quick, "--json").json
+def test_the_demo_tests_each_site_on_models_that_have_not_seen_it(cli, hospitals):
+    Path("pdlightning-demo").mkdir()
+    Path("pdlightning-demo/hospitals-24").symlink_to(hospitals)
+    done = cli("demo", "--subjects", 24, "protocol.epochs=1", *QUICKLY, "--json").json
     store = open_store()
-    runs = {run.tags["cell"]: run for run in store.children(result["run_id"])}
+    runs = {run.tags["cell"]: run for run in store.children(done["study"])}
     assert set(runs) == {"putamen ratio", "measures", "network", "fusion"}
     assert runs["measures"].metrics["test/auroc"] > 0.85
 
@@ -42,13 +40,15 @@ def test_the_study_tests_each_site_on_models_that_have_not_seen_it(cli, hospital
     assert len(table) == 24 and list(table.groupby("fold")["site"].nunique()) == [1, 1, 1, 1]
     assert "age" not in table and table["age_band"].str.fullmatch(r"\d0–\d9|90\+").all()
 
-    cli("report", result["run_id"], "-o", "report.html")
-    (file,) = Path("report-tables").glob("subgroups*fusion.csv")
+    (file,) = Path(done["report"]).with_name("report-tables").glob("subgroups*fusion.csv")
     subgroups = pd.read_csv(file).set_index("Subgroup")
     assert subgroups.loc["Site: North", "Samples"] == (table["site"] == "North").sum()
 
-    answers = load_model(result["run_id"]).predict([next(hospitals.rglob("*.dcm")), study])
+    shown = done["prediction"]
+    assert cli("models", "--json").json[0]["run_id"] == done["run_id"] == runs["fusion"].id
+    answers = load_model(done["study"]).predict([shown["path"], done["report"]])
     assert list(answers["error"] == "") == [True, False]
+    assert shown["path"].endswith(".dcm") and shown["p_PD"] == pytest.approx(answers["p_PD"][0], abs=1e-5)
 
 
 @pytest.mark.slow

@@ -10,13 +10,15 @@ import pytest
 from pdlightning.config.experiment import experiment_schema
 from pdlightning.config.loading import known_keys
 from tests.conftest import REPOSITORY
+from tests.test_clinical import QUICKLY
 
 PAGES = {page: page.read_text() for page in [REPOSITORY / "README.md", *REPOSITORY.glob("docs/*.md")]}
 SMALLER = {
-    "synth": ["--subjects", "16"],
+    "synth": ["--subjects", "24"],
+    "study": ["protocol.epochs=1", "split.by=null", "split.folds=null", *QUICKLY, "--json"],
     "train": ["model.backbone=test_resnet", "protocol.epochs=2", "outputs.figures=false", "--json"],
     "resume": ["protocol.epochs=3"],
-    "ui": ["--help"],  # it never returns; tests/tracking/test_store.py starts it
+    "ui": ["--help"],  # it never returns; tests/ui starts it
 }
 
 
@@ -27,27 +29,16 @@ def test_its_commands_work(cli):
         shlex.split(line, comments=True)[1:] for line in re.findall(r"^pdlightning [a-z]+\b.*", readme, re.M)
     ]
     assert "files" in cli("init").out
-    run_id = None
+    ids = {}
     for line in lines:
-        printed = cli(*(run_id if word == "RUN" else word for word in line), *SMALLER.get(line[0], ()))
-        run_id = printed.json["run_id"] if line[0] == "train" else run_id
-    assert set(pd.read_csv("answers.csv")["prediction"]) <= {"PD", "Non-PD"}
-    assert run_id[:8] in Path("report.html").read_text()
-
-
-@pytest.mark.slow
-def test_the_demo_registers_the_better_protocol_by_validation(cli):
-    smaller = ["--subjects", "16", "model.backbone=test_resnet", "protocol.epochs=2", "outputs.figures=false"]
-    done = cli("demo", *smaller, "--json").json
-    runs = [run["metrics"] for run in cli("runs", "--json").json if run["run_id"] in done["runs"]]
-    assert len(runs) == 2 and done["metrics"]["best_val/accuracy"] == max(
-        run["best_val/accuracy"] for run in runs
-    )
-    assert cli("models", "--json").json[0]["run_id"] == done["run_id"]
-    shown = done["prediction"]
-    (answer,) = cli("predict", done["run_id"], shown["path"], "--json").json
-    assert shown["path"].endswith(".dcm") and shown["p_PD"] == pytest.approx(answer["p_PD"])
-    assert Path(done["report"]).stat().st_size
+        smaller = () if "--dry-run" in line else SMALLER.get(line[0], ())
+        printed = cli(*(ids.get(word, word) for word in line), *smaller)
+        if "--json" in smaller:
+            ids["RUN" if line[0] == "train" else "STUDY"] = printed.json["run_id"]
+    assert len(pd.read_csv("ratios.csv").dropna(subset="putamen_left")) == 24
+    answers = pd.read_csv("answers.csv")
+    assert len(answers) == 6 and set(answers["prediction"]) <= {"PD", "Control"}
+    assert ids["STUDY"][:8] in Path("report.html").read_text()
 
 
 def test_init_never_overwrites(cli):

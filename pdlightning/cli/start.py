@@ -16,26 +16,23 @@ app = typer.Typer()
 def demo(
     settings: Settings = None,
     folder: Annotated[Path, typer.Option(help="For the phantoms and the report.")] = Path("pdlightning-demo"),
-    subjects: Annotated[int, typer.Option(help="How many phantom subjects.")] = 200,
+    subjects: Annotated[int, typer.Option(help="How many phantom subjects.")] = 120,
     as_json: AsJson = False,
 ) -> None:
     """Go the whole way on phantoms: train, register, predict and report."""
     from pdlightning.studies.demo import ALIAS, MODEL
 
     done = pdlightning.demo(settings, folder, subjects)
-    winner, answer = done.winner, done.answer
+    headline, answer = done.headline, done.answer
     if as_json:
-        runs = {"run_id": winner.run_id, "metrics": winner.metrics, "study": done.study.run_id}
+        runs = {"run_id": headline.run_id, "metrics": headline.metrics, "study": done.study.run_id}
         shown = {"model": f"{MODEL}@{ALIAS}", "prediction": answer.to_dict(), "report": done.report}
         return print_json(runs | {"runs": done.study.runs} | shown)
-    names = ["best_val/accuracy", "test/accuracy", "test/auroc", "test/ece"]
-    rows = [
-        [label, runs[0].id[:8], *map(runs[0].metrics.get, names)] for label, runs in done.study.rows.items()
-    ]
-    print_table(["protocol", "run", *names], rows)
-    print(f"\n{MODEL}@{ALIAS} is run {winner.run_id[:8]} ({winner.name}).")
-    if winner.summary:
-        print("Test set: " + "\n".join(winner.summary.lines()))
+    table = done.study.table.filter(["cell", "test/balanced_accuracy", "test/auroc"])
+    print_table(list(table), table.to_numpy().tolist())
+    print(f"\n{MODEL}@{ALIAS} is run {headline.run_id[:8]} ({headline.name}).")
+    if headline.summary:
+        print("On hospitals that it had not seen: " + "\n".join(headline.summary.lines()))
     print("These are synthetic phantoms. The figures say nothing about patients.")
     print(f"\npdlightning predict {MODEL}@{ALIAS} {shlex.quote(answer['path'])}")
     print(f"  answers {answer['prediction']}, p(PD) = {answer['p_PD']:.3f}. The label is {done.true_label}.")
@@ -49,5 +46,9 @@ def init(folder: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path(), as_j
     if as_json:
         return print_json(written)
     print(f"Wrote {len(written)} files to {folder / 'experiments'}.")
-    quickstart = shlex.quote(str(folder / "experiments/quickstart.yaml"))
-    print(f"Next: pdlightning train {quickstart} data.root=FOLDER")
+    clinical, quickstart = (
+        shlex.quote(str(folder / "experiments" / name))
+        for name in ("datspect/clinical.yaml", "quickstart.yaml")
+    )
+    print(f"Next, for DaT-SPECT reconstructions: pdlightning study {clinical} data.root=FOLDER")
+    print(f"Or, for one network on any images: pdlightning train {quickstart} data.root=FOLDER")

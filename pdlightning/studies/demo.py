@@ -1,4 +1,4 @@
-"""The whole path on phantoms: data, two protocols, the registry, a prediction and a report."""
+"""The whole path on phantoms: hospitals' scans, a study by site, the registry, a prediction and a report."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +9,6 @@ from pdlightning.config.loading import Overrides, parse_overrides
 from pdlightning.config.shipped import SHIPPED
 from pdlightning.config.study import load_study
 from pdlightning.console import notice
-from pdlightning.data.splits import make_splits
 from pdlightning.inference.errors import UserError
 from pdlightning.models.register import register
 from pdlightning.models.registry import load_model
@@ -18,10 +17,11 @@ from pdlightning.reports import check_page, report
 from pdlightning.studies.commands import workers_for
 from pdlightning.studies.grid import expand_grid
 from pdlightning.studies.study import StudyResult, run_study
-from pdlightning.tracking.store import RunRecord, open_store
+from pdlightning.tracking.store import open_store
 from pdlightning.training.finalize import RunResult
 
 MODEL, ALIAS = "demo", "champion"
+_NEW_SUBJECTS = 16
 
 
 @dataclass(frozen=True)
@@ -29,42 +29,43 @@ class Demo:
     """What the demo made."""
 
     study: StudyResult
-    winner: RunResult
+    headline: RunResult  # the run that was registered
     answer: pd.Series
     true_label: str
     report: Path
 
 
 def demo(
-    overrides: Overrides | None = None, folder: str | Path = "pdlightning-demo", subjects: int = 200
+    overrides: Overrides | None = None, folder: str | Path = "pdlightning-demo", subjects: int = 120
 ) -> Demo:
-    """Writes phantoms to `folder`, trains on them, registers the better run, predicts and reports."""
+    """Writes phantoms to `folder`, runs the clinical study, registers its headline, predicts and reports."""
     folder = Path(folder).expanduser()
-    scans = folder / f"phantoms-{subjects}"
+    scans, new_scans = folder / f"hospitals-{subjects}", folder / "new-scans"
     settings = {"data.root": str(scans), "tracking.experiment": "demo"} | parse_overrides(overrides)
-    definition = load_study(SHIPPED / "demo.yaml", settings)
+    definition = load_study(SHIPPED / "datspect/clinical.yaml", settings)
     grid = expand_grid(definition)
+    if not grid.headline:
+        raise UserError("The demo registers its study's headline. Leave `headline` as it is.")
     check_page(folder / "report.html")
 
-    notice(f"1/5 Phantoms: DaT-SPECT scans of {subjects} made-up subjects, as DICOM, in {scans}")
-    if not scans.exists():
-        synth("ppmi", scans, subjects)
-    notice("2/5 Training a small network under two protocols")
+    notice(f"1/5 Phantoms: DaT-SPECT scans of {subjects} made-up subjects at four hospitals, in {scans}")
+    for seed, (out, count) in enumerate([(scans, subjects), (new_scans, _NEW_SUBJECTS)]):
+        if not out.exists():
+            synth("clinical", out, count, seed=seed)
+    notice(
+        "2/5 Fitting binding ratios, a small network and their fusion, with each hospital left out in turn"
+    )
     with workers_for("study", grid.experiments):
         study = run_study(definition, grid)
     if study.failed:
         raise UserError("The demo's training failed: " + "; ".join(study.failed.values()))
 
-    winner = max((runs[0] for runs in study.rows.values()), key=_validation_score)
-    notice(f"3/5 Registering {winner.name}, the better one on the validation subjects, as {MODEL}@{ALIAS}")
-    register(winner.id, MODEL, ALIAS)
-    notice("4/5 Predicting on a DICOM file of a test subject")
-    scan = make_splits(grid.experiments[0]).folds[0].test.iloc[0]
-    answer = load_model(f"{MODEL}@{ALIAS}").predict(scan["path"]).iloc[0]
+    headline = study.rows[grid.headline.label][0]
+    notice(f"3/5 Registering the {grid.headline.label} as {MODEL}@{ALIAS}")
+    register(headline.id, MODEL, ALIAS)
+    notice("4/5 Predicting on a new subject's DICOM file")
+    scan = pd.read_csv(new_scans / "labels.csv").iloc[0]
+    answer = load_model(f"{MODEL}@{ALIAS}").predict(new_scans / scan["path"]).iloc[0]
     notice("5/5 Writing the report")
     page = report(study.run_id, folder / "report.html")
-    return Demo(study, RunResult.stored(open_store(), winner), answer, scan["label"], page)
-
-
-def _validation_score(run: RunRecord) -> tuple[float, float]:
-    return run.metrics["best_val/accuracy"], -run.metrics["best_val/loss"]
+    return Demo(study, RunResult.stored(open_store(), headline), answer, scan["label"], page)

@@ -224,7 +224,8 @@ def test_a_run_is_registered_as_the_next_version(cli, moved):
     version = cli("register", moved.ids["network"], "network", "--alias", "next", "--json").json
     assert (version["version"], version["run_id"]) == (2, moved.ids["network"])
     answers = cli("predict", "network@next", *moved.inputs["network"], "--json").json
-    assert_same_rows(answers, [row | {"model": "network/2"} for row in moved.answers["network"]])
+    before = pd.DataFrame(moved.answers["network"]).assign(model="network/2")
+    pd.testing.assert_frame_equal(pd.DataFrame(answers)[before.columns], before, rtol=0, atol=1e-5)  # as ONNX
 
 
 @pytest.mark.parametrize(
