@@ -8,9 +8,9 @@ from scipy.ndimage import affine_transform, map_coordinates
 
 from ..blas import one_blas_thread
 from ..io import Scan
-from .refusals import check_finding, check_kind
+from .refusals import check_finding, check_kind, is_clear
 from .registration import angle_of
-from .search import find_head, find_striatum
+from .search import Finding, Head, find_head, find_striatum, fit_unturned
 from .template import STRIATUM_CENTRE, TEMPLATE_GRID, VOXEL_MM, is_on_template_grid, reference_points
 
 __all__ = ["STRIATUM_CENTRE", "AlignedScan", "align"]
@@ -66,13 +66,8 @@ class AlignedScan:
     @property
     def was_on_template(self) -> bool:
         """Whether the scan came registered to the template, as PPMI's are."""
-        shift = self.centre - VOXEL_MM * np.array(STRIATUM_CENTRE)
-        shift[0] -= np.clip(shift[0], *_TEMPLATE_HEIGHTS_MM)
-        return (
-            is_on_template_grid(self.scan.voxels.shape, self.scan.spacing)
-            and float(np.linalg.norm(shift)) < _TEMPLATE_JITTER_MM
-            and self.tilt < _TEMPLATE_JITTER_DEGREES
-        )
+        on_grid = is_on_template_grid(self.scan.voxels.shape, self.scan.spacing)
+        return on_grid and _is_in_place(self.centre, self.rotation)
 
 
 @one_blas_thread()
@@ -80,9 +75,24 @@ def align(scan: Scan) -> AlignedScan:
     """Finds the striatum in a scan. Raises InputError, with the cause, if it is no usable DaT-SPECT scan."""
     check_kind(scan)
     head = find_head(scan)
-    found = find_striatum(head)
+    found = _find_in_place(scan, head) or find_striatum(head)
     brain = head.detail.at(found.head.pose.place(reference_points()))
     check_finding(scan, found, brain)
     reference = head.level * float(np.nanmean(brain))
     pose = found.striatum.pose
     return AlignedScan(scan, pose.rotation, pose.centre, pose.scale, reference, found.striatum.explained)
+
+
+def _find_in_place(scan: Scan, head: Head) -> Finding | None:
+    """Returns the fit of a scan that is plainly on the template, and so needs no search."""
+    if not is_on_template_grid(scan.voxels.shape, scan.spacing):
+        return None
+    found = fit_unturned(head)
+    in_place = all(_is_in_place(fit.pose.centre, fit.pose.rotation) for fit in (found.head, found.striatum))
+    return found if in_place and is_clear(found.striatum, level=1) else None
+
+
+def _is_in_place(centre: np.ndarray, rotation: np.ndarray) -> bool:
+    shift = centre - VOXEL_MM * np.array(STRIATUM_CENTRE)
+    shift[0] -= np.clip(shift[0], *_TEMPLATE_HEIGHTS_MM)
+    return bool(np.linalg.norm(shift) < _TEMPLATE_JITTER_MM and angle_of(rotation) < _TEMPLATE_JITTER_DEGREES)

@@ -36,9 +36,9 @@ def check_finding(scan: Scan, found: Finding, brain: np.ndarray) -> None:
     _check_whole(match, level)
     misfit = float(np.nanstd(match.residuals))
     contrast = _contrast(match)
-    clarity = contrast / max(misfit, 0.05 * level)
+    clarity = _clarity(match, level)
     # A clear striatum speaks for itself. A faint one may be advanced disease, if all else is right.
-    is_faint = not (match.explained > 0.7 and clarity > 4)
+    is_faint = not is_clear(match, level)
     if is_faint:
         if _edge_sharpness(scan, found.head.pose) > 1.6 + 0.25 * max(clarity, 1):
             raise InputError("it looks like an MRI or a CT: it has sharp edges, and no bright striatum")
@@ -53,6 +53,15 @@ def check_finding(scan: Scan, found: Finding, brain: np.ndarray) -> None:
     _check_upright(match.pose.rotation, _MOST_TILT_IF_FAINT if is_faint else _MOST_TILT)
     if match.explained < 0.55 and misfit > 2 * noise + 0.05 * level:
         raise InputError(f"what is bright in it has not the striatum's place and shape, {_NO_DAT}")
+
+
+def is_clear(match: Match, level: float) -> bool:
+    """Returns whether a fitted striatum stands well out of a brain with this level."""
+    return match.explained > 0.7 and _clarity(match, level) > 4
+
+
+def _clarity(match: Match, level: float) -> float:
+    return _contrast(match) / max(float(np.nanstd(match.residuals)), 0.05 * level)
 
 
 def _check_whole(match: Match, level: float) -> None:

@@ -71,7 +71,9 @@ class Pose:
 
     def step_to(self, other: Self) -> np.ndarray:
         """Returns the step that leads to another pose."""
-        turn = Rotation.from_matrix(self.rotation.T @ other.rotation).as_rotvec()
+        # SciPy's `from_matrix` checks its input, which would take a fifth of an alignment's time.
+        relative = self.rotation.T @ other.rotation
+        turn = (relative - relative.T)[[2, 0, 1], [1, 2, 0]] / (2 * np.sinc(angle_of(relative) / 180))
         shift = self.rotation.T @ (other.centre - self.centre)
         return np.concatenate([shift, turn, np.log(other.scale / self.scale)])
 
@@ -152,7 +154,7 @@ def amounts_in(values: np.ndarray, pattern: Pattern, weights: np.ndarray) -> np.
 
 def angle_of(rotation: np.ndarray) -> float:
     """Returns the angle of a rotation matrix, in degrees."""
-    return float(np.degrees(Rotation.from_matrix(rotation).magnitude()))
+    return float(np.degrees(np.arccos(np.clip((rotation.trace() - 1) / 2, -1, 1))))
 
 
 def _derivatives(pattern: Pattern, amounts: np.ndarray, pose: Pose) -> np.ndarray:

@@ -101,6 +101,13 @@ def find_striatum(head: Head) -> Finding:
     return replace(best, has_brain_shape=least < min(others, default=np.inf) - _CLEARLY_WORSE)
 
 
+def fit_unturned(head: Head) -> Finding:
+    """Fits the template as it stands or upside down. That takes a fraction of `find_striatum`'s time."""
+    sketches = [_sketch(head, Rotation.from_rotvec([0, angle, 0])) for angle in (0, np.pi)]
+    least = min(map(_cost, sketches))
+    return min((_finish(head, one) for one in sketches if one.cost < least + _CLEARLY_WORSE), key=_cost)
+
+
 def _distinct(sketches: list[Match]) -> list[Match]:
     """Returns the sketches that could still win, without those that a better one repeats."""
     best, *others = sorted(sketches, key=_cost)

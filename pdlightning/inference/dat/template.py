@@ -4,7 +4,7 @@ A point is (up, back, left), as `Scan.voxels` is indexed, in mm from the striatu
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
@@ -79,6 +79,9 @@ def head_pattern(*, egg: bool) -> Pattern:
 
     Where the skull's base takes up as much as the brain, the two show as one `egg`.
     """
+    if not egg:
+        whole = head_pattern(egg=True)
+        return replace(whole, components=whole.components[:-1], gradients=whole.gradients[:-1])
     step = 4
     grid = grid_between((-112, -100, -100), (108, 140, 100), step)
 
@@ -91,12 +94,13 @@ def head_pattern(*, egg: bool) -> Pattern:
     head = crown | _inside(grid, _FACE_AND_NECK)
     depth = blurred(head, 25)
     signed = [np.ones_like(depth), depth, blurred(head * depth**2, 7), blurred(brain * depth**2, 7)]
-    tissues = [brain, skull & ~brain, crown & ~skull, head & ~crown, *[_inside(grid, _EGG)] * egg]
+    tissues = [brain, skull & ~brain, crown & ~skull, head & ~crown]
     fluid = -blurred(brain & _inside(grid, _FLUID), 7)
     striatum = sum(uptake(grid, part, side, 9) for part in _STRIATUM for side in SIDES)
     glands = [blurred(_inside(grid, [gland]), 9) for gland in _SALIVARY_GLANDS]
     below = [blurred(_inside(grid, [part]) & ~crown, 10) for part in _BELOW_THE_SKULL]
-    volumes = np.stack([*signed, *(blurred(each, 7) for each in tissues), fluid, striatum, *glands, *below])
+    unsigned = [*(blurred(tissue, 7) for tissue in tissues), fluid, striatum, *glands, *below]
+    volumes = np.stack([*signed, *unsigned, blurred(_inside(grid, _EGG), 7)])
     chosen = (blurred(head, 12) > 0.04) & (np.indices(brain.shape) % 3 == 1).all(axis=0)
     return _pattern(grid, volumes, chosen, step, len(signed), points_per_blob=10)
 

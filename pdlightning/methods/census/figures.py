@@ -55,7 +55,7 @@ def count_figure(curves: Mapping[str, Sequence[tuple[float, Summary]]]) -> Figur
             intervals = [one.intervals[metric] or (np.nan, np.nan) for one in summaries]
             ax.vlines(x, *zip(*intervals, strict=True), color=style["color"], linewidth=0.9)
         ax.axhline(level, **GUIDE, label=baseline)
-        ax.set(xlabel="Slices", ylim=(0, 1.02), title=f"{TITLES[metric]}, with 95% intervals")
+        ax.set(xlabel="Slices", ylim=(0, 1.02), title=f"Test {TITLES[metric].lower()}, with 95% intervals")
         ax.set_xticks(range(len(counts)), [f"{count:.3g}" for count in counts])
         legend(ax, loc="lower right")
     return figure

@@ -92,6 +92,7 @@ def cylinder():
         (lambda: at_2_mm(np.random.default_rng(0).random((91, 109, 91))), "no head"),
         (cylinder, "no usable DaT"),
         (lambda: at_2_mm(phantom()[::-1]), "is upside down"),
+        (lambda: at_2_mm(np.roll(phantom()[::-1], -8, axis=0)), "is upside down"),  # the striatum in place
         (lambda: at_2_mm(phantom()[:, ::-1]), "is back to front"),
         (lambda: at_2_mm(phantom().transpose(0, 2, 1)), "is turned by"),
         (lambda: at_2_mm(phantom()[41:]), "cuts off the striatum"),
