@@ -33,7 +33,7 @@ from pdlightning.tracking.dead_runs import close_dead_runs
 from pdlightning.tracking.links import link_line, run_route, view_route
 from pdlightning.tracking.logger import RunLogger, flush_outbox, reopen_run, start_run
 from pdlightning.tracking.markdown import as_markdown
-from pdlightning.tracking.notes import OWN_NOTE, own_paragraphs
+from pdlightning.tracking.notes import own_paragraphs
 from pdlightning.tracking.store import REPORT, RunRecord, open_store
 from pdlightning.training.description import with_caveats
 from pdlightning.training.metadata import private_names
@@ -42,6 +42,7 @@ from pdlightning.training.splitting import data_state, load_splits
 
 UNDELIVERED = "The store doesn't have its result. Run `pdlightning sync` where it ran."
 _SECONDS_TO_WAIT_FOR_STORE = 3600
+_SETTINGS_DIGEST = "pdlightning.settings_digest"
 _MOST_FINDINGS = 6  # in a description; a study of many tasks has more
 
 
@@ -114,6 +115,8 @@ class ParentRunner:
             else:
                 name = tracking.name or self._unused_name(run_type)
                 logger = start_run(store, tracking.experiment, name, params=params, tags=tags, resume_key=key)
+        file = f"{run_type}.yaml"
+        saved = yaml.safe_dump(config.stored_settings(), sort_keys=False, allow_unicode=True)
         self.run_id, self.name = logger.run_id, logger.run.name
         logger.private_names, logger.varied_settings = self.private_names, self.varied_settings()
         logger.has_work_to_keep = True
@@ -121,10 +124,8 @@ class ParentRunner:
         notice(link_line(store, "Its experiment", view_route(logger.run.experiment_id)))
         try:
             with logger:
-                saved = config.stored_settings()
-                logger.log_text(
-                    f"{run_type}.yaml", yaml.safe_dump(saved, sort_keys=False, allow_unicode=True)
-                )
+                logger.log_text(file, saved)
+                logger.set_tags({_SETTINGS_DIGEST: digest(saved)})
                 logger.set_tags(self._data_tags)
                 try:
                     yield logger
@@ -153,8 +154,9 @@ class ParentRunner:
         logger.flush()
         try:
             self._mark_like_its_model(logger)
-            if run.is_up_to_date and OWN_NOTE in run.tags and store.files(run.id, [REPORT]):
-                logger.description = own_paragraphs(run.tags)  # nothing has changed
+            is_same = run.tags.get(_SETTINGS_DIGEST) == logger.tags[_SETTINGS_DIGEST]
+            if is_same and run.is_up_to_date and store.files(run.id, [REPORT]):  # new runs withdraw it
+                logger.description = own_paragraphs(run.tags)
             else:
                 close_dead_runs(store, store.children(run.id))
                 logger.description = self.details(logger)

@@ -13,8 +13,8 @@ from typing import Any
 
 from mlflow.entities import Dataset, DatasetInput, LoggedModelOutput, Metric, Param, RunTag
 
-from pdlightning.inference.errors import UserError
 from pdlightning.tracking import embedded, heartbeat
+from pdlightning.tracking.causes import FinalError
 from pdlightning.tracking.connection import StoreError, as_store_error, suppress_codes
 from pdlightning.tracking.descriptions import show_member_changed, show_state
 from pdlightning.tracking.outbox import Message, Outbox, files_in
@@ -29,7 +29,7 @@ _STATUS_TIME = "pdlightning.status_time"
 Entry = tuple[Any, ...]  # "metrics", "params" or "tags"; the key; then the value, or the rest of the point
 
 
-class TakenOverError(UserError):
+class TakenOverError(FinalError):
     """Another process has resumed the run, so this one must write no more to it."""
 
 

@@ -53,7 +53,7 @@ class UI:
 
 
 def ui(port: int = DEFAULT_PORT) -> UI:
-    """Closes dead runs, renews the saved views, and returns once the UI answers.
+    """Closes dead runs, saves missing views, and returns once the UI answers.
 
     Args:
         port: Where to serve the embedded store, on this machine only. 0 takes any free port.
@@ -68,14 +68,14 @@ def ui(port: int = DEFAULT_PORT) -> UI:
 
 
 def _experiments_with_views(store: Store) -> dict[str, str]:
-    """Saves a view for each experiment that has runs of ours. Returns their ids by name, newest run first."""
-    newest, ours = [], f"tags.`{FORMAT_TAG}` != ''"
-    for experiment in pages(store.client.search_experiments):
-        for run in store.search(ours, 1, experiment.name):
-            with suppress(StoreError):  # a reader may not write it
-                save_view(store, run.experiment_id)
-            newest.append(run)
-    return {run.experiment: run.experiment_id for run in sorted(newest, key=lambda run: -run.started)}
+    """Returns the ids, by name, of the experiments with runs of ours. That of the newest run is first."""
+    names = [experiment.name for experiment in pages(store.client.search_experiments)]
+    newest = [run for name in names for run in store.search(f"tags.`{FORMAT_TAG}` != ''", 1, name)]
+    newest.sort(key=lambda run: -run.started)
+    for run in newest:
+        with suppress(StoreError):  # a reader may not write it
+            save_view(store, run.experiment_id, renew=run is newest[0], newest=200)
+    return {run.experiment: run.experiment_id for run in newest}
 
 
 def _free_port(port: int) -> int:

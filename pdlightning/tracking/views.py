@@ -14,7 +14,6 @@ from pdlightning.tracking.states import FOLD, caveats_line
 from pdlightning.tracking.store import FORMAT_TAG, RunRecord, Store
 
 VIEW_TAG = f"mlflow.sharedViewState.{VIEW}"
-_NEWEST_RUNS = 200  # from which the columns are chosen
 _MOST_SETTINGS = 8
 _CURVES = ("val/auroc", "val/ece", "train/auroc", "train/ece")
 _FIRST_SETTINGS = ("model.method", "model.backbone", "data.task", "data.kind", "protocol.base")
@@ -25,16 +24,19 @@ _NO_SETTINGS = (
 )
 
 
-def save_view(store: Store, experiment_id: str, settings: Collection[str] = (), renew: bool = True) -> None:
+def save_view(
+    store: Store, experiment_id: str, settings: Collection[str] = (), renew: bool = True, newest: int = 50
+) -> None:
     """Saves the view for the experiment's runs as they are now, unless a user has saved changes to it.
 
     `settings` get a column even if they don't vary yet. Without `renew`, an existing view stays.
+    It is chosen from the `newest` runs only, since every run waits for this as it ends.
     """
     experiment = store.client.get_experiment(experiment_id)
     saved = _saved(experiment.tags)
     if saved and (not renew or saved.get("updatedAt") != saved.get("createdAt")):
         return
-    runs = store.search(limit=_NEWEST_RUNS, experiment=experiment.name)
+    runs = store.search(limit=newest, experiment=experiment.name)
     for run in runs:  # those of earlier versions lack the tag
         line = caveats_line(run.status, run.tags)
         if FORMAT_TAG in run.tags and run.status == "FINISHED" and line != run.tags.get(CAVEATS_TAG, ""):

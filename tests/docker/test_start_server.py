@@ -165,3 +165,6 @@ def test_a_member_sees_the_results_in_a_browser(server, cli, scans, monkeypatch)
         # On localhost, MLflow opens its assistant at the first visit.
         page.get_by_role("button", name="Close", exact=True).last.click()
         team.check_all(page, ids)
+        team.go(page, "#/experiments")
+        page.get_by_text("Model training").click()  # as the docs say
+        team.check_way_from_list(page)

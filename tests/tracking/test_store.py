@@ -3,10 +3,13 @@ import socket
 from pathlib import Path
 
 import pytest
+import requests
 
+import pdlightning
 from pdlightning.inference.errors import UserError
 from pdlightning.tracking.logger import reopen_run, start_run
 from pdlightning.tracking.store import FORMAT_TAG, open_store
+from tests.servers import answers
 
 
 def logged_run(name="run"):
@@ -90,3 +93,14 @@ def test_a_truncated_database_is_named_and_left_as_it_is(cli, kept):
     for command in ("runs", "sync"):
         assert "mlflow.db is damaged" in cli(command, code=2).err
     assert database.read_bytes() == rest
+
+
+@pytest.mark.slow
+def test_python_gets_the_runs_as_a_table_and_the_ui_as_a_handle(trained):
+    (row,) = pdlightning.runs(limit=1).to_dict("records")
+    assert (row["run_id"], row["test/subjects"], row["test/majority_baseline"]) == (trained, 8, 0.5)
+    assert list(pdlightning.sync()) == ["run_id", "outcome"]
+    with pdlightning.ui(port=0) as served:
+        address = served.url.partition("#")[0]
+        assert requests.get(f"{address}get-artifact", {"run_uuid": trained, "path": "config.yaml"}).ok
+    assert not answers(address)

@@ -9,12 +9,14 @@ from PIL import Image
 from pdlightning.caveats import CAVEATS_TAG
 from pdlightning.evaluation.figures import prediction_figures, save_for_preview
 from pdlightning.evaluation.figures.style import without_margins
+from pdlightning.studies.description import rows_table
 from pdlightning.tracking.logger import start_run
 from pdlightning.tracking.names import child_name, marked_name, model_name
 from pdlightning.tracking.states import FOLD
 from pdlightning.tracking.store import open_store
 from pdlightning.tracking.views import VIEW_TAG
 from tests.predictions import CLASSES, from_counts, table_of
+from tests.stored_runs import stored_run
 
 SCORED = {"test/accuracy": 0.8, "test/auroc": 0.9}
 
@@ -74,3 +76,13 @@ def test_a_stored_figure_names_its_set_and_caveats_and_is_wide_enough_for_the_pr
     wide, cropped = (Image.open(io.BytesIO(png)) for png in (stored, without_margins(stored)))
     assert wide.width / wide.height == pytest.approx(2, abs=0.01)
     assert cropped.width / cropped.height == pytest.approx(1.05, abs=0.05)
+
+
+def test_the_table_of_a_large_study_fits_its_description_and_keeps_the_headline():
+    store = open_store()
+    run = store.run(stored_run(table_of(*from_counts(3, 2, 2, 3))))
+    rows = {f"{'a long label ' * 10}{number}": [run] for number in range(125)}
+    table, legend = rows_table(store, rows, headline=list(rows)[-1])
+    shown = table.splitlines()[2:]
+    assert len(table) < 5000 and "124]" in shown[0] and "headline" in shown[0]
+    assert f"The report has the {125 - len(shown)} other rows." in legend

@@ -144,6 +144,12 @@ def check_champion(page, ids):
     expect(page.get_by_text("Not registered")).to_have_count(0)
 
 
+def check_way_from_list(page):
+    page.get_by_role("link", name="team", exact=True).click()
+    expect(page.locator(".ag-row", has_text="network").first).to_be_visible()
+    expect(page.get_by_role("link", name="Results, best first")).to_be_visible()
+
+
 def check_all(page, ids):
     """Returns the list's rows by name."""
     rows = check_view(page)

@@ -44,6 +44,5 @@ def test_a_new_user_sees_what_is_best_how_sure_that_is_and_what_is_broken(cli, s
             team.go(page, f"#/experiments/1/runs/{sweep['run_id']}")
             expect(team.description(page)).to_contain_text("The winner's run: tune, trial 0")
             team.go(page, "#/experiments")
-            page.get_by_role("link", name="team", exact=True).click()
-            expect(page.locator(".ag-row", has_text="network").first).to_be_visible()
+            team.check_way_from_list(page)
     wait_for(lambda: not answers(f"{address}health"), seconds=30)  # although `ui` was killed
