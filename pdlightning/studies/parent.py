@@ -170,9 +170,11 @@ class ParentRunner:
     def _mark_like_its_model(self, logger: RunLogger) -> None:
         """The parent shows the metrics of its headline or winner, so it needs their caveats too."""
         if "model_run" in logger.tags:
-            tags = self.store.run(logger.tags["model_run"]).tags
+            cell = self.store.run(logger.tags["model_run"]).tags.get("cell")
+            seeds = [run.tags for run in self.store.children(self.run_id) if run.tags.get("cell") == cell]
             names = CAVEAT_OF_TAG.keys() - self._data_tags.keys() - {MEMBER_CHANGED_TAG}
-            logger.set_tags({key: tags.get(key) == "true" for key in names if key in tags | logger.tags})
+            marks = {key: any(tags.get(key) == "true" for tags in seeds) for key in names}
+            logger.set_tags({key: is_set for key, is_set in marks.items() if is_set or key in logger.tags})
 
     def _unused_name(self, run_type: str) -> str:
         """Numbers a name that the experiment has already, so that the children's names differ too."""

@@ -6,6 +6,7 @@ from statistics import fmean
 
 import pytest
 
+from pdlightning.caveats import caveats_of
 from pdlightning.tracking.notes import NOTE
 from pdlightning.tracking.store import open_store
 from tests.studies.helpers import CLASSICAL, TINY, checkpointed, stop
@@ -49,6 +50,7 @@ def test_cells_fusions_and_controls_are_children_of_one_parent(cli, scans):
     for name in ("test/accuracy", "test/subject_accuracy", "test/auroc"):
         assert result["metrics"][name] == parent.metrics[name] == fmean(run.metrics[name] for run in votes)
     assert "test/accuracy_low" not in result["metrics"]
+    assert set(caveats_of(parent.tags)) == {caveat for run in votes for caveat in caveats_of(run.tags)}
     assert "seed" not in parent.params and store.files(parent.id, ["report/report.html"])
     assert all(run.id in parent.tags[NOTE] for run in children)
     assert {run.name for run in votes} == {"study, vote, seed 1", "study, vote, seed 2"}

@@ -8,6 +8,8 @@ import requests
 from playwright.sync_api import expect
 
 import pdlightning
+from pdlightning.tracking.links import link_line
+from pdlightning.tracking.store import open_store
 from tests import tiny
 from tests.browser import open_page
 from tests.conftest import REAL_DATA
@@ -32,7 +34,7 @@ def test_a_new_user_sees_what_is_best_how_sure_that_is_and_what_is_broken(cli, s
         link = ui.until(lambda: re.search(r"Open (\S+)\n", ui.out))[1]
         address, _, route = link.partition("#")
         assert route == ids["link"].partition("#")[2]
-        assert address in cli("sweep", "tune.yaml", f"data.root={scans}", team.EXPERIMENT).err
+        assert address in link_line(open_store(), "A later run", "")
         assert "is taken" in cli("ui", "--port", address.split(":")[-1].strip("/"), code=2).err
         assert requests.get(address, headers={"Host": "other.example.org"}).status_code == 403
         with open_page(link) as page:
