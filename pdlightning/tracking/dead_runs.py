@@ -7,8 +7,10 @@ from dataclasses import replace
 from pdlightning.inference.errors import UserError
 from pdlightning.tracking import heartbeat
 from pdlightning.tracking.outbox import Outbox
-from pdlightning.tracking.states import CAUSE, DIED_CAUSE, PROGRESS, state_tags
+from pdlightning.tracking.states import CAUSE, FINAL, PROGRESS, state_tags
 from pdlightning.tracking.store import RunRecord, Store
+
+_WAITING = "The store was away when it ended. Run pdlightning sync where it ran, to get its results."
 
 
 def close_dead_runs(store: Store, runs: Iterable[RunRecord] | None = None) -> list[RunRecord]:
@@ -32,17 +34,19 @@ def _closed(store: Store, run: RunRecord) -> RunRecord:
 
 
 def _changes(store: Store, run: RunRecord) -> dict[str, str]:
-    wanted = heartbeat.closed_tags(run.tags) | {CAUSE: DIED_CAUSE} | _undelivered_progress(store, run)
+    wanted = heartbeat.closed_tags(run.tags) | _undelivered_state(store, run)
     wanted |= state_tags(run.id, "DIED", run.tags | wanted, [])
     return {key: value for key, value in wanted.items() if run.tags.get(key) != value}
 
 
-def _undelivered_progress(store: Store, run: RunRecord) -> dict[str, str]:
-    """Returns how far the run got in its last seconds, if its outbox is in this folder."""
-    outbox = Outbox(store.work_folder, run.id)
+def _undelivered_state(store: Store, run: RunRecord) -> dict[str, str]:
+    """Returns the tags on how far the run got in its last seconds, if its outbox is in this folder."""
+    outbox, state = Outbox(store.work_folder, run.id), dict[str, str]()
     with suppress(UserError, OSError):
         if outbox.metadata().get("owner") == run.tags.get(heartbeat.OWNER):
-            for message in reversed(outbox.messages()):
-                if PROGRESS in (tags := outbox.read(message).get("tags", ())):
-                    return {PROGRESS: tags[PROGRESS]}
-    return {}
+            for message in map(outbox.read, reversed(outbox.messages())):
+                if message.get("status", "RUNNING") != "RUNNING":
+                    state = {CAUSE: _WAITING, FINAL: "true"}
+                if PROGRESS in message.get("tags", ()):
+                    return state | {PROGRESS: message["tags"][PROGRESS]}
+    return state

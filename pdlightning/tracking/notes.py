@@ -22,7 +22,7 @@ def note_tags(tags: Mapping[str, str], paragraphs: list[str]) -> dict[str, str]:
     typed = tags.get(NOTE, "")
     for paragraph in own_paragraphs(tags):
         typed = _without(typed, paragraph)
-    kept = list(filter(None, [typed.strip()]))
+    kept = list(filter(None, [typed.lstrip("\n").rstrip()]))
     own = list(filter(None, paragraphs))
     while own and len(_BREAK.join(kept + own)) > _LONGEST_TAG:
         own.pop()

@@ -15,8 +15,8 @@ FINAL = "pdlightning.final"  # a resume would not mend that
 FOLD = "pdlightning.fold"  # the run is one fold of its parent
 MODULE = "pdlightning.module"
 CALLBACKS = "pdlightning.callbacks"
-DIED_CAUSE = "Its process ended without a word: it was killed, ran out of memory, or lost its machine."
 
+_DIED = "Its process ended without a word: it was killed, ran out of memory, or was cut off from the store."
 _ENDINGS = {"FAILED": "Failed", "KILLED": "Interrupted", "DIED": "Died"}
 _PLACES = {SHUFFLED: -1, UNVERIFIED: 1}  # in a line that the UI cuts off
 
@@ -32,7 +32,7 @@ def cause_of(status: str, tags: Mapping[str, str]) -> str:
     """Returns how and why an unfinished run ended, in a line."""
     if not (how := ending(status, tags)):
         return ""
-    return f"{how}. {DIED_CAUSE if status == 'DIED' else tags.get(CAUSE, '')}".rstrip()
+    return f"{how}. {tags.get(CAUSE, _DIED if status == 'DIED' else '')}".rstrip()
 
 
 def resume_call(run_id: str, tags: Mapping[str, str]) -> str:

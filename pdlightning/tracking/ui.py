@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Self
 
 from pdlightning.inference.errors import UserError
-from pdlightning.tracking.connection import SETTINGS, StoreError, probe, server_variables
+from pdlightning.tracking.connection import SETTINGS, StoreError, server_variables
 from pdlightning.tracking.dead_runs import close_dead_runs
 from pdlightning.tracking.heartbeat import HEARTBEAT_SECONDS
 from pdlightning.tracking.links import DEFAULT_PORT, port_file, view_route
@@ -99,8 +99,7 @@ def _start_server(uri: str, database: Path, port: int) -> subprocess.Popen[bytes
     process = subprocess.Popen(command, stdin=subprocess.PIPE, env=environment, start_new_session=True)
     atexit.register(_stop, process)
     while process.poll() is None:
-        with suppress(StoreError):
-            probe(f"http://127.0.0.1:{port}")
+        with suppress(ConnectionError), socket.create_connection(("127.0.0.1", port)):
             with suppress(OSError):  # a read-only store
                 port_file(database).write_text(str(port))
             return process

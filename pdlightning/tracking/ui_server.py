@@ -3,6 +3,7 @@
 It ends when its standard input closes, and so with the process that started it.
 """
 
+import os
 import sys
 import threading
 from pathlib import Path
@@ -29,7 +30,7 @@ def serve(port: int) -> None:
     server = uvicorn.Server(uvicorn.Config(app, "127.0.0.1", port, log_level="warning"))
 
     def end_with_input() -> None:
-        sys.stdin.read()
+        os.read(sys.stdin.fileno(), 1)
         server.should_exit = server.force_exit = True
 
     threading.Thread(target=end_with_input, daemon=True).start()

@@ -15,6 +15,7 @@ from pdlightning.tracking.store import FORMAT_TAG, RunRecord, Store
 
 VIEW_TAG = f"mlflow.sharedViewState.{VIEW}"
 _MOST_SETTINGS = 8
+_MOST_OWN_METRICS = 16
 _CURVES = ("val/auroc", "val/ece", "train/auroc", "train/ece")
 _FIRST_SETTINGS = ("model.method", "model.backbone", "data.task", "data.kind", "protocol.base")
 # They don't change a result, or the caveats or the dataset's column tell them.
@@ -69,6 +70,9 @@ def view_state(runs: Sequence[RunRecord], settings: Collection[str] = ()) -> dic
         *validation,
     ]
     columns = [("metrics", key) for key in (first if scored else [order, *first])]
+    if not any("kind" in run.tags for run in runs):  # a user's own script logged them
+        keys = sorted({key for run in runs for key in run.metrics}, key=lambda key: ("train" in key, key))
+        columns += [("metrics", key) for key in keys[:_MOST_OWN_METRICS]]
     columns += [("params", key) for key in varied_settings(runs, settings)]
     columns += [("metrics", key) for key in more]
 

@@ -30,8 +30,12 @@ def test_a_run_ends_without_its_server_and_sync_delivers_everything(cli, server,
     assert result.metrics == unbroken.metrics
     assert "can't be reached" in cli("sync", code=2).err
     server.start()
+    with monkeypatch.context() as later:
+        later.setattr(heartbeat, "has_died", lambda tags: True)
+        assert "Run pdlightning sync" in pdlightning.runs(limit=1)["cause"][0]
     assert cli("sync", "--json").json == {result.run_id: "delivered"}
-    assert open_store().run(result.run_id).status == "FINISHED"
+    delivered = open_store().run(result.run_id)
+    assert delivered.status == "FINISHED" and "sync" not in delivered.tags["mlflow.note.content"]
     assert tiny.state_of(result.run_id) == tiny.state_of(unbroken.run_id)
     assert artifacts_of(result.run_id) == artifacts_of(unbroken.run_id)
     assert len(cli("predict", result.run_id, next(scans.rglob("*.png")), "--json").json) == 1

@@ -45,6 +45,7 @@ def test_the_view_follows_the_runs_until_a_user_saves_a_change_to_it():
     assert [key for key in second["selectedColumns"] if "params" in key] == ["params.`protocol.lr`"]
     assert state(**{FOLD: True})["orderByKey"] == "metrics.`test/auroc_low`"
     assert state({"test/accuracy": 0.8})["orderByKey"] == "metrics.`test/balanced_accuracy_low`"
+    assert "metrics.`my_loss`" in state({"my_loss": 0.1})["selectedColumns"]
 
     run = add_run()
     own = view_of(run) | {"updatedAt": 2e12, "state": "{}"}
