@@ -44,6 +44,11 @@ class Needs:
                 pending += _RUN_ID.findall(sources) + list(map(self._maker_of, _MODEL_ID.findall(sources)))
         return needed
 
+    @cached_property
+    def needed_models(self) -> set[str]:
+        """The registered models, and those of the needed runs. Runs with equal models share one."""
+        return self.registered.union(*(self.models_of(self.runs[run]) for run in self.needed_runs))
+
     def models_of(self, run: RunRecord) -> set[str]:
         """Returns the ids of every model that a run has logged, and of their exported forms."""
         return self._models_by_run.get(run.id, set()) | set(_MODEL_ID.findall(run.tags.get(MODEL_ID, "")))

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from operator import attrgetter
 from pathlib import Path
 
 from pdlightning.cleaning.items import Item, Use, delete_files, files_below
@@ -117,7 +118,7 @@ def _deleted_run(needs: Needs, run: RunRecord) -> Item:
     own = _Files.find(needs.store, run.artifact_uri, _OF_A_RUN)
     if run.id in needs.needed_runs:
         return Item(Use.NEEDED_DELETED, own.size)
-    models = {model: _model(needs, run, model) for model in needs.models_of(run)}
+    models = {model: _model(needs, run, model) for model in needs.models_of(run) - needs.needed_models}
 
     def free() -> None:
         for model, files in models.items():
@@ -147,14 +148,9 @@ def _model(needs: Needs, run: RunRecord, model_id: str, folder: str | None = Non
 
 def _if_unchanged(needs: Needs, run: RunRecord, free: Callable[[], None]) -> bool:
     """Frees a run's files, unless it or its parent has been resumed or restored since it was listed."""
-    for before in needs.lineage(run):
-        now = needs.store.run(before.id)
-        if now.is_busy or (now.status, now.claims, now.is_deleted) != (
-            before.status,
-            before.claims,
-            before.is_deleted,
-        ):
-            return False
+    state = attrgetter("status", "claims", "is_deleted", "is_busy")
+    if any(state(needs.store.run(before.id)) != state(before) for before in needs.lineage(run)):
+        return False
     free()
     return True
 
