@@ -93,8 +93,8 @@ def _sources_in(listings: list[Listing], data: DataConfig) -> dict[Path, list[Li
             return True
 
     if data.layout != SOURCES.name:
-        is_one = data.labels or data.layout != "auto" or has_sheet(listings[0])
-        return {} if is_one else find_sources(listings, has_sheet)
+        sources = {} if data.labels or data.layout != "auto" else find_sources(listings, has_sheet)
+        return {} if sources and has_sheet(listings[0]) else sources
     if data.labels or len(sources := folders_in(listings)) < 2:
         raise UserError(
             f"data.layout=sources needs a folder for each source in {data.root}, each with its own class "

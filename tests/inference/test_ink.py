@@ -36,6 +36,12 @@ def on_a_page_with_a_name(scan):
     return page
 
 
+def grainy_and_padded(scan):
+    grain = ndimage.gaussian_filter(np.random.default_rng(0).normal(0, 12, scan.size), 1)
+    grainy = Image.fromarray((np.asarray(scan) + grain).clip(0, 255).astype(np.uint8))
+    return ImageOps.expand(grainy.point(lambda level: 120 + level // 2), 200, 240)
+
+
 def ink_on_nothing(scan):
     image = Image.new("RGBA", scan.size, "navy")
     image.putalpha(ImageOps.invert(ImageOps.autocontrast(scan)))
@@ -56,6 +62,7 @@ SAME_DRAWING = {
     "smaller": lambda scan: scan.resize((400, 400), Image.Resampling.LANCZOS),
     "on its side": lambda scan: scan.transpose(Image.Transpose.ROTATE_90),
     "tilted": lambda scan: scan.rotate(30, Image.Resampling.BICUBIC, expand=True, fillcolor=240),
+    "grainy, and padded with a flat colour": grainy_and_padded,
     "in a printed box": lambda scan: ImageOps.expand(ImageOps.expand(scan, 3, 0), 40, 240),
     "on a page": on_a_page_with_a_name,
     "scanner's edge": with_scanner_edge,

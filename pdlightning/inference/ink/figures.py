@@ -20,14 +20,16 @@ def figures_in(mask: np.ndarray) -> list[np.ndarray]:
         raise no_drawing("it has only specks, boxes or ruled squares")
     is_line = (spans >= max(0.06 * span, 4))[marks]
     points, marks = points[is_line], marks[is_line]
-    groups = DisjointSet(np.unique(marks))
+    groups, tried = DisjointSet(np.unique(marks)), set()
 
     def points_of(mark: int) -> np.ndarray:
         return points[np.isin(marks, list(groups.subset(mark)))]
 
     # Twice, since a ring of fragments encloses what is inside it only once they are joined.
     for gap, first, second in 2 * _neighbours(points, marks):
-        if not groups.connected(first, second):
+        pair = frozenset(frozenset(groups.subset(mark)) for mark in (first, second))
+        if len(pair) == 2 and pair not in tried:
+            tried.add(pair)
             small, large = sorted((points_of(first), points_of(second)), key=len)
             if _belong_together(small, large, gap / span):
                 groups.merge(first, second)
@@ -45,10 +47,11 @@ def _belong_together(small: np.ndarray, large: np.ndarray, gap: float) -> bool:
         return gap < 1 / 4
     # Half of a wave looks like a whole one. It shows by a loose end that faces the other half's.
     strokes = [paths_through(points) for points in (small, large)]
-    if not all(strokes) or any(map(_is_whole_spiral, strokes)):
+    if not all(strokes):
         return False
     ends = [np.concatenate([stroke[[0, -1]] for stroke in own]) for own in strokes]
-    return bool(spatial.distance.cdist(*ends).min() < 1.2 * spreads_of(np.concatenate([small, large]))[0])
+    apart = spatial.distance.cdist(*ends).min() / spreads_of(np.concatenate([small, large]))[0]
+    return bool(apart < 0.2 or (apart < 1.2 and not any(map(_is_whole_spiral, strokes))))
 
 
 def boxes_in(mask: np.ndarray) -> np.ndarray:
@@ -101,7 +104,7 @@ def _is_whole(points: np.ndarray) -> bool:
 
 def _is_whole_spiral(strokes: list[np.ndarray]) -> bool:
     """Tells a spiral from one arch of a wave, which also turns about its middle, but only once."""
-    return kind_of(strokes) == "spiral" and sum(map(len, made_round(strokes))) > 12 * SPREAD
+    return kind_of(strokes) == "spiral" and sum(map(len, made_round(strokes))) > 14 * SPREAD
 
 
 def _encloses(outer: np.ndarray, inner: np.ndarray) -> bool:

@@ -30,7 +30,13 @@ def darkness_of(grey: np.ndarray, widest: int) -> np.ndarray:
     seen = ndimage.gaussian_filter(np.maximum(grey, 0) + 1, 0.8)
     paper = _bare_paper(seen, widest | 1)
     absorbed, on_sheet = 1 - seen / paper, _sheet(paper, widest // 8)
-    return np.where(on_sheet, absorbed - np.median(absorbed[on_sheet]), 0)
+    usual = np.median(absorbed[on_sheet & _around_ink(absorbed * on_sheet)])
+    return np.where(on_sheet, absorbed - usual, 0)
+
+
+def _around_ink(darkness: np.ndarray) -> np.ndarray:
+    """Masks the paper whose grain counts. Farther out, a scan may have been padded with a flat colour."""
+    return ndimage.maximum_filter(darkness >= 0.3 * darkness.max(), max(darkness.shape) // 12 + 1)
 
 
 def _bare_paper(seen: np.ndarray, widest: int) -> np.ndarray:
@@ -59,7 +65,8 @@ def ink_mask(darkness: np.ndarray, faintest: float = 0.12) -> tuple[np.ndarray, 
     """Returns the mask of the ink, and how dark a typical stroke is. `faintest` is a share of that."""
     smooth = ndimage.gaussian_filter(darkness, 0.6)
     # Ink only darkens, so the lighter half of the pixels shows the paper's grain alone.
-    grain = -1.48 * float(np.median(smooth[smooth < 0])) if (smooth < 0).any() else 0.0
+    lighter = smooth[(smooth < 0) & _around_ink(smooth)]
+    grain = -1.48 * float(np.median(lighter)) if len(lighter) else 0.0
     clear = smooth > max(5 * grain, FAINTEST_INK)
     if clear.sum() < _FEWEST_PIXELS:
         raise no_drawing("no pen line stands out, or there are only patches or letters")
