@@ -90,6 +90,10 @@ def read_sheet(file: Path, needs_labels: bool = True) -> Sheet:
         for number, cells in zip(range(1, _ROWS_ABOVE_HEADER + 2), grid, strict=False):
             if columns := _columns(file, cells, needs_labels):
                 return _read_rows(file, cells, columns, enumerate(grid, number + 1))
+    if not needs_labels:
+        raise NotALabelSheet(
+            f"{file} has no header row that names a file column and a subject column. Add one."
+        )
     raise NotALabelSheet(
         f"{file} has no header row that names a label column (label, class, Group, Research Group, "
         "diagnosis or is_pathologic) and a key column (path, file, uid, Image Data ID or Subject). Add one."
@@ -157,7 +161,8 @@ def _columns(file: Path, cells: Cells, needs_labels: bool) -> dict[str, int]:
     likely = [index for index, cell in enumerate(cells) if _names_subjects(cell)]
     if subjects := likely or [index for index, name in enumerate(names) if name == "uid"]:
         columns.setdefault("subject", subjects[0])
-    if (needs_labels and "label" not in columns) or not columns.keys() & {"path", "image", "subject"}:
+    is_enough = "label" in columns if needs_labels else len(set(columns.values())) > 1
+    if not is_enough or not columns.keys() & {"path", "image", "subject"}:
         return {}
     for index in columns.values():
         if names.count(names[index]) > 1:

@@ -15,6 +15,7 @@ COLUMNS = "X;Y;Z;pressure;grip angle;time;test"
 _SPIRAL_TESTS = (0, 1)  # a printed spiral, and else a blinking one. Test 2 circles a point
 _NUMBER = r"[-+]?\d+(?:[.,]\d*)?(?:e[-+]?\d+)?"
 _HEADING = re.compile(r"#|\W*(sep=|x\W+y\W)", re.I)
+_MOST_TITLE_LINES = 10
 _FEWEST_POINTS = 50
 _SIDE, _MARGIN, _PEN_RADIUS = 512, 24, 1.5  # of the picture, in pixels
 _SMOOTHING = 2.0  # pixels along the line; it removes the steps of whole-numbered coordinates
@@ -24,7 +25,9 @@ _LONGEST_LINE = 400 * _SIDE
 def is_trace(head: bytes) -> bool:
     """Returns whether a file's first bytes are lines of seven numbers, the last of which names a test."""
     rows = [fields for _, fields in _rows(_text(head))][:-1]  # the last may be cut short
-    return bool(rows) and all(_is_point(fields) and float(fields[6]) in (0, 1, 2) for fields in rows[:3])
+    is_point = [_is_point(fields) and float(fields[6]) in (0, 1, 2) for fields in rows]
+    # A table under another heading is a sheet. A bad cell is for the reader to report.
+    return 2 * sum(is_point) > len(rows) and bool(re.fullmatch(_NUMBER, rows[0][0], re.I))
 
 
 def read_trace(file: IO[bytes]) -> np.ndarray:
@@ -51,12 +54,14 @@ def _text(content: bytes) -> str:
 
 
 def _rows(text: str) -> list[tuple[int, list[str]]]:
-    """Returns the number and the fields of each line, without headings and empty lines."""
+    """Returns the number and the fields of each line, without titles, headings and empty lines."""
     rows = []
     for number, line in enumerate(text.splitlines(), 1):
         has_decimal_commas = ";" in line or "\t" in line
         fields = re.findall(r'[^\s;,"]+', line.replace(",", ".") if has_decimal_commas else line)
-        if fields and not _HEADING.match(line):
+        if _HEADING.match(line):
+            rows = [row for row in rows if _is_point(row[1])] if number <= _MOST_TITLE_LINES else rows
+        elif fields:
             rows.append((number, fields))
     return rows
 
