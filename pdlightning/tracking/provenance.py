@@ -1,6 +1,7 @@
 """What made a run: versions, the git commit and the user."""
 
 import getpass
+import os
 import platform
 import subprocess
 from contextlib import suppress
@@ -11,9 +12,14 @@ from pathlib import Path
 _LIBRARIES = ("pdlightning", "torch", "lightning", "timm", "mlflow", "numpy", "scikit-learn", "pydicom")
 
 
-@cache
 def provenance() -> dict[str, object]:
-    """Returns the tags that say what made a run."""
+    """Returns the tags that say what made a run. A login tells apart people who share an account."""
+    login = os.environ.get("MLFLOW_TRACKING_USERNAME")
+    return _of_this_process() | ({"mlflow.user": login} if login else {})
+
+
+@cache
+def _of_this_process() -> dict[str, object]:
     tags: dict[str, object] = {f"version.{name}": version(name) for name in _LIBRARIES}
     tags |= {"version.python": platform.python_version(), "mlflow.source.name": "pdlightning"}
     with suppress(OSError, KeyError):  # a container's user may have no name

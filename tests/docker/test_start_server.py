@@ -139,6 +139,7 @@ def test_without_a_login_train_is_refused_and_with_one_a_team_works(
     log_in(*MEMBER)
     cli("resume", run, "protocol.epochs=2", "tracking.keep_checkpoint=false")
     store = open_store()
+    assert store.run(run).tags["mlflow.user"] == FOUNDER[0]
     assert (store.run(run).status, len(store.history(run, "val/loss"))) == ("FINISHED", 2)
     assert Path(store.client.download_artifacts(run, CHECKPOINT, ".")).read_text() == WITHDRAWN
     assert "kept only its best weights" in cli("resume", run, "protocol.epochs=3", code=2).err
