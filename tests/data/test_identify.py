@@ -54,7 +54,7 @@ def test_a_pattern_or_a_sheet_says_it_where_the_path_doesnt():
         with pytest.raises(UserError, match=cause):
             subjects(names, pattern=pattern)
 
-    Path("ids.csv").write_text("File,Patient ID\na17.nii,007\nb17,7\nc9.nii,A\nc9.nii,B\n", "utf-8-sig")
+    Path("ids.csv").write_text("File;Patient ID\na17.nii;007\nb17;7\nc9.nii;A\nc9.nii;B\n", "utf-8-sig")
     assert subjects(names, sheet=Path("ids.csv")) == ["007", "007", "", ""]
     shutil.move("ids.csv", "new")
     Path("new/answers.csv").write_text("path,subject,prediction,model,error\nd.nii,earlier,PD,dat/1,\n")

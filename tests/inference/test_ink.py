@@ -143,6 +143,12 @@ def test_a_printed_guide_is_not_taken_for_the_pens_line(form):
     assert measure(traced) == pytest.approx(measure(alone), abs=0.2)
 
 
+@pytest.mark.parametrize("pen", [(20, 20, 20), (20, 20, 70)])
+def test_one_ink_on_tinted_paper_is_not_taken_for_two(pen):
+    form = Form(side=600, pen=pen, guide_width=0, paper=(250, 230, 160), fringe=0.3, quality=75)
+    assert not found(form.scan([path_of("spiral", tremor=3, period=130)])).is_over_print
+
+
 def test_a_guide_that_was_left_unused_gets_no_vote():
     traced = Image.open(io.BytesIO(Form(side=600).scan([path_of("spiral", tremor=8, period=130)])))
     sheet = sheet_of([traced, drawn("spiral").point(lambda level: level + 5).convert("RGB")], 2, 245)

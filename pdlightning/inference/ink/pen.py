@@ -1,4 +1,4 @@
-"""Separates a coloured pen from the black or grey print that it was drawn over."""
+"""Separates a pen's line from the print that it was drawn over, where one has colour and the other none."""
 
 from dataclasses import dataclass
 
@@ -48,35 +48,49 @@ def find_ink(pixels: np.ndarray, pen_is_coloured: bool) -> Ink:
 
 def _coloured_share(pixels: np.ndarray, darkness: np.ndarray, mask: np.ndarray) -> np.ndarray | None:
     """Returns the coloured ink's share of each pixel's darkness, or None unless there is black ink too."""
-    is_paper = ~ndimage.binary_dilation(mask, NEIGHBOURS, 3)
-    if not is_paper.any():
+    near = ndimage.binary_dilation(mask, NEIGHBOURS, 3)
+    if near.all():
         return None
-    # Against the paper around it, a print is neutral in any light.
+    darkness = ndimage.gaussian_filter(darkness, 0.6)
+    chroma = _chroma(pixels, darkness, mask, near)
+    saturation = chroma / np.maximum(darkness, min(0.08, 0.5 * np.quantile(darkness[mask], 0.1)))
+    # A line's middle is darkest. JPEG smears its colour out to the edges.
+    middles = mask & (darkness > 0.8 * ndimage.maximum_filter(darkness, 3))
+    lowest = np.quantile(saturation[middles], _LEAST_PRINT)
+    # The pen's own saturation shows only where it runs clear of the print, which may be seldom.
+    strength = np.quantile(chroma[near], 0.97)
+    highest = np.median(saturation[near & (chroma >= strength)])
+
+    is_black = np.median(darkness[middles & (saturation <= lowest)]) > 0.55
+    if (
+        strength * (highest - lowest) < (_LEAST_COLOUR_ON_BLACK if is_black else _LEAST_COLOUR)
+        or strength < 6 * np.median(np.abs(chroma[~near]))  # the paper's noise
+        or _is_one_ink(chroma, darkness, middles, near)
+    ):
+        return None
+    return np.clip(1.3 * (saturation - lowest) / (highest - lowest) - 0.1, 0, 1)
+
+
+def _chroma(pixels: np.ndarray, darkness: np.ndarray, mask: np.ndarray, near: np.ndarray) -> np.ndarray:
+    """Returns how much each pixel has of the marks' main hue. Against its paper, black has none."""
     reach = (2 * _WIDEST_STROKE, 2 * _WIDEST_STROKE, 0)
-    weights = is_paper[..., None] + np.float32(1e-3)
+    weights = ~near[..., None] + np.float32(1e-3)
     paper = ndimage.uniform_filter(pixels * weights, reach) / ndimage.uniform_filter(weights, reach)
     passed = ndimage.gaussian_filter(pixels / (paper + 1), (1, 1, 0))
     colour = passed - (passed @ _LUMA)[..., None]
-    smooth = ndimage.gaussian_filter(darkness, 0.6)
     # A scanner's channels are slightly out of line, which gives black a red edge and a blue one.
-    slopes = np.stack(np.gradient(smooth), axis=-1)
-    colour -= slopes @ np.linalg.lstsq(slopes[~is_paper], colour[~is_paper])[0]
-    hue = np.linalg.eigh(colour[mask].T @ colour[mask])[1][:, -1]
-    chroma = colour @ (hue * np.sign(np.sum((colour[mask] @ hue) ** 3)))
-    saturation = chroma / np.maximum(smooth, min(0.08, 0.5 * np.quantile(smooth[mask], 0.1)))
+    slopes = np.stack(np.gradient(darkness), axis=-1)
+    colour -= slopes @ np.linalg.lstsq(slopes[near], colour[near])[0]
+    chroma = colour @ np.linalg.eigh(colour[mask].T @ colour[mask])[1][:, -1]
+    return chroma * np.sign(np.sum(chroma[mask] ** 3))
 
-    # A line's middle is darkest. JPEG smears its colour out to the edges.
-    middles = mask & (smooth > 0.8 * ndimage.maximum_filter(smooth, 3))
-    lowest = np.quantile(saturation[middles], _LEAST_PRINT)
-    # The pen's own saturation shows only where it runs clear of the print, which may be seldom.
-    strength = np.quantile(chroma[~is_paper], 0.97)
-    highest = np.median(saturation[~is_paper & (chroma >= strength)])
-    noise = 1.48 * np.median(np.abs(chroma[is_paper]))
-    is_black = np.median(smooth[middles & (saturation <= lowest)]) > 0.55
-    least = _LEAST_COLOUR_ON_BLACK if is_black else _LEAST_COLOUR
-    if strength * (highest - lowest) < least or lowest > highest / 2 or strength < 4 * noise:
-        return None
-    return np.clip(1.3 * (saturation - lowest) / (highest - lowest) - 0.1, 0, 1)
+
+def _is_one_ink(chroma: np.ndarray, darkness: np.ndarray, middles: np.ndarray, near: np.ndarray) -> bool:
+    """Detects JPEG's halo around a single ink: summed across the line, colour cancels or never changes."""
+    net_chroma, net_darkness = (ndimage.gaussian_filter(values, 2.5) for values in (chroma, darkness))
+    low, high = np.quantile(net_chroma[middles] / net_darkness[middles].clip(1e-3), [0.02, 0.95])
+    cancels = np.quantile(net_chroma[near], 0.97) < 0.43 * np.quantile(chroma[near], 0.97)
+    return bool(cancels or low > 0.4 * high)
 
 
 def _hidden_stretches(pen: np.ndarray, printed: np.ndarray) -> np.ndarray:

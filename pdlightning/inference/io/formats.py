@@ -1,7 +1,9 @@
 """Tells a file's format by its first bytes."""
 
+import re
+
 from ..errors import InputError
-from .traces import is_trace
+from .traces import COLUMNS, is_trace
 
 HEAD_BYTES = 352
 PAIR_FORMATS = ("pair1", "pair2", "analyze")  # of a .hdr file
@@ -42,6 +44,8 @@ def unknown_format(head: bytes) -> InputError:
         return InputError("it is a HEIC or AVIF photo, or a video; export it as JPEG or PNG")
     if head.startswith(b"%PDF"):
         return InputError("it is a PDF; export its page as PNG")
+    if re.search(rb"\d[;,\t] ?-?\d", head) and b"\0" not in head:
+        return InputError(f"it is a table, but no tablet trace, which has seven numbers a line: {COLUMNS}")
     return InputError(
         "it is not an image (PNG, JPEG, TIFF, BMP, GIF, WebP), tablet trace, DICOM or NIfTI file"
     )

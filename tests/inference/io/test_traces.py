@@ -33,7 +33,9 @@ def test_a_slower_or_wider_tablet_gives_the_same_measures():
 SAVED_AS = {
     "Windows": lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
     "Unicode text": lambda text: text.replace(";", "\t").encode("utf-16"),
-    "CSV with a heading": lambda text: f"{traces.COLUMNS}\n{text}\n\n".replace(";", ",").encode(),
+    "CSV with a heading": lambda text: f"Spiral test\n{traces.COLUMNS}\n{text}\n\n".replace(
+        ";", ","
+    ).encode(),
     "decimal commas": lambda text: text.replace(";", ",0;").encode(),
     "spaces, no last line end": lambda text: text.replace(";", "  ").strip().encode(),
     "the other tests too": lambda text: (trace_of(PATH[:99], 2) + text + trace_of(PATH[::2] + 9, 1)).encode(),
@@ -64,11 +66,13 @@ def test_nothing_is_drawn_where_the_pen_was_lifted():
         (trace_of(PATH, test=2), "without a spiral"),
         (trace_of(PATH * (1, 0)), "without a spiral"),
         (TRACE + "12;13;0", "line 3001 is not"),
+        (TRACE.replace(";700;", ";NA;", 1), "line 1 is not"),
+        (TRACE.replace(";700;", ";"), "seven numbers a line"),
         (TRACE + "1e999;13;0;1;1;1;0", "infinite"),
         (trace_of(np.random.default_rng(0).uniform(0, 400, (3000, 2))), "scattered"),
         (TRACE + " " * traces.MAX_TRACE_BYTES, "too large"),
     ],
-    ids=["circles", "flat", "cut short", "infinite", "scattered", "large"],
+    ids=["circles", "flat", "cut short", "bad cell", "six columns", "infinite", "scattered", "large"],
 )
 def test_a_bad_trace_is_refused_with_its_cause(text, cause):
     with pytest.raises(InputError, match=cause):
