@@ -12,15 +12,21 @@ from pydicom import Dataset, dcmread, uid
 from ..errors import InputError
 from .dicom_frames import Frames, frames_of
 from .dicom_kinds import Header, choose_series, find_tag, frame_count
+from .dicom_slices import parse_slice
 from .dicom_times import arrange, instance_number
 from .limits import MAX_BYTES, MAX_VOXELS, check_limit
 from .scan import Scan, reorient
 
 _SAME_PLACE_MM = 0.05
+_LARGEST_SLICE = 2**18  # bytes. A larger file's time goes into its pixels
 
 
 def read_dataset(file: IO[bytes], header_only: bool = False) -> Dataset:
     """Reads a DICOM file, with or without a preamble, and refuses one that inflates beyond the limit."""
+    start = file.read(_LARGEST_SLICE)
+    if len(start) < _LARGEST_SLICE and (small := parse_slice(start, header_only)) is not None:
+        return small
+    file.seek(0)
     _check_inflated_size(file)
     dataset = dcmread(file, force=True, stop_before_pixels=header_only)
     # A file without a preamble has no meta header either, and uses the default encoding.
@@ -72,7 +78,8 @@ def read_series(datasets: Iterable[Dataset]) -> Scan:
 
 def _identity(dataset: Dataset) -> tuple[object, ...]:
     place = str(dataset.get("ImagePositionPatient"))
-    return dataset.get("SOPInstanceUID"), instance_number(dataset), place, dataset.get("PixelData")
+    name = dataset.get_item("SOPInstanceUID")  # as bytes, since pydicom takes long to check a UID
+    return name and name.value, instance_number(dataset), place, dataset.get("PixelData")
 
 
 def _check_one_echo(files: Sequence[Dataset]) -> None:
@@ -114,10 +121,11 @@ def _assemble(files: Sequence[Dataset], parts: Sequence[Frames]) -> Scan:
 def _grid(parts: Sequence[Frames]) -> tuple[np.ndarray, np.ndarray]:
     """Returns each frame's slice number, and the steps from slice to slice, row to row and along a row."""
     first = parts[0]
-    for part in parts:
-        is_parallel = np.allclose([part.down, part.across], [first.down, first.across], atol=0.01)
-        if part.pixels.shape[1:] != first.pixels.shape[1:] or not is_parallel:
-            raise InputError("its files differ in size or orientation, so they make no volume")
+    are_parallel = np.allclose(
+        [[part.down, part.across] for part in parts], [first.down, first.across], atol=0.01
+    )
+    if len({part.pixels.shape[1:] for part in parts}) > 1 or not are_parallel:
+        raise InputError("its files differ in size or orientation, so they make no volume")
     normal = np.cross(first.across, first.down)
     normal /= np.linalg.norm(normal) or 1
     depths = [part.positions @ normal for part in parts]
