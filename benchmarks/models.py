@@ -26,8 +26,8 @@ import requests
 
 import pdlightning
 from pdlightning.data.cohort import load_cohort
-from pdlightning.models.packaging import requirements_of
 from pdlightning.models.registry import find_model
+from pdlightning.models.stored import requirements_of
 from pdlightning.phantoms import synth
 from pdlightning.storage import digest
 from pdlightning.tracking.store import open_store

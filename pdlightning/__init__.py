@@ -21,7 +21,7 @@ _PUBLIC = {
     "runs": "tracking.listing",
     "sync": "tracking.sync",
     "ui": "tracking.ui",
-    "load_model": "models.registry",
+    "load_model": "models.loading",
     "register": "models.register",
     "models": "models.catalog",
     "predict": "models.predict",

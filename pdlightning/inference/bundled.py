@@ -17,7 +17,7 @@ from .predictor import ModelOutput, Predictor
 
 
 @contextmanager
-def own_errors() -> Iterator[None]:
+def _own_errors() -> Iterator[None]:
     """Raises a bundled package's UserError or InputError, which is another class, as this package's."""
     try:
         yield
@@ -34,23 +34,22 @@ class BundledPredictor(Predictor):
     stored_as = "bundled"
     format = 2  # so that version 0.1.0, which lacks this kind, refuses it by name
 
-    @own_errors()
-    def __init__(self, folder: Path, code: Path, loaded: Any = None) -> None:
-        """Loads the predictor, unless it is given as `loaded`."""
+    @_own_errors()
+    def __init__(self, folder: Path, code: Path) -> None:
         self._folder, self._code = folder, code
         _import_package(code)
-        self._inner = loaded or import_module(f"{code.name}.predictor").load_predictor(folder)
+        self._inner = import_module(f"{code.name}.predictor").load_predictor(folder)
         self.classes = self._inner.classes
         # Version 0.1.0 has other names for these two.
         self._preprocess = getattr(self._inner, "preprocess", None) or self._inner.prepare
         self._predict = getattr(self._inner, "predict", None) or self._inner.answer
 
-    @own_errors()
+    @_own_errors()
     def preprocess(self, source: Source) -> Any:
         """Reads and preprocesses one input, or raises InputError."""
         return self._preprocess(source)
 
-    @own_errors()
+    @_own_errors()
     def predict(self, inputs: Sequence[Any]) -> ModelOutput:
         """Predicts from results of `preprocess`."""
         output = self._predict(inputs)
@@ -64,12 +63,12 @@ class BundledPredictor(Predictor):
         """Returns the distributions that the bundled code needs."""
         return self._inner.requirements()
 
-    @own_errors()
+    @_own_errors()
     def inputs_in(self, folder: Path) -> list[Path]:
         """Returns the inputs that a folder stands for."""
         return self._inner.inputs_in(folder)
 
-    @own_errors()
+    @_own_errors()
     def people_in(self, source: Source) -> dict[str, Source]:
         """Splits an input that holds several people, which version 0.1.0 doesn't."""
         return getattr(self._inner, "people_in", super().people_in)(source)
@@ -98,3 +97,8 @@ def _import_package(code: Path) -> None:
         package = module_from_spec(spec)
         spec.loader.exec_module(package)
         sys.modules[code.name] = package
+    # The loaded copy's folder may be gone by the time that another of its modules is needed.
+    for folder in (file.parent for file in code.absolute().rglob("__init__.py")):
+        loaded = sys.modules.get(".".join(folder.relative_to(code.absolute().parent).parts))
+        if loaded and loaded.__path__[0] != str(folder):
+            loaded.__path__ = [str(folder), *loaded.__path__]

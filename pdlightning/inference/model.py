@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pandas as pd
 
+from .blas import one_blas_thread
 from .cores import count_cores
 from .errors import InputError, UserError
 from .io import Source
@@ -120,7 +121,8 @@ class Model:
         with ThreadPoolExecutor(min(8, count_cores(whole_machine=True))) as pool:
             for start in range(0, len(inputs), _BATCH):
                 sources = [one.source for one in inputs[start : start + _BATCH]]
-                batch = dict(enumerate(pool.map(preprocess, sources), start))
+                with one_blas_thread():
+                    batch = dict(enumerate(pool.map(preprocess, sources), start))
                 good = {index: item for index, item in batch.items() if not isinstance(item, InputError)}
                 if good:
                     columns = self.calibration.columns(
@@ -142,9 +144,9 @@ class Model:
         (folder / "model.json").write_text(json.dumps(record, indent=1), encoding="utf-8")
 
     @classmethod
-    def load(cls, folder: Path) -> Self:
-        """Reads the model from a folder that `save` wrote."""
-        predictor = load_predictor(folder)
+    def load(cls, folder: Path, predictor: Predictor | None = None) -> Self:
+        """Reads the model from a folder that `save` wrote. Its predictor may be given, if it is loaded."""
+        predictor = predictor or load_predictor(folder)
         record = json.loads((folder / "model.json").read_bytes())
         calibration = Calibration(record["temperature"], record["threshold"])
         return cls(predictor, calibration, record["name"], record["has_probabilities"])

@@ -10,7 +10,8 @@ import pandas as pd
 from pdlightning.caveats import caveats_of
 from pdlightning.console import notice
 from pdlightning.models.card import EVALUATIONS_HEADING, as_description, evaluations_section
-from pdlightning.models.registry import REPLACED_BY, StoredModel, find_model, model_id_of, run_model
+from pdlightning.models.registry import REPLACED_BY, find_model, model_id_of, run_model
+from pdlightning.models.stored import StoredModel
 from pdlightning.tracking.connection import suppress_codes
 from pdlightning.tracking.store import NoStoreError, RunRecord, Store, open_store, pages
 

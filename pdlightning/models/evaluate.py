@@ -20,7 +20,8 @@ from pdlightning.inference.model import Model
 from pdlightning.methods.cross_validation import Outcome
 from pdlightning.models.catalog import EVALUATED_MODEL, show_evaluations
 from pdlightning.models.predict import predict_files
-from pdlightning.models.registry import StoredModel, find_model
+from pdlightning.models.registry import find_model
+from pdlightning.models.stored import StoredModel
 from pdlightning.tracking.connection import StoreError
 from pdlightning.tracking.logger import start_run
 from pdlightning.tracking.names import marked_name

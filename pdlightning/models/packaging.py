@@ -5,7 +5,6 @@ import tempfile
 import warnings
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
 
 import yaml
 from mlflow import pyfunc
@@ -13,9 +12,9 @@ from mlflow.models import ModelSignature
 from mlflow.types.schema import AnyType, ColSpec, Schema
 
 from pdlightning import inference
-from pdlightning.inference.errors import UserError
 from pdlightning.inference.integrity import CARD, CONTENT, content_digest, folder_digest
 from pdlightning.inference.model import ID_COLUMNS, Model
+from pdlightning.models.stored import read_mlmodel
 from pdlightning.tracking.connection import mlflow_settings, without_requirements_check
 
 # MLflow's client and model server, with what opens an SQLite store. All of MLflow would add 300 MB.
@@ -50,27 +49,10 @@ def write_model(model: Model, card: str, folder: Path) -> str:
         )
     model.save(folder / CONTENT)
     (folder / CARD).write_text(card, encoding="utf-8")
-    digest, description = content_digest(folder), _description(folder)
+    digest, description = content_digest(folder), read_mlmodel(folder)
     description["flavors"]["python_function"]["config"]["digest"] = digest
     (folder / "MLmodel").write_text(yaml.safe_dump(description), encoding="utf-8")
     return digest
-
-
-def carried_digest(folder: Path) -> str | None:
-    """Returns the digest in a model's own MLmodel file. Models of version 0.1.0 have none there."""
-    try:
-        return _description(folder)["flavors"]["python_function"].get("config", {}).get("digest")
-    except (OSError, yaml.YAMLError, KeyError, TypeError, AttributeError):
-        raise UserError(f"{folder / 'MLmodel'} is damaged, or is not a pdlightning model's.") from None
-
-
-def requirements_of(folder: Path) -> set[str]:
-    """Returns the names of the distributions that a written model requires."""
-    return {line.partition("==")[0] for line in (folder / "requirements.txt").read_text("utf-8").split()}
-
-
-def _description(folder: Path) -> Any:
-    return yaml.safe_load((folder / "MLmodel").read_bytes())
 
 
 def _requirements(model: Model) -> list[str]:

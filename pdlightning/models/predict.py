@@ -15,7 +15,7 @@ from pdlightning.evaluation.predictions import output_of
 from pdlightning.inference.fusion import vote_by_group
 from pdlightning.inference.model import Input, Model
 from pdlightning.inference.spreadsheet import to_csv
-from pdlightning.models.registry import load_model
+from pdlightning.models.loading import load_model
 from pdlightning.outputs import OutputKind, PictureKind, check_distinct
 from pdlightning.storage import atomic_write
 

@@ -25,8 +25,9 @@ from pdlightning.inference.predictor import OutdatedFormatError
 from pdlightning.models.card import as_description
 from pdlightning.models.catalog import LONGEST_DESCRIPTION, show_evaluations
 from pdlightning.models.onnx_card import onnx_section
-from pdlightning.models.packaging import carried_digest, requirements_of, write_model
-from pdlightning.models.registry import EXPORTED_FROM, StoredModel, model_of_run
+from pdlightning.models.packaging import write_model
+from pdlightning.models.registry import EXPORTED_FROM, model_of_run
+from pdlightning.models.stored import StoredModel, carried_digest, requirements_of
 from pdlightning.process import restored_environment
 from pdlightning.tracking.connection import suppress_codes
 from pdlightning.tracking.logger import flush_outbox

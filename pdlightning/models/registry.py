@@ -1,9 +1,8 @@
-"""Finds and loads stored models."""
+"""Finds models in the store, and downloads them."""
 
 import re
 import shutil
 import tempfile
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -11,59 +10,18 @@ from filelock import FileLock
 from mlflow.artifacts import download_artifacts
 
 from pdlightning.cache import cache_folder, record_use
-from pdlightning.inference.bundled import BundledPredictor, own_errors
+from pdlightning.inference.bundled import BundledPredictor
 from pdlightning.inference.errors import UserError
-from pdlightning.inference.integrity import CARD, CONTENT, check_digest, folder_digest
-from pdlightning.inference.model import Calibration, Model
+from pdlightning.inference.integrity import CONTENT, check_digest, folder_digest
 from pdlightning.inference.predictor import OutdatedFormatError, Predictor, load_predictor
-from pdlightning.models.packaging import carried_digest
+from pdlightning.models.stored import StoredModel, model_in_folder
 from pdlightning.storage import digest, local_path
-from pdlightning.tracking.connection import mlflow_settings, store_errors, suppress_codes
+from pdlightning.tracking.connection import store_errors, suppress_codes
 from pdlightning.tracking.refusals import THE_MODEL
 from pdlightning.tracking.store import MODEL_ID, NO_MODEL, UNDELIVERED, RunRecord, Store, open_store
 
 EXPORTED_FROM = "exported_from"  # on a logged model in ONNX form: the id of the run's own
 REPLACED_BY = "replaced_by"  # on a run's logged model, once the run has gone on
-
-
-@dataclass(frozen=True)
-class StoredModel:
-    """A model's files on this machine, checked against their digest, and where they came from."""
-
-    name: str  # NAME/VERSION, or the run's id
-    folder: Path
-    run_id: str | None = None
-    model_id: str | None = None  # of the run's own logged model, even if these files are its ONNX form
-
-    @property
-    def card(self) -> str:
-        """The model card, as Markdown."""
-        return (self.folder / CARD).read_text(encoding="utf-8")
-
-    @property
-    def code(self) -> Path:
-        """The folder of the package that it carries."""
-        return next((self.folder / "code").glob("pdlightning_inference_*"))
-
-    @mlflow_settings()
-    def load(self) -> Model:
-        """Loads the model with the code that it carries, so that it answers as it did in its run."""
-        from mlflow import pyfunc
-
-        if not (self.folder / CONTENT / "model.json").exists():
-            raise UserError(f"{self.name} is not a pdlightning model.")
-        checked = {"digest": ""} if carried_digest(self.folder) else None  # spares a second check
-        with own_errors():
-            loaded = pyfunc.load_model(str(self.folder), suppress_warnings=True, model_config=checked)
-        own = loaded.unwrap_python_model().model
-        # Today's Model around its Predictor: an earlier version then takes folders and IDs too.
-        predictor = BundledPredictor(self.folder / CONTENT, self.code, own.predictor)
-        return Model(predictor, Calibration(**vars(own.calibration)), self.name, own.has_probabilities)
-
-
-def load_model(model: str | Path) -> Model:
-    """Loads a model by NAME@ALIAS, NAME/VERSION, model URI, folder or run id."""
-    return find_model(str(model)).load()
 
 
 def load_run_predictor(store: Store, run_id: str) -> Predictor:
@@ -77,10 +35,8 @@ def load_run_predictor(store: Store, run_id: str) -> Predictor:
 
 def find_model(reference: str) -> StoredModel:
     """Finds the model that `load_model` would load, and downloads it if need be."""
-    if ((folder := local_path(reference)) / "MLmodel").is_file():
-        if expected := carried_digest(folder):
-            check_digest(folder, expected, reference)
-        return StoredModel(reference, folder)
+    if found := model_in_folder(reference, local_path(reference)):
+        return found
     store = open_store(create=False)
     return download_model(store, *_resolve(store, reference))
 

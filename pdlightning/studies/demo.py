@@ -10,8 +10,8 @@ from pdlightning.config.shipped import SHIPPED
 from pdlightning.config.study import load_study
 from pdlightning.console import notice
 from pdlightning.inference.errors import UserError
+from pdlightning.models.loading import load_model
 from pdlightning.models.register import register
-from pdlightning.models.registry import load_model
 from pdlightning.phantoms import synth
 from pdlightning.reports import check_page, report
 from pdlightning.studies.commands import workers_for

@@ -8,7 +8,7 @@ from importlib.metadata import packages_distributions, requires
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from pdlightning.models.packaging import requirements_of
+from pdlightning.models.stored import requirements_of
 
 _HIDE = """
 import sys

@@ -19,8 +19,9 @@ from pdlightning.inference.predictor import load_predictor, save_predictor
 from pdlightning.inference.preprocess import Preprocessing
 from pdlightning.models.export import export_predictor
 from pdlightning.models.onnx_card import onnx_section
-from pdlightning.models.packaging import requirements_of, write_model
+from pdlightning.models.packaging import write_model
 from pdlightning.models.registry import find_model
+from pdlightning.models.stored import requirements_of
 from pdlightning.phantoms import synth
 from tests.models.analyst import with_only_its_requirements
 

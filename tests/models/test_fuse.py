@@ -5,8 +5,8 @@ from sklearn.metrics import precision_recall_fscore_support
 
 from pdlightning import UserError, load_model, train
 from pdlightning.models.fuse import fuse
-from pdlightning.models.packaging import requirements_of
 from pdlightning.models.registry import find_model
+from pdlightning.models.stored import requirements_of
 from pdlightning.tracking.store import open_store
 from tests import tiny
 from tests.predictions import from_counts, table_of

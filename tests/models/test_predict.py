@@ -1,6 +1,7 @@
 import io
 import os
 import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ from PIL import Image
 import pdlightning
 from pdlightning.inference.spreadsheet import from_csv
 from pdlightning.models.registry import find_model
+from pdlightning.tracking.store import open_store
 
 
 def test_a_bad_file_gets_its_row_and_the_others_still_come(cli, scans, trained, tmp_path):
@@ -97,3 +99,21 @@ def test_python_takes_a_folder_and_keeps_the_callers_index_and_ids(trained, visi
         model.predict(pd.DataFrame({"path": files}))
     with pytest.raises(pdlightning.UserError, match="not an image"):
         model.predictor.preprocess(b"no picture")
+
+
+def test_a_version_in_the_embedded_store_is_loaded_without_mlflow(trained, monkeypatch):
+    store = open_store()
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", store.uri)
+    store.client.create_registered_model("dat")
+    for _ in range(3):
+        store.client.create_model_version("dat", f"models:/{find_model(trained).model_id}")
+    store.client.set_registered_model_alias("dat", "champion", "2")
+    store.client.delete_model_version("dat", "3")
+    for reference in ("dat/3", "dat@other", "other@champion"):
+        with pytest.raises(pdlightning.UserError, match="No model"):
+            pdlightning.load_model(reference)
+    assert pdlightning.load_model("dat/latest").name == "dat/2"
+
+    monkeypatch.setitem(sys.modules, "pdlightning.models.registry", None)
+    names = [pdlightning.load_model(reference).name for reference in ("dat@champion", "models:/dat/1")]
+    assert names == ["dat/2", "dat/1"]

@@ -17,8 +17,8 @@ from PIL import Image
 import pdlightning
 from pdlightning import inference
 from pdlightning.inference.errors import UserError
-from pdlightning.models.packaging import requirements_of
 from pdlightning.models.registry import find_model, load_run_predictor, model_id_of
+from pdlightning.models.stored import requirements_of
 from pdlightning.tracking.store import open_store
 from tests import forks, tiny
 from tests.models.analyst import with_only_its_requirements

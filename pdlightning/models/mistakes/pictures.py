@@ -19,8 +19,8 @@ from pdlightning.inference.forms import InputForm
 from pdlightning.inference.io import Scan, read
 from pdlightning.inference.predictor import Predictor
 from pdlightning.models.catalog import EVALUATED_MODEL
+from pdlightning.models.loading import load_model
 from pdlightning.models.mistakes.table import members_of
-from pdlightning.models.registry import load_model
 from pdlightning.tracking.stored_run import StoredRun
 
 _MODELS_IN_MEMORY = 8
