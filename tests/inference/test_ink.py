@@ -110,6 +110,7 @@ def test_gaps_in_the_line_neither_part_a_drawing_nor_count_as_jerks(scan):
     for x, y in path_of(kind, tremor=2, period=60, taper=0.3)[500::500]:
         ImageDraw.Draw(broken).circle((x, y), 7, 240)
     assert measures(broken) == pytest.approx(expected, rel=0.2)
+    assert [drawing.kind for drawing in find_drawings(sheet_of([broken, broken], 1))] == [kind, kind]
 
 
 @pytest.mark.parametrize(("across", "angle"), [(1, 0), (3, 30)])

@@ -51,7 +51,8 @@ def _belong_together(small: np.ndarray, large: np.ndarray, gap: float) -> bool:
         return False
     ends = [np.concatenate([stroke[[0, -1]] for stroke in own]) for own in strokes]
     apart = spatial.distance.cdist(*ends).min() / spreads_of(np.concatenate([small, large]))[0]
-    return bool(apart < 0.2 or (apart < 1.2 and not any(map(_is_whole_spiral, strokes))))
+    are_long = len(small) > len(large) / 2 and min(map(_round_length, strokes)) > 17  # over two periods each
+    return bool(apart < (0.2 if are_long or any(map(_is_whole_spiral, strokes)) else 1.2))
 
 
 def boxes_in(mask: np.ndarray) -> np.ndarray:
@@ -104,7 +105,12 @@ def _is_whole(points: np.ndarray) -> bool:
 
 def _is_whole_spiral(strokes: list[np.ndarray]) -> bool:
     """Tells a spiral from one arch of a wave, which also turns about its middle, but only once."""
-    return kind_of(strokes) == "spiral" and sum(map(len, made_round(strokes))) > 14 * SPREAD
+    return kind_of(strokes) == "spiral" and _round_length(strokes) > 14
+
+
+def _round_length(strokes: list[np.ndarray]) -> float:
+    """Returns the line's length in standard deviations. It counts turns, whatever the proportions."""
+    return sum(map(len, made_round(strokes))) / SPREAD
 
 
 def _encloses(outer: np.ndarray, inner: np.ndarray) -> bool:
