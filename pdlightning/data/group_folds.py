@@ -22,9 +22,10 @@ def groups_for(whole: pd.DataFrame, cohort: Cohort, split: SplitConfig) -> pd.Se
     groups = _column(whole, cohort, split.by).map(lambda text: " ".join(text.casefold().split()))
     in_task = groups[whole["task_label"].notna()]
     count, name = in_task[in_task != ""].nunique(), printable(split.by)
-    fewest = 2 if normalize_name(split.by) == _SOURCE else _GROUPS_TO_REPLACE_FOLDS
-    if split.folds and count < fewest:
-        notice(f"The data has {counted(count, 'value')} of {name}, so it is split into folds by subject.")
+    is_source = normalize_name(split.by) == _SOURCE
+    if split.folds and count < (2 if is_source else _GROUPS_TO_REPLACE_FOLDS):
+        has = "a single source" if is_source else f"{counted(count, 'value')} of {name}"
+        notice(f"The data has {has}, so it is split into folds by subject.")
         return None
     if count < 2:
         headings = list(next(iter(cohort.cells.values()), {}))
