@@ -55,7 +55,7 @@ def _text(content: bytes) -> str:
 
 def _rows(text: str) -> list[tuple[int, list[str]]]:
     """Returns the number and the fields of each line, without titles, headings and empty lines."""
-    rows = []
+    rows: list[tuple[int, list[str]]] = []
     for number, line in enumerate(text.splitlines(), 1):
         has_decimal_commas = ";" in line or "\t" in line
         fields = re.findall(r'[^\s;,"]+', line.replace(",", ".") if has_decimal_commas else line)
