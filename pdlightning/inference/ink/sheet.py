@@ -16,7 +16,7 @@ from .figures import boxes_in, figures_in
 from .measures import tremor_of
 from .paper import darkness_of, ink_mask, is_light_on_dark, no_drawing
 from .pen import Ink, find_ink
-from .strokes import NEIGHBOURS, normals_of, trace
+from .strokes import NEIGHBOURS, normals_of, paths_through, trace
 
 MAX_FIGURES = 24
 
@@ -46,7 +46,10 @@ def find_drawings(page: Image.Image) -> list[Drawing]:
     grey, scale = _crop(page.convert("L"), (0, 0, *page.size), _SEARCH_SIDE / max(page.size))
     mask = ink_mask(darkness_of(grey, 50))[0]
     boxes = boxes_in(mask)
-    figures = [(figure + 0.5) / scale for figure in figures_in(mask & ~boxes)]
+    skeletons = figures_in(mask & ~boxes)
+    if len(skeletons) > 1:  # a few ruled lines at a time would pass for a wave
+        _check_not_ruled(paths_through(np.concatenate(skeletons)))
+    figures = [(skeleton + 0.5) / scale for skeleton in skeletons]
     if len(figures) > MAX_FIGURES:
         raise no_drawing(f"it has over {MAX_FIGURES} separate marks, such as letters, patches or ruled lines")
     drawings = _from_each(figures, [np.argwhere(boxes) / scale], partial(_by_hand, page))
@@ -155,7 +158,11 @@ def _check_is_line_drawing(strokes: list[np.ndarray], mask: np.ndarray) -> None:
     typical, width = np.average(lengths, weights=lengths), mask.sum() / lengths.sum()
     if typical < 0.7 * SPREAD or (width > 6 and typical < 26 * width):
         raise no_drawing("its marks are patches or letters, not a pen's line")
-    if _ruled_lines(strokes) >= 8:
+    _check_not_ruled(strokes)
+
+
+def _check_not_ruled(strokes: list[np.ndarray]) -> None:
+    if strokes and _ruled_lines(strokes) >= 8:
         raise no_drawing("its paper is ruled or squared")
 
 
