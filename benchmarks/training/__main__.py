@@ -19,7 +19,7 @@ import psutil
 from pdlightning.phantoms import synth
 
 PAPER_BACKBONES = ["resnet50", "vgg16", "inception_v3", "legacy_xception"]
-CONTENDERS = ["stock", "tuned", "tuned-compiled", "product"]
+CONTENDERS = ["stock", "tuned", "tuned-compiled", "bare", "product"]
 VALIDATION_SHARE = 296 / 1528
 
 
@@ -93,6 +93,11 @@ def main() -> None:
                 if times and "product" in epochs:
                     found.append(min(times) / epochs["product"])
                     print(f"{backbone:16}{found[-1]:.2f}× the {baseline} script", flush=True)
+            if {"bare", "product"} <= epochs.keys():
+                print(
+                    f"{backbone:16}{epochs['product'] / epochs['bare'] - 1:+.0%} over its bare steps",
+                    flush=True,
+                )
     for baseline, found in ratios.items():
         if len(found) > 1:
             print(f"Geometric mean: {geometric_mean(found):.2f}× the {baseline} script")

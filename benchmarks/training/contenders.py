@@ -12,14 +12,21 @@ from pathlib import Path
 
 import timm
 import torch
-from lightning import LightningModule, Trainer
+from lightning import LightningDataModule, LightningModule, Trainer
 from lightning.pytorch.callbacks import LambdaCallback
 from torch.nn.functional import cross_entropy
 from torch.utils.data import DataLoader
 from torchvision import transforms
 from torchvision.datasets import ImageFolder
 
+DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 epoch_ends: list[float] = []
+
+
+def best_precision() -> str:
+    from pdlightning.methods.cnn.precision import has_bfloat16
+
+    return "bf16-mixed" if has_bfloat16(DEVICE) else "32-true"
 
 
 def note_epoch_end(*_: object) -> None:
@@ -87,8 +94,9 @@ def run_script(contender: str, images: Path, backbone: str, epochs: int, size: i
     module = Script(backbone, tuned)
     if contender == "tuned-compiled":
         module.network.compile(mode="reduce-overhead")
-    precision = "bf16-mixed" if tuned else "32-true"
-    quiet_trainer(epochs, [], precision=precision, benchmark=tuned).fit(module, train, val)
+    quiet_trainer(epochs, [], precision=best_precision() if tuned else "32-true", benchmark=tuned).fit(
+        module, train, val
+    )
 
 
 def run_product(contender: str, images: Path, backbone: str, epochs: int, overrides: list[str]) -> None:
@@ -108,16 +116,39 @@ def run_product(contender: str, images: Path, backbone: str, epochs: int, overri
     from pdlightning.methods.cnn.module import Classifier
 
     data = ImageDataModule(experiment)
-    precision = "bf16-mixed" if torch.cuda.is_available() else "32-true"
-    trainer = quiet_trainer(epochs, [EpochMetrics()], precision=precision, benchmark=True)
+    if contender == "bare":
+        return run_bare_steps(Classifier(experiment, data), data, epochs)
+    trainer = quiet_trainer(epochs, [EpochMetrics()], precision=best_precision(), benchmark=True)
     trainer.fit(Classifier(experiment, data), data)
+
+
+def run_bare_steps(module: LightningModule, data: LightningDataModule, epochs: int) -> None:
+    """An epoch's forward and backward passes and updates, on batches that are ready, without Lightning."""
+    module.to(DEVICE)
+    train, val = (
+        [batch.to(DEVICE) for batch in each] for each in (data.train_dataloader(), data.val_dataloader())
+    )
+    optimizer, mixed = module.build_optimizer(), best_precision() == "bf16-mixed"
+    for _ in range(epochs):
+        module.train()
+        for images, labels in train:
+            with torch.autocast(DEVICE.type, torch.bfloat16, mixed):
+                loss = cross_entropy(module(images), labels)
+            optimizer.zero_grad()
+            loss.backward()
+            optimizer.step()
+        module.eval()
+        with torch.inference_mode(), torch.autocast(DEVICE.type, torch.bfloat16, mixed):
+            for images, _ in val:
+                module(images)
+        note_epoch_end()
 
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     logging.getLogger("lightning.pytorch").setLevel(logging.ERROR)
     contender, images, backbone, epochs, *overrides = sys.argv[1:]
-    if contender in ("product", "untracked"):
+    if contender in ("product", "untracked", "bare"):
         with redirect_stderr(io.StringIO()):
             run_product(contender, Path(images), backbone, int(epochs), overrides)
     else:

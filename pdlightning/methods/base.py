@@ -122,6 +122,10 @@ class Method(ABC, Generic[F]):
         """The start of a run's default name."""
         return self.name
 
+    def choices(self) -> dict[str, str]:
+        """Returns what a new run decides once and keeps on a resume, as its tags."""
+        return {}
+
     @classmethod
     def check_config(cls, experiment: Experiment) -> None:
         """Raises UserError for settings that can't work on this machine, whatever the data."""

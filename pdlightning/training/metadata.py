@@ -43,6 +43,7 @@ def create_run(
         IDENTITY: config_identity(experiment),
         **({FOLD: True} if scheduled else {}),
         **code_tags(method),
+        **method.choices(),
     }
     return start_run(
         store,

@@ -14,6 +14,7 @@ from torch import nn
 import pdlightning
 from pdlightning.distributed import RankInfo, launcher_rank
 from pdlightning.inference.errors import UserError
+from pdlightning.methods.cnn import precision as precisions
 from pdlightning.methods.cnn.batch_norm import SyncedBatchNorm
 from pdlightning.methods.cnn.devices import announce_hardware, device_for, trainer_arguments
 from pdlightning.studies.executors.placement import this_machine
@@ -21,6 +22,8 @@ from pdlightning.tracking.store import open_store
 from tests import tiny
 
 CUDA_13 = ["sm_75", "sm_80", "sm_86", "sm_90a", "sm_100", "sm_120", "compute_120"]
+
+CPU = torch.device("cpu")
 
 
 def experiment(*settings):
@@ -47,11 +50,41 @@ def gpus(monkeypatch):
 
 def test_a_run_logs_its_device_and_precision(trained):
     tags = open_store().run(trained).tags
-    assert [tags[f"hardware.{name}"] for name in ("device", "devices", "precision")] == [
-        "CPU",
-        "1",
-        "32-true",
-    ]
+    native = "bf16-mixed" if precisions.has_bfloat16(CPU) else "32-true"
+    assert [tags[f"hardware.{name}"] for name in ("device", "devices", "precision")] == ["CPU", "1", native]
+
+
+@pytest.mark.parametrize(
+    ("is_native", "backbone", "is_own_module", "expected"),
+    [
+        (True, "resnet50", False, "bf16-mixed"),
+        (False, "resnet50", False, "32-true"),
+        (True, "efficientnet_b0.ra_in1k", False, "32-true"),
+        (True, "resnet50", True, "32-true"),
+    ],
+)
+def test_a_cpu_mixes_only_where_that_is_faster(monkeypatch, is_native, backbone, is_own_module, expected):
+    monkeypatch.setattr(precisions, "has_bfloat16", lambda device: is_native)
+    chosen = precisions.precision_for(
+        experiment(f"model.backbone={backbone}"), CPU, is_own_module=is_own_module
+    )
+    assert chosen == expected
+
+
+@pytest.mark.parametrize(
+    ("is_native", "chosen", "expected"),
+    [
+        (True, "bf16-mixed", "bf16-mixed"),
+        (True, "32-true", "32-true"),
+        (True, None, "32-true"),
+        (False, "bf16-mixed", "32-true"),
+    ],
+)
+def test_a_resume_keeps_the_run_s_precision_unless_it_would_be_emulated(
+    monkeypatch, is_native, chosen, expected
+):
+    monkeypatch.setattr(precisions, "has_bfloat16", lambda device: is_native)
+    assert precisions.with_precision(experiment(), CPU, chosen).trainer.precision == expected
 
 
 @pytest.mark.parametrize(

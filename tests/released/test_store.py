@@ -146,6 +146,8 @@ def test_a_report_has_the_same_cells(cli, moved, name):
         if file.name == "settings.csv":  # a report no longer shows where the data is
             before = before[before["Key"] != "data.root"].reset_index(drop=True)
         kept = [column for column in before if not column.endswith((" low", " high")) and column[:3] != "p ("]
+        if file.name.startswith(("gain", "differences")):  # a pair now has the marks of both its rows
+            kept = [column for column in kept if column != "Marks"]
         pd.testing.assert_frame_equal(now[kept], before[kept], rtol=1e-9, obj=file.name)
     pictures = len(list(artifacts(moved.ids[name]).glob("figures/*.png")))
     assert Path("report.html").read_text().count("data:image/") >= pictures >= (name == "network")

@@ -1,4 +1,4 @@
-"""Chooses the device, precision and strategy that a network trains with."""
+"""Chooses the device and the strategy that a network trains with."""
 
 import re
 import warnings
@@ -13,6 +13,7 @@ from pdlightning.console import notice
 from pdlightning.distributed import RankInfo
 from pdlightning.inference.errors import UserError
 from pdlightning.methods.cnn.batch_norm import SyncedBatchNorm
+from pdlightning.methods.cnn.precision import PRECISION_TAG, precision_for
 
 _PRECISION_NAMES = {"32-true": "float32", "bf16-mixed": "mixed bfloat16", "16-mixed": "mixed float16"}
 
@@ -67,16 +68,6 @@ def device_for(experiment: Experiment, rank_info: RankInfo) -> torch.device:
     return torch.device("cpu")
 
 
-def precision_for(experiment: Experiment, device: torch.device) -> Any:
-    """Returns Lightning's name for the precision that a device trains in."""
-    wanted = experiment.trainer.precision
-    if device.type == "cpu":  # where Lightning would turn float16 into bfloat16 anyway
-        return {"auto": "32-true", "16-mixed": "bf16-mixed"}.get(wanted, wanted)
-    if wanted == "auto":
-        return "bf16-mixed" if torch.cuda.is_bf16_supported(including_emulation=False) else "32-true"
-    return wanted
-
-
 def announce_hardware(experiment: Experiment, rank_info: RankInfo) -> dict[str, Any]:
     """Says which device and precision the training uses, and returns them as the run's tags."""
     device, ranks = device_for(experiment, rank_info), rank_info.world_size
@@ -85,7 +76,7 @@ def announce_hardware(experiment: Experiment, rank_info: RankInfo) -> dict[str, 
     if experiment.trainer.accelerator == "auto" and (problem := _gpu_problem(rank_info)):
         notice(f"The GPU is not used. {problem}")
     notice(f"Device: {f'{ranks} × ' if ranks > 1 else ''}{name}, in {_PRECISION_NAMES[precision]} precision")
-    return {"hardware.device": name, "hardware.devices": ranks, "hardware.precision": precision}
+    return {"hardware.device": name, "hardware.devices": ranks, PRECISION_TAG: precision}
 
 
 def _gpu_index(rank_info: RankInfo) -> int:

@@ -30,6 +30,7 @@ from pdlightning.methods.cnn.export import ExportError, ModulePredictor, export
 from pdlightning.methods.cnn.history import EpochHistory
 from pdlightning.methods.cnn.memory import collecting_garbage
 from pdlightning.methods.cnn.module import Classifier
+from pdlightning.methods.cnn.precision import PRECISION_TAG, with_precision
 from pdlightning.methods.cnn.seeds import restored_generators
 from pdlightning.methods.cnn.snapshots import restore
 from pdlightning.methods.cnn.trainer import RankJob, run_trainer
@@ -167,6 +168,8 @@ def _train(
             start_ranks(device_count(experiment), experiment.trainer.num_nodes) as rank_info,
             translate_lost_rank(),
         ):
+            chosen = logger.tags.get(PRECISION_TAG)
+            experiment = with_precision(experiment, device_for(experiment, rank_info), chosen)
             logger.set_tags(announce_hardware(experiment, rank_info))
             try:
                 if rank_info.world_size > 1:

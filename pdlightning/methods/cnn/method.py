@@ -38,6 +38,15 @@ class NetworkMethod(Method["NetworkFit"]):
             return f"{backbone} {self.experiment.protocol.base}"
         return module.name if "model.backbone" in module.unused_settings else f"{module.name} {backbone}"
 
+    def choices(self) -> dict[str, str]:
+        """Chooses the precision."""
+        from pdlightning.distributed import RankInfo
+        from pdlightning.methods.cnn.devices import device_for
+        from pdlightning.methods.cnn.precision import PRECISION_TAG, precision_for
+
+        device = device_for(self.experiment, RankInfo())
+        return {PRECISION_TAG: precision_for(self.experiment, device, is_own_module=bool(self.module))}
+
     @classmethod
     def check_config(cls, experiment: Experiment) -> None:
         """Checks that timm has the backbone, and that the file of weights exists."""

@@ -24,12 +24,13 @@ from pdlightning.inference.errors import UserError
 from pdlightning.methods.base import ModuleFactory
 from pdlightning.methods.cnn.callbacks import EpochEnd, EpochLogger, EpochStart, OnEpoch, RunMetrics
 from pdlightning.methods.cnn.checkpoints import BackgroundCheckpointIO, Checkpoint
-from pdlightning.methods.cnn.devices import device_for, precision_for, trainer_arguments
+from pdlightning.methods.cnn.devices import device_for, trainer_arguments
 from pdlightning.methods.cnn.features import frozen_features
 from pdlightning.methods.cnn.history import EpochHistory
 from pdlightning.methods.cnn.memory import collecting_garbage
 from pdlightning.methods.cnn.module import Classifier
 from pdlightning.methods.cnn.pickling import Pickled
+from pdlightning.methods.cnn.precision import precision_for
 from pdlightning.methods.cnn.seeds import restored_generators
 from pdlightning.methods.cnn.user_code import build_module, for_all_ranks
 from pdlightning.process import quiet_loggers, restored_environment
