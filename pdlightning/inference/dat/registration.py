@@ -5,7 +5,6 @@ from typing import Self
 
 import numpy as np
 from scipy.ndimage import gaussian_filter, map_coordinates
-from scipy.spatial.transform import Rotation
 
 from .template import Pattern
 
@@ -66,12 +65,11 @@ class Pose:
     def moved(self, step: np.ndarray) -> Self:
         """Returns the pose after a step: a shift, a rotation vector and log scales, along its own axes."""
         shift, turn, growth = step.reshape(3, 3)
-        rotation = self.rotation @ Rotation.from_rotvec(turn).as_matrix()
+        rotation = self.rotation @ rotation_by(turn)
         return type(self)(rotation, self.centre + self.rotation @ shift, self.scale * np.exp(growth))
 
     def step_to(self, other: Self) -> np.ndarray:
         """Returns the step that leads to another pose."""
-        # SciPy's `from_matrix` checks its input, which would take a fifth of an alignment's time.
         relative = self.rotation.T @ other.rotation
         turn = (relative - relative.T)[[2, 0, 1], [1, 2, 0]] / (2 * np.sinc(angle_of(relative) / 180))
         shift = self.rotation.T @ (other.centre - self.centre)
@@ -150,6 +148,13 @@ def amounts_in(values: np.ndarray, pattern: Pattern, weights: np.ndarray) -> np.
         if amounts[lowest] >= 0:
             return amounts
         used[lowest] = False
+
+
+def rotation_by(vector: np.ndarray) -> np.ndarray:
+    """Returns a rotation vector's matrix. Importing SciPy's Rotation would slow a model's start."""
+    (z, y, x), half_turns = vector, np.linalg.norm(vector) / np.pi
+    cross = np.array([[0, -x, y], [x, 0, -z], [-y, z, 0]])
+    return np.eye(3) + np.sinc(half_turns) * cross + np.sinc(half_turns / 2) ** 2 / 2 * cross @ cross
 
 
 def angle_of(rotation: np.ndarray) -> float:

@@ -5,11 +5,10 @@ from itertools import product
 from operator import attrgetter
 
 import numpy as np
-from scipy.spatial.transform import Rotation
 
 from ..errors import InputError
 from ..io import Scan
-from .registration import Match, Pose, Volume, angle_of, register
+from .registration import Match, Pose, Volume, angle_of, register, rotation_by
 from .template import BRAIN_CENTRE, head_pattern, rough_head_pattern, striatum_pattern, whole_striatum
 
 _HALF_A_BRAIN_ML = 700
@@ -22,11 +21,12 @@ _TRUST_IN_HEAD = 1 / 3
 _SHIFTS = np.array([(up, back, 0) for up, back in product(range(-12, 13, 6), repeat=2)], float)
 _GLAND = 0.25  # a residual beyond this share of the brain's level is taken for a hot spot
 # The turns that a fit starts from: upright, upside down or back to front, and on a side or an end.
-_PITCHES = Rotation.from_rotvec([(0, 0, -18), (0, 0, 18)], degrees=True)
+_PITCHES = [rotation_by(np.radians([0, 0, degrees])) for degrees in (-18, 18)]
+_UPSIDE_DOWN = rotation_by(np.radians([0, 180, 0]))
 _WAYS_UP = [
-    [Rotation.identity(), *_PITCHES],
-    *(list(Rotation.from_rotvec(np.pi * axis) * _PITCHES) for axis in np.eye(3)),
-    *([Rotation.from_rotvec(np.pi / 2 * axis)] for axis in (*np.eye(3), *-np.eye(3))),
+    [np.eye(3), *_PITCHES],
+    *([rotation_by(np.pi * axis) @ pitch for pitch in _PITCHES] for axis in np.eye(3)),
+    *([rotation_by(np.pi / 2 * axis)] for axis in (*np.eye(3), *-np.eye(3))),
 ]
 # In units of cost: how close two heads must be for their striata to count, and a wrong way up's handicap.
 _STRIATUM_MAY_DECIDE, _BENEFIT_OF_DOUBT = 50, 10
@@ -103,7 +103,7 @@ def find_striatum(head: Head) -> Finding:
 
 def fit_unturned(head: Head) -> Finding:
     """Fits the template as it stands or upside down. That takes a fraction of `find_striatum`'s time."""
-    sketches = [_sketch(head, Rotation.from_rotvec([0, angle, 0])) for angle in (0, np.pi)]
+    sketches = [_sketch(head, turn) for turn in (np.eye(3), _UPSIDE_DOWN)]
     least = min(map(_cost, sketches))
     return min((_finish(head, one) for one in sketches if one.cost < least + _CLEARLY_WORSE), key=_cost)
 
@@ -119,10 +119,9 @@ def _distinct(sketches: list[Match]) -> list[Match]:
     return kept
 
 
-def _sketch(head: Head, turn: Rotation, egg: bool = True) -> Match:
+def _sketch(head: Head, turn: np.ndarray, egg: bool = True) -> Match:
     """Fits the template's head roughly, starting from a turn."""
-    axes = turn.as_matrix()
-    start = Pose(axes, head.middle - axes @ BRAIN_CENTRE, _USUAL_SCALE)
+    start = Pose(turn, head.middle - turn @ BRAIN_CENTRE, _USUAL_SCALE)
     return register(head.outline, rough_head_pattern(egg=egg), start, start, _HEAD_SPREAD, _GLAND, steps=8)
 
 

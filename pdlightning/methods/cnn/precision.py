@@ -2,7 +2,6 @@
 
 from typing import Any
 
-
 import torch
 from timm.models import is_model_in_modules
 

@@ -10,6 +10,7 @@ from benchmarks import dat_scans
 from pdlightning.inference.dat import align as aligning
 from pdlightning.inference.dat.align import STRIATUM_CENTRE, align
 from pdlightning.inference.dat.measures import RATIOS, binding_ratios, striatal_features
+from pdlightning.inference.dat.registration import Pose
 from pdlightning.inference.errors import InputError
 from pdlightning.inference.io import Scan, read_scan
 from pdlightning.inference.preprocess import Preprocessing, preprocess
@@ -78,6 +79,12 @@ def test_scans_are_aligned_on_one_blas_thread_and_the_limit_is_lifted_after(monk
         align(at_2_mm(phantom()))
         during += map_in_threads(blas_threads, range(4), "Counting")
         assert len(during) == 5 and all(1 in threads for threads in during) and blas_threads() == {2}
+
+
+def test_a_step_between_poses_is_scipy_s_rotation_vector():
+    step, start = np.array([1, 2, 3, 0.3, -0.9, 1.4, 0, 0.1, 0]), Pose(np.eye(3), np.zeros(3), np.ones(3))
+    assert start.moved(step).rotation == pytest.approx(Rotation.from_rotvec(step[3:6]).as_matrix())
+    assert start.step_to(start.moved(step)) == pytest.approx(step)
 
 
 def cylinder():
