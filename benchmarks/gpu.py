@@ -1,6 +1,7 @@
 """All that must hold on a GPU before `trainer.cuda_graph` can become the default, in one command.
 
 python -m benchmarks.gpu [checks] [ranks] [learning] [speed] [bare-step]
+python -m benchmarks.gpu --cpu   # the same code on a few small images, to see that it still runs
 """
 
 import os
@@ -24,6 +25,9 @@ from pdlightning.tracking.store import open_store
 
 REPOSITORY = Path(__file__).parents[1]
 GRAPH = "trainer.cuda_graph=true"
+ON_CPU = "--cpu" in sys.argv
+IMAGES, BACKBONES = (240, ["test_resnet"]) if ON_CPU else (1528, PAPER_BACKBONES)
+SMALLER = ["model.size=64"] * ON_CPU
 
 
 def checks(images: Path) -> None:
@@ -47,40 +51,54 @@ def ranks(images: Path) -> None:
 def learning(images: Path) -> None:
     settings = {
         "data.root": images,
+        "model.backbone": BACKBONES[0],
         "protocol.epochs": 15,
         "protocol.restart_epochs": 15,
         "outputs.figures": False,
     }
     eager, fast = (
-        mean(train(settings, [path, f"seed={seed}"]).metrics["test/auroc"] for seed in range(3))
+        mean(train(settings, [path, f"seed={seed}", *SMALLER]).metrics["test/auroc"] for seed in range(3))
         for path in ("trainer.precision=32", GRAPH)
     )
     print(f"Mean test AUROC of three seeds: {eager:.3f} eager in fp32, {fast:.3f} as a graph (limit: 0.02)")
 
 
 def speed(images: Path) -> None:
-    benchmark = [sys.executable, "-m", "benchmarks.training"]
-    subprocess.run([*benchmark, "--set", GRAPH], cwd=REPOSITORY, check=True)
-    for name, settings in (("Without the graph", []), ("Compiled", ["--set", GRAPH, "trainer.compile=true"])):
+    benchmark = [
+        sys.executable,
+        "-m",
+        "benchmarks.training",
+        "--images",
+        str(IMAGES),
+        "--backbones",
+        *BACKBONES,
+    ]
+    variants = {
+        "Without the graph": ["trainer.cuda_graph=false"],
+        "Compiled": [GRAPH, "trainer.compile=true"],
+    }
+    subprocess.run([*benchmark, "--set", GRAPH, *SMALLER], cwd=REPOSITORY, check=True)
+    for name, settings in variants.items():
         print(name, flush=True)
-        subprocess.run([*benchmark, "--contenders", "product", *settings], cwd=REPOSITORY, check=True)
+        only_ours = ["--contenders", "product", "--set", *settings, *SMALLER]
+        subprocess.run([*benchmark, *only_ours], cwd=REPOSITORY, check=True)
 
 
 def bare_step(images: Path) -> None:
     """An epoch's training steps alone, to hold beside `speed`."""
-    for backbone in PAPER_BACKBONES:
+    for backbone in BACKBONES:
         settings = {"data.root": images, "split.as_published": True, "model.backbone": backbone}
-        experiment = load_experiment(settings, [GRAPH, "protocol.epochs=2"])
+        experiment = load_experiment(settings, [GRAPH, "protocol.epochs=2", *SMALLER])
         data, seconds = ImageDataModule(experiment), []
 
         def replay_an_epoch(*_: object, data: ImageDataModule = data, seconds: list[float] = seconds) -> None:
             module, orders = data.trainer.lightning_module, list(data.train_dataloader().indices)
             assert isinstance(module, GraphedClassifier)
-            torch.cuda.synchronize()
+            torch.get_device_module(module.device).synchronize()
             started = time.perf_counter()
             for order in orders:
                 module.training_step(order)
-            torch.cuda.synchronize()
+            torch.get_device_module(module.device).synchronize()
             seconds.append(time.perf_counter() - started)
 
         trainer.run_trainer(experiment, data, None, RankInfo(), on_epoch=replay_an_epoch)
@@ -88,11 +106,11 @@ def bare_step(images: Path) -> None:
 
 
 if __name__ == "__main__":
-    if not torch.cuda.is_available():
+    if not (ON_CPU or torch.cuda.is_available()):
         raise SystemExit("torch finds no GPU.")
     parts = {"checks": checks, "ranks": ranks, "learning": learning, "speed": speed, "bare-step": bare_step}
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
-        phantoms = write_images(Path(folder), 1528)
-        for part in sys.argv[1:] or parts:
+        phantoms = write_images(Path(folder), IMAGES)
+        for part in [word for word in sys.argv[1:] if word != "--cpu"] or parts:
             parts[part](phantoms)

@@ -47,7 +47,7 @@ def main() -> None:
         threading.Thread(target=asyncio.run, args=(relay_late(port, server.port),), daemon=True).start()
         stores = {"untracked": "", "embedded store": "", "late server": f"http://127.0.0.1:{port}"}
         results: dict[str, list[dict[str, float]]] = {name: [] for name in stores}
-        for _ in range(options.outer_folds):
+        for _ in range(options.rounds):
             for name, uri in stores.items():
                 contender, size = name if name == "untracked" else "product", f"model.size={options.size}"
                 with patch.dict(os.environ, MLFLOW_TRACKING_URI=uri):

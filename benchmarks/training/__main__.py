@@ -6,16 +6,12 @@ python -m benchmarks.training --backbones resnet50 --images 160 --contenders sto
 
 import argparse
 import json
-import os
 import sys
 import tempfile
-import time
-from contextlib import suppress
 from pathlib import Path
 from statistics import geometric_mean
 
-import psutil
-
+from benchmarks.processes import run_measured
 from pdlightning.phantoms import synth
 
 PAPER_BACKBONES = ["resnet50", "vgg16", "inception_v3", "legacy_xception"]
@@ -49,21 +45,12 @@ def measure(
             backbone,
             epochs,
         ]
-        places = {"PDLIGHTNING_CACHE": f"{folder}/cache", "PYTHONPATH": str(Path(__file__).parents[2])}
-        started, memory = time.time(), 0
-        process = psutil.Popen([*map(str, command), *overrides], cwd=folder, env=os.environ | places)
-        while process.poll() is None:
-            with suppress(psutil.Error):  # a loader's workers come and go
-                family = [process, *process.children(recursive=True)]
-                memory = max(memory, sum(member.memory_full_info().pss for member in family))
-            time.sleep(1)
-        if process.returncode:
-            raise SystemExit(f"{contender} failed on {backbone}")
-        total, record = time.time() - started, json.loads(Path(folder, "record.json").read_bytes())
+        used = run_measured([*command, *overrides], Path(folder))
+        record = json.loads(Path(folder, "record.json").read_bytes())
     ends = record["epoch_ends"]
     epoch = (ends[-1] - ends[0]) / (len(ends) - 1)
-    times = {"epoch": epoch, "start": ends[0] - started, "total": total}
-    return times | {"host_gb": memory / 1e9, "gpu_gb": record["gpu_bytes"] / 1e9}
+    times = {"epoch": epoch, "start": ends[0] - used.started, "total": used.seconds}
+    return times | {"host_gb": used.peak_gb, "gpu_gb": record["gpu_bytes"] / 1e9}
 
 
 def main() -> None:
