@@ -19,7 +19,7 @@ FILES = sorted((REPOSITORY / "experiments").rglob("*.yaml"))
 RUN = {
     "datspect/small.yaml": ["protocol.base=optimized", "controls.of=test_resnet"],
     "datspect/compression.yaml": ["data.task=pd-vs-control", "compression.classifier=[rbf-svm]"],
-    "drawings/cpu.yaml": [],
+    "drawings/sources.yaml": ["cells=[ink,ink (source left out)]"],
     "drawings/heads.yaml": ["model.convolutions=true", "split.as_published=true", "headline=null"],
     "fmri/loso.yaml": ["cells=[subsets]"],
 }
@@ -73,10 +73,16 @@ def phantoms_for(tmp_path_factory):
     @cache
     def make(kind):
         folder = tmp_path_factory.mktemp("phantoms") / kind
-        synth(kind, folder, subjects={"large": 40, "small": 20}.get(kind, 12))
+        if kind == "sources":
+            for source in ("drawings", "tablet"):
+                synth(source, folder / source, subjects=8)
+        else:
+            synth(kind, folder, subjects={"large": 40, "small": 20}.get(kind, 12))
         return folder
 
     def choose(file):
+        if file.stem == "sources":
+            return make(file.stem)
         if file.parent.name in ("drawings", "fmri"):
             return make(file.parent.name)
         return make(experiments_in(file)[0].data.rendering)

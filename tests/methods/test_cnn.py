@@ -99,6 +99,7 @@ def test_cached_features_train_as_the_frozen_backbone_does_and_are_shared(scans,
         "protocol.pretrained=true",
         "model.weights=w.safetensors",
         "protocol.copies=1",
+        "trainer.precision=32-true",  # as the cached features are
     ]
     experiment = tiny.experiment(scans, *frozen, "protocol.epochs=2")
     data = ImageDataModule(experiment)

@@ -20,6 +20,12 @@ from tests.tiny import Command
 pytestmark = pytest.mark.slow
 
 
+@pytest.fixture(autouse=True)
+def _in_float32(monkeypatch):
+    """The final scores are always in float32, and are compared here with those of training."""
+    monkeypatch.setattr(tiny, "TINY", [*tiny.TINY, "trainer.precision=32-true"])
+
+
 def assert_one_process_scores_the_same(run_id):
     """`val/…` comes from all ranks, and `best_val/…` from rank 0 alone with the same weights."""
     store = open_store()

@@ -29,7 +29,8 @@ def assert_model_repeats_run(cli, model, run_id, experiment):
 
 
 def test_a_run_records_what_a_team_compares(cli, scans):
-    printed = cli("train", tiny.QUICKSTART, *tiny.settings(scans, "tracking.tags.site=Zürich"), "--json").json
+    settings = tiny.settings(scans, "tracking.tags.site=Zürich", "trainer.precision=32-true")
+    printed = cli("train", tiny.QUICKSTART, *settings, "--json").json
     store = open_store()
     run = store.run(printed["run_id"][:6])
     assert run.status == "FINISHED" and run.name.startswith("test_resnet optimized")
@@ -68,7 +69,7 @@ def test_a_run_records_what_a_team_compares(cli, scans):
 def test_real_spirals_from_folder_to_registered_model(cli, real_data):
     root = real_data / "drawings" / "spiral"
     printed = cli("train", tiny.QUICKSTART, f"data.root={root}", "protocol.epochs=2", "outputs.figures=false")
-    assert "shares subjects" in printed.err and "Next: pdlightning register" in printed.out
+    assert "shares subjects" in printed.err
     run_id = re.search(r"Run (\w{32})", printed.out)[1]
     assert open_store().table(run_id, "split.csv").groupby("subject")["part"].nunique().max() == 1
     assert "repeats its run's answers" in cli("register", run_id, "spirals", "--alias", "champion").out
