@@ -11,7 +11,7 @@ from pdlightning.data.names import Kind, is_side_or_kind, kind_of_word, read_fie
 
 _MOST_CLASSES = 8  # with unknown names
 _MOST_PLAIN_CLASSES = 3  # named by words that could be anybody's name
-_MOST_FILES_OF_A_PERSON = 40
+_MOST_FILES_OF_A_PERSON = 6  # with more, two unknown words are likelier to be classes than a cohort of two
 _CLASS_WORDS = re.compile(
     r"class|group|stage|grade|type|label|level|category|cluster|arm|hy|on|off|low|medium|high|other|advanced"
     r"|disease|syndrome|tremor|essential|atrophy|palsy|dementia|alzheimers?|stroke|lewy|parkinsonism"

@@ -277,7 +277,7 @@ def test_unknown_classes_stay_classes(folders):
     assert load(f"{folder}/a.png" for folder in folders.split(",")).classes == sorted(folders.split(","))
 
 
-@pytest.mark.parametrize(("form", "people"), [("{}/patient{}.png", 3), ("{}/{}.png", 41)])
+@pytest.mark.parametrize(("form", "people"), [("{}/patient{}.png", 3), ("{}/{}.png", 7)])
 def test_any_word_is_a_class_if_its_folder_holds_several_people(form, people):
     assert load(form.format(word, n) for word in ("elm", "oak") for n in range(people)).classes == [
         "elm",

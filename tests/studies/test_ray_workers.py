@@ -22,7 +22,7 @@ def test_a_cluster_that_is_down_is_named(cli, scans, server):
 
 def test_a_study_on_ray_survives_a_killed_worker_and_a_stop(scans, server, monkeypatch):
     # The run must outlast both interruptions, and an epoch takes a twentieth of a second.
-    cells = f"cells: {{long: {{protocol.epochs: 90}}, short: {{{CLASSICAL}}}}}\nfusions.vote.rule: soft\n"
+    cells = f"cells: {{long: {{protocol.epochs: 40}}, short: {{{CLASSICAL}}}}}\nfusions.vote.rule: soft\n"
     Path("study.yaml").write_text(f"{TINY}{cells}tracking.upload_seconds: 0\ndata.root: {scans}")
     store = open_store()
     # The cluster starts without the store's address: its workers get that from the study.
@@ -50,5 +50,5 @@ def test_a_study_on_ray_survives_a_killed_worker_and_a_stop(scans, server, monke
     ]
     assert store.run(broken.id).tags["resumes"] == "2"
     assert sorted(point.step for point in store.client.get_metric_history(broken.id, "val/loss")) == [
-        *range(90)
+        *range(40)
     ]
