@@ -1,6 +1,6 @@
 """How well and how fast scans are aligned, beside a SimpleITK baseline (pip install SimpleITK).
 
-OMP_NUM_THREADS=1 python -m benchmarks.alignment ANATOMY [--scans 50] [--seed 200000]
+OMP_NUM_THREADS=1 python -m benchmarks.alignment ANATOMY [--scans 50] [--seed 500000]
 """
 
 import argparse
@@ -156,7 +156,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("anatomy", type=Path, help="The folder with grey, white, putamen and caudate.nii.gz.")
     parser.add_argument("--scans", type=int, default=50, help="For each site.")
-    parser.add_argument("--seed", type=int, default=200_000)
+    parser.add_argument("--seed", type=int, default=500_000)
     arguments = parser.parse_args()
     anatomy = arguments.anatomy
     fdopa = align(read_scan(anatomy / "fdopa-mean.nii.gz"))  # also builds the template, which isn't timed

@@ -81,9 +81,13 @@ class Cache:
         """Returns named arrays, after computing them if they are missing."""
         return self.load(f"{name}.npz", partial(_write_arrays, compute), _read_arrays)
 
+    def has_arrays(self, name: str) -> bool:
+        """Returns whether named arrays have been computed. They may still be damaged."""
+        return (self.folder / f"{name}.npz").exists()
+
     def all_arrays(self, entries: Mapping[str, Callable[[], Arrays]], description: str) -> Iterator[Arrays]:
         """Yields the arrays of each entry in order. Runs side by side share the work on the missing ones."""
-        missing = [name for name in entries if not (self.folder / f"{name}.npz").exists()]
+        missing = [name for name in entries if not self.has_arrays(name)]
         with progress_bar(description, len(missing)) as advance:
             for name in missing:
                 with suppress(Timeout):  # another process is at it, and `arrays` will wait for it

@@ -12,7 +12,7 @@ import pandas as pd
 
 from pdlightning.cache import Arrays, Cache
 from pdlightning.config.data import DataConfig
-from pdlightning.console import counted, notice, printable
+from pdlightning.console import counted, notice, printable, progress
 from pdlightning.data.cohort import Cohort
 from pdlightning.data.samples import Sample, samples_of
 from pdlightning.inference import dat
@@ -22,6 +22,9 @@ from pdlightning.inference.errors import InputError, UserError
 from pdlightning.inference.forms import InputForm
 from pdlightning.inference.io import Scan
 from pdlightning.inference.preprocess import Grid, Preprocessing
+from pdlightning.parallel import map_in_processes
+
+_WORTH_PROCESSES = 40  # scans. Fewer are aligned in the time that workers take to start
 
 
 def with_alignment(cohort: Cohort, data: DataConfig) -> Cohort:
@@ -48,8 +51,12 @@ def with_alignment(cohort: Cohort, data: DataConfig) -> Cohort:
 
 def refusal_causes(table: pd.DataFrame) -> pd.Series:
     """Returns why each row is no usable DaT-SPECT scan, and "" where it is one."""
-    entries = {sample.key: partial(_find_alignment, sample) for sample in samples_of(table)}
-    found = _cache().all_arrays(entries, "Aligning")
+    samples, cache = samples_of(table), _cache()
+    missing = [sample for sample in samples if not cache.has_arrays(sample.key)]
+    if len(missing) >= _WORTH_PROCESSES:
+        for _ in progress(map_in_processes(_alignment_of, missing), "Aligning", len(missing)):
+            pass
+    found = cache.all_arrays({sample.key: partial(_find_alignment, sample) for sample in samples}, "Aligning")
     return pd.Series([str(entry.get("error", "")) for entry in found], table.index)
 
 
@@ -73,7 +80,7 @@ def read_for(sample: Sample, spec: Preprocessing) -> Scan | AlignedScan | np.nda
 
 def read_aligned(sample: Sample) -> AlignedScan:
     """Reads a volume, with its alignment from the cache."""
-    found = _cache().arrays(sample.key, partial(_find_alignment, sample))
+    found = _alignment_of(sample)
     if "error" in found:
         raise UserError(f"{printable(sample.path)}: {found['error']}.")
     pose = found["rotation"], found["centre"], found["size"]
@@ -106,6 +113,10 @@ def grids_of(cohort: Cohort) -> tuple[Grid, ...]:
 
 def _cache() -> Cache:
     return Cache("alignments", code=[dat, sys.modules[__name__]])
+
+
+def _alignment_of(sample: Sample) -> Arrays:
+    return _cache().arrays(sample.key, partial(_find_alignment, sample))
 
 
 def _read_scan(sample: Sample) -> Scan:

@@ -70,7 +70,7 @@ _last = _LastFile()
 
 
 def parse_slice(data: bytes, header_only: bool) -> Dataset | None:
-    """Returns the dataset of a whole, uncompressed and regular file. For any other it returns None."""
+    """Returns the public elements of a whole, uncompressed and regular file, and None for any other."""
     if data[_META_START - 4 : _META_START + 2] != b"DICM" + _META_GROUP:
         return None
     try:
@@ -89,7 +89,10 @@ def parse_slice(data: bytes, header_only: bool) -> Dataset | None:
     if known and elements.get(character_set) is not known.get(character_set):
         _last.elements = {}  # the same bytes may now be other text
         return parse_slice(data, header_only)
-    dataset = _Slice(elements | pixels)
+    # Only a mosaic's private elements are ever read, and they are most of a header.
+    image_type = elements.get(_tag_bytes("ImageType"))
+    is_mosaic = image_type and b"MOSAIC" in image_type.encoded.upper()
+    dataset = _Slice({tag: one for tag, one in elements.items() if is_mosaic or not tag[0] & 1} | pixels)
     dataset.file_meta = _file_meta(syntax)
     dataset.set_original_encoding(is_implicit, True)
     return dataset

@@ -25,6 +25,10 @@ def saved(syntax=uid.ExplicitVRLittleEndian, **tags):
     return stream.getvalue()
 
 
+def public_tags(data):
+    return {tag for tag in dcmread(io.BytesIO(data)).keys() if not tag.is_private}  # noqa: SIM118
+
+
 SYNTAXES = [uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian]
 FILES = [
     saved(syntax, **tags)
@@ -41,14 +45,14 @@ FILES = [
 def test_a_file_reads_as_in_pydicom_whatever_came_before_it(numbers):
     for data in map(FILES.__getitem__, numbers):
         ours, theirs = parse_slice(data, header_only=False), dcmread(io.BytesIO(data))
-        assert set(ours.keys()) == set(theirs.keys()) and ours.PixelData == theirs.PixelData
+        assert set(ours.keys()) == public_tags(data) and ours.PixelData == theirs.PixelData
         for keyword in ("PatientID", "InstanceNumber", "ImageType", "Rows", "RealWorldValueMappingSequence"):
             assert ours.get(keyword) == theirs.get(keyword)
 
 
 @pytest.mark.parametrize("data", [FILES[0], FILES[-1]], ids=["explicit", "implicit"])
 def test_a_file_that_is_cut_short_leaves_no_trace_in_the_next(data):
-    tags = set(dcmread(io.BytesIO(data)).keys())
+    tags = public_tags(data)
     for length in [*range(130, 420), *range(420, len(data) - 12_000, 23)]:
         cut = parse_slice(data[:length], header_only=False)
         assert cut is None or "PixelData" not in cut
