@@ -8,7 +8,16 @@ from typing import Annotated
 
 import typer
 
-from pdlightning.cli.output import AsJson, RunId, Settings, print_json, print_result, print_rows, print_table
+from pdlightning.cli.output import (
+    AsJson,
+    RunId,
+    Settings,
+    UnrelatedIds,
+    print_json,
+    print_result,
+    print_rows,
+    print_table,
+)
 from pdlightning.console import notice, printable
 
 app = typer.Typer()
@@ -102,9 +111,7 @@ def evaluate(
     training_data: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Where the model's training data is, if it has moved.")
     ] = None,
-    unrelated_ids: Annotated[
-        bool, typer.Option("--unrelated-ids", help="Equal IDs in the two cohorts are different people.")
-    ] = False,
+    unrelated_ids: UnrelatedIds = False,
     as_json: AsJson = False,
 ) -> None:
     """Score a model on another labelled cohort, as a run."""

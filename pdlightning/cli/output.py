@@ -19,6 +19,9 @@ if TYPE_CHECKING:
     from pdlightning.training.finalize import RunResult
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON value.")]
+UnrelatedIds = Annotated[
+    bool, typer.Option("--unrelated-ids", help="Equal IDs in two cohorts are different people.")
+]
 Settings = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Settings to override.")]
 RunId = Annotated[str, typer.Argument(metavar="RUN", help="A run id, or a unique prefix of one.")]
 

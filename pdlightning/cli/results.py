@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import pdlightning
-from pdlightning.cli.output import AsJson, RunId, print_json, print_result, print_table
+from pdlightning.cli.output import AsJson, RunId, UnrelatedIds, print_json, print_result, print_table
 from pdlightning.console import notice
 
 if TYPE_CHECKING:
@@ -38,9 +38,7 @@ def compare(
         list[Path] | None,
         typer.Option(metavar="DIR", help="Where a model's training data is, if it has moved."),
     ] = None,
-    unrelated_ids: Annotated[
-        bool, typer.Option("--unrelated-ids", help="Equal IDs in two cohorts are different people.")
-    ] = False,
+    unrelated_ids: UnrelatedIds = False,
     as_json: AsJson = False,
 ) -> None:
     """Show runs or models side by side, and test their differences."""

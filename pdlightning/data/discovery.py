@@ -66,7 +66,6 @@ def discover(
     found = Discovery()
     for listing in listings:
         found.skipped |= {listing.folder / name: reason for name, reason in listing.ignored.items()}
-    for listing in listings:
         found.skipped.pop(listing.folder / MANIFEST, None)
     if sources := _sources_in(listings, data):
         entries = _read_sources(sources, listings, data, found, is_stored)

@@ -25,7 +25,7 @@ from pdlightning.data.layouts import apply_layout, read_path
 from pdlightning.data.names import Kind, read_fields, words_of
 from pdlightning.data.sheet_labels import label_by_sheet
 from pdlightning.data.sheets import SUFFIXES, read_sheet
-from pdlightning.data.subjects import _MOST_IDS_OF_A_PERSON, _PLACEHOLDER
+from pdlightning.data.subjects import MOST_IDS_OF_A_PERSON, PLACEHOLDER
 from pdlightning.inference.errors import UserError
 from pdlightning.inference.forms import InputForm
 from pdlightning.inference.io.finding import DOCUMENT, SERIES, inputs_of, members_of, walk
@@ -149,12 +149,12 @@ def _telling_patient_ids(entries: Sequence[Entry], guessed: dict[Entry, str]) ->
     """Returns the PatientIDs that identify a person. Anonymised exports give many people one."""
     files = defaultdict(list)
     for entry in entries:
-        if not _PLACEHOLDER.fullmatch(id_key(entry.facts.patient_id)):
+        if not PLACEHOLDER.fullmatch(id_key(entry.facts.patient_id)):
             files[entry.facts.patient_id].append(entry)
     return {
         entry: patient_id
         for patient_id, own in files.items()
-        if len(own) <= _MOST_SCANS and len({guessed.get(entry) for entry in own}) <= _MOST_IDS_OF_A_PERSON
+        if len(own) <= _MOST_SCANS and len({guessed.get(entry) for entry in own}) <= MOST_IDS_OF_A_PERSON
         for entry in own
     }
 

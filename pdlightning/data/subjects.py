@@ -19,8 +19,8 @@ HOW_TO_SET = (
     "that source, and data.subject_pattern says where a path holds the ID"
 )
 
-_PLACEHOLDER = re.compile(r"|0|anon|anonymous|anonymi[sz]ed|unknown|none|removed|x+")
-_MOST_IDS_OF_A_PERSON = 3
+PLACEHOLDER = re.compile(r"|0|anon|anonymous|anonymi[sz]ed|unknown|none|removed|x+")
+MOST_IDS_OF_A_PERSON = 3
 _TITLES = {
     Source.SHEET: "the sheet's column {}",
     Source.HEADER: "PatientID",
@@ -157,17 +157,17 @@ def _telling_patient_ids(entries: Sequence[Entry]) -> set[str]:
     """Returns the PatientIDs that identify a person. Anonymised exports give many people one, or none."""
     in_paths, listed = defaultdict(set), defaultdict(set)
     for entry in entries:
-        if not _PLACEHOLDER.fullmatch(id_key(patient_id := entry.facts.patient_id)):
+        if not PLACEHOLDER.fullmatch(id_key(patient_id := entry.facts.patient_id)):
             in_paths[patient_id].add(entry.subject)
             listed[patient_id].add(entry.listed_subject)
     if len(listed) < 2:
         return set()
     # A sheet's IDs may be per scan, so they outweigh only a PatientID that much of the cohort has.
-    most_listed = max(_MOST_IDS_OF_A_PERSON, len({entry.listed_subject for entry in entries}) / 4)
+    most_listed = max(MOST_IDS_OF_A_PERSON, len({entry.listed_subject for entry in entries}) / 4)
     return {
         patient_id
         for patient_id in listed
-        if len(in_paths[patient_id]) <= _MOST_IDS_OF_A_PERSON and len(listed[patient_id]) <= most_listed
+        if len(in_paths[patient_id]) <= MOST_IDS_OF_A_PERSON and len(listed[patient_id]) <= most_listed
     }
 
 
