@@ -10,6 +10,7 @@ from scipy import ndimage, spatial
 from sklearn.datasets import load_sample_image
 
 from pdlightning.inference.errors import InputError
+from pdlightning.inference.ink import filters
 from pdlightning.inference.ink.drawing import KINDS
 from pdlightning.inference.ink.measures import MEASURES, measure
 from pdlightning.inference.ink.sheet import find_drawings, read_picture
@@ -27,6 +28,13 @@ def found(image):
 
 def measures(image):
     return dict(zip(MEASURES, np.exp(measure(found(image))), strict=True))
+
+
+@pytest.mark.parametrize("size", [1, 3, 6, 25, 51])
+def test_the_filters_equal_scipys(size):
+    image = np.random.default_rng(size).random((30, 47), np.float32)
+    for name in ("maximum_filter", "minimum_filter"):
+        assert np.array_equal(getattr(filters, name)(image, size), getattr(ndimage, name)(image, size))
 
 
 def on_a_page_with_a_name(scan):

@@ -76,11 +76,11 @@ def _is_box(points: np.ndarray, span: int) -> bool:
     angles = np.radians(np.arange(0, 180, 0.5))[:, None]
     across = np.sin(angles) * points[::step, 0] + np.cos(angles) * points[::step, 1]
     bins = ((across - across.min()) / (2 + span / 200)).astype(int)
-    counts = np.stack([np.bincount(row, minlength=bins.max() + 1) for row in bins])
+    width = bins.max() + 1
+    counts = np.stack([np.bincount(row, minlength=width) for row in bins])
     usual = np.nanmedian(np.where(counts, counts, np.nan), axis=1, keepdims=True)
-    shares = (counts * (counts > np.maximum(span / 5 / step, 4 * usual))).sum(axis=1).reshape(
-        2, -1
-    ) / bins.shape[1]
+    on_lines = (counts * (counts > np.maximum(span / 5 / step, 4 * usual))).sum(axis=1)
+    shares = on_lines.reshape(2, -1) / bins.shape[1]  # each angle above the one at right angles to it
     return bool(((shares.sum(axis=0) > 0.9) & (shares.min(axis=0) > 0.2)).any())
 
 
@@ -94,7 +94,7 @@ def _neighbours(points: np.ndarray, marks: np.ndarray) -> list[tuple[float, int,
     gaps = np.linalg.norm(points[edges[:, 0]] - points[edges[:, 1]], axis=1)
     order = np.argsort(gaps, kind="stable")
     pairs = np.sort(marks[edges[order]], axis=1)
-    nearest = np.sort(np.unique(pairs, axis=0, return_index=True)[1])
+    nearest = np.sort(np.unique(pairs @ [int(marks.max()) + 1, 1], return_index=True)[1])
     return [(gaps[order[row]], *pairs[row]) for row in nearest]
 
 

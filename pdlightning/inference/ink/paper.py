@@ -5,6 +5,7 @@ from PIL import Image
 from scipy import ndimage
 
 from ..errors import InputError
+from .filters import maximum_filter, minimum_filter
 from .strokes import NEIGHBOURS
 
 FAINTEST_INK = 0.02  # the share of the paper's light that a stroke must absorb
@@ -36,7 +37,7 @@ def darkness_of(grey: np.ndarray, widest: int) -> np.ndarray:
 
 def _around_ink(darkness: np.ndarray) -> np.ndarray:
     """Masks the paper whose grain counts. Farther out, a scan may have been padded with a flat colour."""
-    return ndimage.maximum_filter(darkness >= 0.3 * darkness.max(), max(darkness.shape) // 12 + 1)
+    return maximum_filter(darkness >= 0.3 * darkness.max(), max(darkness.shape) // 12 + 1)
 
 
 def _bare_paper(seen: np.ndarray, widest: int) -> np.ndarray:
@@ -48,14 +49,12 @@ def _bare_paper(seen: np.ndarray, widest: int) -> np.ndarray:
         borders = np.pad(seen[[0, -1]], ((0, 0), (run, run)), mode="edge")
         borders = ndimage.grey_closing(borders, size=(1, run))[:, run:-run]
         seen = np.concatenate([borders[[0] * widest], seen, borders[[1] * widest]]).T
-    return ndimage.grey_closing(seen, size=widest)[widest:-widest, widest:-widest]
+    return minimum_filter(maximum_filter(seen, widest), widest)[widest:-widest, widest:-widest]
 
 
 def _sheet(paper: np.ndarray, reach: int) -> np.ndarray:
     """Masks the sheet: the large bright area within sharp edges. The table's grain around it is no ink."""
-    areas, count = ndimage.label(
-        ndimage.minimum_filter(paper, reach) > 0.7 * ndimage.maximum_filter(paper, reach)
-    )
+    areas, count = ndimage.label(minimum_filter(paper, reach) > 0.7 * maximum_filter(paper, reach))
     if not count:
         return np.ones_like(paper, dtype=bool)
     return areas == 1 + np.bincount(areas.ravel(), weights=paper.ravel() ** 2)[1:].argmax()
@@ -74,7 +73,7 @@ def ink_mask(darkness: np.ndarray, faintest: float = 0.12) -> tuple[np.ndarray, 
     strength = float(np.quantile(smooth[clear], 0.7, weights=smooth[clear], method="inverted_cdf"))
     # A line's edge is at half of its own darkness, so a light stroke is as wide as a heavy one.
     floor = max(2.5 * grain, faintest * strength)
-    parts, _ = ndimage.label(smooth > np.maximum(0.5 * ndimage.maximum_filter(smooth, 5), floor), NEIGHBOURS)
+    parts, _ = ndimage.label(smooth > np.maximum(0.5 * maximum_filter(smooth, 5), floor), NEIGHBOURS)
     sure = np.bincount(parts[clear & (smooth > 1.7 * faintest * strength)], minlength=parts.max() + 1) >= 4
     sure[0] = False
     return sure[parts], strength

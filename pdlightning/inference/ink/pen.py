@@ -7,6 +7,7 @@ from scipy import ndimage, sparse
 from scipy.cluster.hierarchy import DisjointSet
 from scipy.sparse import csgraph
 
+from .filters import maximum_filter
 from .paper import darkness_of, ink_mask
 from .strokes import NEIGHBOURS, pixel_graph, thin
 
@@ -55,7 +56,7 @@ def _coloured_share(pixels: np.ndarray, darkness: np.ndarray, mask: np.ndarray) 
     chroma = _chroma(pixels, darkness, mask, near)
     saturation = chroma / np.maximum(darkness, min(0.08, 0.5 * np.quantile(darkness[mask], 0.1)))
     # A line's middle is darkest. JPEG smears its colour out to the edges.
-    middles = mask & (darkness > 0.8 * ndimage.maximum_filter(darkness, 3))
+    middles = mask & (darkness > 0.8 * maximum_filter(darkness, 3))
     lowest = np.quantile(saturation[middles], _LEAST_PRINT)
     # The pen's own saturation shows only where it runs clear of the print, which may be seldom.
     strength = np.quantile(chroma[near], 0.97)

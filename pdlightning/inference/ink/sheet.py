@@ -151,9 +151,8 @@ def _traced(ink: Ink, mask: np.ndarray, figure: np.ndarray, box: Box) -> Drawing
 def _check_is_line_drawing(strokes: list[np.ndarray], mask: np.ndarray) -> None:
     """Refuses what is no line drawing. It is lenient: the most impaired are broken and scribbled."""
     lengths = np.array([len(stroke) for stroke in strokes])
-    if not strokes or lengths.sum() < 9.5 * np.sqrt(
-        spreads_of(np.concatenate(strokes)).prod()
-    ):  # a circle has 8.9
+    # A circle is 8.9 of its standard deviations long.
+    if not strokes or lengths.sum() < 9.5 * np.sqrt(spreads_of(np.concatenate(strokes)).prod()):
         raise no_drawing("its lines are too short for a spiral or a wave")
     typical, width = np.average(lengths, weights=lengths), mask.sum() / lengths.sum()
     if typical < 0.7 * SPREAD or (width > 6 and typical < 26 * width):

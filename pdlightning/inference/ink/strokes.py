@@ -39,14 +39,15 @@ def _removable(turn: int) -> np.ndarray:
 
 def thin(mask: np.ndarray) -> np.ndarray:
     """Thins a mask to its skeleton, one pixel wide."""
-    line, rules = np.pad(mask, 1), [_removable(0), _removable(1)]
-    count = -1
-    while count != (count := line.sum()):
+    line, width = np.pad(mask, 1).ravel(), mask.shape[1] + 2
+    pixels, around = np.flatnonzero(line), np.dot(_RING, (width, 1))
+    count, rules = -1, [_removable(0), _removable(1)]
+    while count != (count := len(pixels)):
         for rule in rules:
-            y, x = np.nonzero(line)
-            codes = sum(line[y + dy, x + dx].astype(int) << bit for bit, (dy, dx) in enumerate(_RING))
-            line[y, x] = ~rule[codes]
-    return line[1:-1, 1:-1]
+            removed = rule[np.packbits(line[pixels[:, None] + around], bitorder="little")]
+            line[pixels[removed]] = False
+            pixels = pixels[~removed]
+    return line.reshape(-1, width)[1:-1, 1:-1]
 
 
 def pixel_graph(pixels: np.ndarray) -> sparse.csr_array:
