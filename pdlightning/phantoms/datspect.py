@@ -3,6 +3,8 @@
 from itertools import chain
 from pathlib import Path
 
+import numpy as np
+
 from pdlightning.inference.io import Scan
 from pdlightning.inference.preprocess import render
 from pdlightning.parallel import map_in_threads
@@ -23,8 +25,7 @@ def write_small(out: Path, subjects: int | None, seed: int, effect: float) -> No
 
     def write(person: Person) -> None:
         folder = out / ("test" if person in tested else "train") / classes[person]
-        image = render(_scans(person, effect, visits=1)[0], (41,), large=False)[0]
-        save_image(image, folder / f"scan_{person.number + 1:04}.png")
+        save_image(_image(person, effect, 0, large=False), folder / f"scan_{person.number + 1:04}.png")
 
     list(map_in_threads(write, everybody, "Writing phantoms"))
 
@@ -33,11 +34,10 @@ def write_large(out: Path, subjects: int | None, seed: int, effect: float) -> No
     """Writes the Large set: JPEGs named by subject in a folder per class. Some people have two visits."""
 
     def write(person: Person) -> None:
-        for visit, scan in enumerate(_scans(person, effect, visits=2 if person.number % 10 == 4 else 1)):
+        for visit in range(2 if person.number % 10 == 4 else 1):
             name = f"{person.id}-{visit}.jpg" if visit else f"{person.id}.jpg"
-            save_image(
-                render(scan, (42, 43, 44), large=True)[0], out / "Dataset" / person.group / name, "RGB"
-            )
+            image = _image(person, effect, visit, large=True)
+            save_image(image, out / "Dataset" / person.group / name, "RGB")
 
     list(map_in_threads(write, make_people(subjects or _DEFAULT_SUBJECTS, _SHARES, seed), "Writing phantoms"))
 
@@ -47,16 +47,17 @@ def write_ppmi(out: Path, subjects: int | None, seed: int, effect: float) -> Non
     from pdlightning.phantoms.dicom import as_enhanced_pet, as_nm, as_projections
 
     def write(person: Person) -> list[Series]:
-        written = []
+        written, anatomy = [], anatomy_of(person, effect)
         first_id = 700001 + 4 * person.number
-        for visit, scan in enumerate(_scans(person, effect, visits=(1, 2, 1, 1, 3, 1, 2)[person.number % 7])):
+        for visit in range((1, 2, 1, 1, 3, 1, 2)[person.number % 7]):
+            voxels = scan_of(anatomy, visit, person.random(1, visit))
             series = Series(person, visit, first_id + visit, "SPECT", "Reconstructed DaTSCAN")
             encode = as_enhanced_pet if person.number % 14 == 1 else as_nm
-            encode(series, scan.voxels).save_as(series.path(out), enforce_file_format=True)
+            encode(series, voxels).save_as(series.path(out), enforce_file_format=True)
             written.append(series)
             if visit == 0 and person.number % 40 == 3:
                 raw = Series(person, visit, first_id + 3, "SPECT", "DaTSCAN")
-                dataset = as_projections(raw, projections_of(scan.voxels))
+                dataset = as_projections(raw, projections_of(voxels))
                 dataset.save_as(raw.path(out, stage="br_raw"), enforce_file_format=True)
                 written.append(raw)
         return written
@@ -65,6 +66,8 @@ def write_ppmi(out: Path, subjects: int | None, seed: int, effect: float) -> Non
     write_collection_sheet(out, chain.from_iterable(map_in_threads(write, everybody, "Writing phantoms")))
 
 
-def _scans(person: Person, effect: float, visits: int) -> list[Scan]:
-    anatomy = anatomy_of(person, effect)
-    return [Scan(scan_of(anatomy, n, person.random(1, n)), (2, 2, 2), "NM") for n in range(visits)]
+def _image(person: Person, effect: float, visit: int, large: bool) -> np.ndarray:
+    """Renders slices 42 to 44 as in the Large set, or slice 41 as in the Small set."""
+    planes = range(41, 44) if large else range(40, 41)
+    slab = scan_of(anatomy_of(person, effect), visit, person.random(1, visit), planes)
+    return render(Scan(slab, (2, 2, 2)), tuple(range(1, len(slab) + 1)), large)[0]

@@ -62,8 +62,8 @@ def anatomy_of(person: Person, effect: float) -> Anatomy:
     )
 
 
-def scan_of(anatomy: Anatomy, visit: int, rng: np.random.Generator) -> np.ndarray:
-    """Simulates one visit's scan, as int16 [91, 109, 91] indexed like `Scan.voxels`."""
+def scan_of(anatomy: Anatomy, visit: int, rng: np.random.Generator, planes: range = range(91)) -> np.ndarray:
+    """Simulates one visit's scan, as int16 [91, 109, 91] indexed like `Scan.voxels`, or some planes of it."""
     from scipy.ndimage import gaussian_filter
 
     turn, shift = np.radians(rng.normal(0, 2.5)), rng.normal(0, 1.2, 3)
@@ -79,7 +79,10 @@ def scan_of(anatomy: Anatomy, visit: int, rng: np.random.Generator) -> np.ndarra
     dose = rng.uniform(14, 26)
     counts = rng.poisson(activity * dose).astype(np.float32)
     gain = 60 * rng.lognormal(0, 0.3) / dose
-    return _doubled(gaussian_filter(counts, rng.uniform(0.8, 1.05)) * np.float32(gain)).astype(np.int16)
+    blur = rng.uniform(0.8, 1.05)
+    slab = gaussian_filter(counts, blur, axes=[0])[planes.start // 2 : planes.stop // 2 + 1]
+    voxels = _doubled(gaussian_filter(slab, blur, axes=[1, 2]) * np.float32(gain))
+    return voxels[planes.start % 2 :][: len(planes)].astype(np.int16)
 
 
 def striatal_blobs(anatomy: Anatomy, visit: int) -> np.ndarray:
@@ -113,9 +116,10 @@ def head_activity(half_axes: np.ndarray, x: Any, y: Any, z: Any) -> tuple[np.nda
     across = (x / half_axes[0]) ** 2 + ((y + 17) / half_axes[1]) ** 2
     radius = np.sqrt(across + ((z - 8) / half_axes[2]) ** 2)
     ventricles = np.exp(-((x / 10) ** 2 + ((y + 14) / 26) ** 2)) * np.exp(-(((z - 20) / 10) ** 2))
-    neck = 0.4 * (z < 8) * (across < 0.75)
-    tissue = np.maximum(0.35 * (radius < 1.1) + 0.65 * (radius < 0.97), neck)
-    return tissue - 0.45 * ventricles * (radius < 1), radius
+    tissue = np.where(radius < 1.1, 0.35, 0)
+    tissue[(z < 8) & (across < 0.75)] = 0.4  # the neck
+    tissue[radius < 0.97] = 1
+    return np.subtract(tissue, 0.45 * ventricles, out=tissue, where=radius < 1), radius
 
 
 def blob_activity(blobs: np.ndarray, zs: np.ndarray, ys: np.ndarray, xs: np.ndarray) -> np.ndarray:

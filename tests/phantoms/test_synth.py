@@ -78,12 +78,19 @@ def test_without_an_effect_the_group_changes_nothing():
     )
 
 
+@pytest.mark.parametrize("planes", [range(40, 41), range(41, 44), range(41, 43), range(88, 91)])
+def test_some_planes_are_those_of_the_whole_scan(planes):
+    person = Person(0, "PD", 0)
+    whole, some = (scan_of(anatomy_of(person, 1), 0, person.random(1), part) for part in (range(91), planes))
+    assert np.array_equal(some, whole[planes])
+
+
 def test_pd_loses_the_posterior_putamen_and_the_classes_overlap():
     everybody = make_people(150, {"PD": 1, "Control": 1, "SWEDD": 1}, seed=0)
     groups = np.array([person.group for person in everybody])
     ratios = []
     for person in everybody:
-        plane = scan_of(anatomy_of(person, 1), 0, person.random(1))[41]
+        plane = scan_of(anatomy_of(person, 1), 0, person.random(1), range(41, 42))[0]
         ratios.append(
             min(plane[48:54, 27:35].mean(), plane[48:54, 56:64].mean()) / plane[72:84, 35:55].mean()
         )
