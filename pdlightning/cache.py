@@ -1,5 +1,6 @@
 """Results that can be computed again, kept on disk and shared between processes."""
 
+import io
 import os
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -13,7 +14,7 @@ import numpy as np
 from filelock import FileLock, Timeout
 from platformdirs import user_cache_path
 
-from pdlightning.console import progress_bar
+from pdlightning.console import progress
 from pdlightning.storage import USER_ID, atomic_write, digest, is_shared, make_private
 
 T = TypeVar("T")
@@ -85,22 +86,35 @@ class Cache:
         """Returns whether named arrays have been computed. They may still be damaged."""
         return (self.folder / f"{name}.npz").exists()
 
+    def fill(self, name: str, compute: Callable[[], Arrays]) -> None:
+        """Computes named arrays if they are missing, unless another process is at it."""
+        with suppress(Timeout):  # `arrays` will wait for that process
+            self._ensure(f"{name}.npz", partial(_write_arrays, compute), timeout=0)
+
     def all_arrays(self, entries: Mapping[str, Callable[[], Arrays]], description: str) -> Iterator[Arrays]:
         """Yields the arrays of each entry in order. Runs side by side share the work on the missing ones."""
-        missing = [name for name in entries if not self.has_arrays(name)]
-        with progress_bar(description, len(missing)) as advance:
-            for name in missing:
-                with suppress(Timeout):  # another process is at it, and `arrays` will wait for it
-                    self._ensure(f"{name}.npz", partial(_write_arrays, entries[name]), timeout=0)
-                advance()
+        for name in progress([name for name in entries if not self.has_arrays(name)], description):
+            self.fill(name, entries[name])
         return (self.arrays(name, compute) for name, compute in entries.items())
+
+    def put(self, name: str, content: bytes) -> None:
+        """Leaves bytes for `take`."""
+        (self.folder / name).write_bytes(content + _checksum(io.BytesIO(content), len(content)))
+
+    def take(self, name: str) -> bytes | None:
+        """Returns the bytes that `put` left, if they are whole, and removes them."""
+        with suppress(FileNotFoundError):
+            stored = (self.folder / name).read_bytes()
+            (self.folder / name).unlink()
+            return stored[:-_CHECKSUM_BYTES] if _has_checksum(io.BytesIO(stored), len(stored)) else None
+        return None
 
     def _ensure(self, name: str, write: Callable[[Path], object], timeout: float = -1) -> None:
         file = self.folder / name
         if not _is_whole(file):
             with self.lock(name, timeout):
                 if not _is_whole(file):
-                    with atomic_write(file) as partial_file:
+                    with atomic_write(file, durable=False) as partial_file:  # the checksum shows a torn one
                         write(partial_file)
                         with partial_file.open("rb+") as stream:
                             stream.write(_checksum(stream, partial_file.stat().st_size))
@@ -108,8 +122,12 @@ class Cache:
 
 def _is_whole(file: Path) -> bool:
     with suppress(FileNotFoundError), file.open("rb") as stream:
-        return _checksum(stream, os.fstat(stream.fileno()).st_size - _CHECKSUM_BYTES) == stream.read()
+        return _has_checksum(stream, os.fstat(stream.fileno()).st_size)
     return False
+
+
+def _has_checksum(stream: IO[bytes], size: int) -> bool:
+    return _checksum(stream, size - _CHECKSUM_BYTES) == stream.read()
 
 
 def _checksum(stream: IO[bytes], size: int) -> bytes:

@@ -5,6 +5,8 @@ import sys
 import pytest
 from joblib import cpu_count
 
+from pdlightning import parallel
+
 _KILLED_MIDWAY = """
 import os, signal
 from pdlightning.parallel import map_in_processes
@@ -22,3 +24,14 @@ def test_workers_end_with_a_killed_run():
         [sys.executable, "-c", _KILLED_MIDWAY], env=environment, capture_output=True, timeout=60
     )
     assert ended.stdout.strip() == b"True"
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(cpu_count() < 2, reason="needs two cores")
+def test_a_long_job_moves_to_processes_and_loses_no_item(monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")
+    monkeypatch.setattr(parallel, "_TRIAL_SECONDS", 0)
+    monkeypatch.setattr(parallel, "_WORTH_PROCESSES_SECONDS", 0)
+    items, workers = zip(*parallel.map_on_cores(lambda item: (item, os.getpid()), range(99), ""), strict=True)
+    assert items == tuple(range(99))
+    assert workers[0] == os.getpid() != workers[-1]

@@ -2,29 +2,23 @@
 
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import partial
-from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from pdlightning.cache import Arrays, Cache
 from pdlightning.config.data import DataConfig
-from pdlightning.console import counted, notice, printable, progress
+from pdlightning.console import counted, notice, printable
 from pdlightning.data.cohort import Cohort
-from pdlightning.data.samples import Sample, samples_of
+from pdlightning.data.sample_cache import SampleArrays
+from pdlightning.data.samples import Sample
 from pdlightning.inference import dat
 from pdlightning.inference.dat.align import AlignedScan, align
 from pdlightning.inference.dat.template import is_on_template_grid
 from pdlightning.inference.errors import InputError, UserError
 from pdlightning.inference.forms import InputForm
 from pdlightning.inference.io import Scan
-from pdlightning.inference.preprocess import Grid, Preprocessing
-from pdlightning.parallel import map_in_processes
-
-_WORTH_PROCESSES = 40  # scans. Fewer are aligned in the time that workers take to start
+from pdlightning.inference.preprocess import Grid
 
 
 def with_alignment(cohort: Cohort, data: DataConfig) -> Cohort:
@@ -51,12 +45,7 @@ def with_alignment(cohort: Cohort, data: DataConfig) -> Cohort:
 
 def refusal_causes(table: pd.DataFrame) -> pd.Series:
     """Returns why each row is no usable DaT-SPECT scan, and "" where it is one."""
-    samples, cache = samples_of(table), _cache()
-    missing = [sample for sample in samples if not cache.has_arrays(sample.key)]
-    if len(missing) >= _WORTH_PROCESSES:
-        for _ in progress(map_in_processes(_alignment_of, missing), "Aligning", len(missing)):
-            pass
-    found = cache.all_arrays({sample.key: partial(_find_alignment, sample) for sample in samples}, "Aligning")
+    found = _alignments().of_all(table, "Aligning")
     return pd.Series([str(entry.get("error", "")) for entry in found], table.index)
 
 
@@ -73,35 +62,13 @@ def describe_refusals(table: pd.DataFrame, causes: pd.Series) -> list[str]:
     return lines
 
 
-def read_for(sample: Sample, spec: Preprocessing) -> Scan | AlignedScan | np.ndarray:
-    """Reads a sample for `preprocess`, which then need not align it again."""
-    return read_aligned(sample) if spec.align and sample.header else sample.read()  # an image has no header
-
-
 def read_aligned(sample: Sample) -> AlignedScan:
     """Reads a volume, with its alignment from the cache."""
-    found = _alignment_of(sample)
+    found = _alignments().of(sample)
     if "error" in found:
         raise UserError(f"{printable(sample.path)}: {found['error']}.")
     pose = found["rotation"], found["centre"], found["size"]
     return AlignedScan(_read_scan(sample), *pose, float(found["reference"]), float(found["fit"]))
-
-
-def map_aligned(function: Callable[..., Arrays], table: pd.DataFrame, *settings: Any) -> Iterator[Arrays]:
-    """Yields `function(aligned, *settings)` for each row, as named arrays, one at a time.
-
-    Results are cached by the settings and by the source of the function's module, so it must be a
-    module's own function, and the settings JSON-like.
-    """
-    code = [dat, sys.modules[function.__module__]]
-    cache = Cache("aligned", function.__qualname__, settings, code=code)
-
-    def compute(sample: Sample) -> Arrays:
-        return function(read_aligned(sample), *settings)
-
-    return cache.all_arrays(
-        {sample.key: partial(compute, sample) for sample in samples_of(table)}, "Measuring"
-    )
 
 
 def grids_of(cohort: Cohort) -> tuple[Grid, ...]:
@@ -111,12 +78,8 @@ def grids_of(cohort: Cohort) -> tuple[Grid, ...]:
     return tuple(sorted({Grid(tuple(each.shape), tuple(each.spacing)) for each in used if each.spacing}))
 
 
-def _cache() -> Cache:
-    return Cache("alignments", code=[dat, sys.modules[__name__]])
-
-
-def _alignment_of(sample: Sample) -> Arrays:
-    return _cache().arrays(sample.key, partial(_find_alignment, sample))
+def _alignments() -> SampleArrays:
+    return SampleArrays(Cache("alignments", code=[dat, sys.modules[__name__]]), _find_alignment)
 
 
 def _read_scan(sample: Sample) -> Scan:

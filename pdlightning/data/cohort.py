@@ -1,19 +1,21 @@
 """A cohort: one row for each distinct, labelled sample of a dataset."""
 
-from collections.abc import Collection, Container, Mapping
+from collections.abc import Collection, Container, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
 from pdlightning import storage
 from pdlightning.config.data import DataConfig
+from pdlightning.config.experiment import Experiment
 from pdlightning.console import counted, notice, printable
 from pdlightning.data.audit import CONFLICT, Audit, audited
 from pdlightning.data.classes import infer_task, sort_classes, task_labels
 from pdlightning.data.discovery import discover
+from pdlightning.data.sample_cache import SampleCache, filling
 from pdlightning.data.subjects import Subjects, find_subjects, joined
 from pdlightning.inference.errors import UserError
 from pdlightning.inference.forms import InputForm
@@ -66,16 +68,20 @@ def load_cohort(
     quiet: bool = False,
     for_stored_run: bool = False,
     samples: Container[str] | None = None,
+    caches: Iterable[SampleCache] = (),
 ) -> Cohort:
     """Reads the whole dataset. Where it mixes forms of input, `forms` says which are wanted.
 
     A stored run has its subjects already, so for one it is no error that they can't be read. It also keeps
     its `samples`, by default all, where a new run would leave them out.
+
+    New files fill the `caches` as they are read.
     """
     found = discover(
         data,
         forms,
         (lambda entry: samples is None or entry.facts.sample in samples) if for_stored_run else None,
+        filling(caches),
     )
     try:
         has_pattern = data.subject_pattern is not None
@@ -102,6 +108,12 @@ def load_cohort(
         layout=found.layout.name,
         audit=audit,
     )
+
+
+def load_cohort_for(experiment: Experiment, **options: Any) -> Cohort:
+    """Reads an experiment's dataset with the options of `load_cohort`, and fills its method's caches."""
+    method = experiment.method
+    return load_cohort(experiment.data, method.inputs, caches=method.sample_caches(experiment), **options)
 
 
 def resolve_task(cohort: Cohort, data: DataConfig) -> str:

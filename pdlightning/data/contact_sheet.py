@@ -7,8 +7,8 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from pdlightning.config.experiment import Experiment
-from pdlightning.data.aligned import read_for, with_alignment
-from pdlightning.data.cache import preprocessing_for
+from pdlightning.data.aligned import with_alignment
+from pdlightning.data.cache import preprocessing_for, read_for
 from pdlightning.data.cohort import Cohort
 from pdlightning.data.samples import Sample, samples_of
 from pdlightning.inference.errors import InputError, UserError

@@ -11,7 +11,7 @@ from pdlightning.console import printable
 from pdlightning.data.class_folders import folders_of_people, label_by_folders
 from pdlightning.data.classes import class_names, is_known
 from pdlightning.data.entries import Entry
-from pdlightning.data.index import facts_of, inputs_in
+from pdlightning.data.index import OnDecoded, facts_of, inputs_in
 from pdlightning.data.layouts import (
     BIDS,
     LAYOUTS,
@@ -52,7 +52,10 @@ class Discovery:
 
 
 def discover(
-    data: DataConfig, forms: Collection[InputForm], is_stored: Callable[[Entry], bool] | None = None
+    data: DataConfig,
+    forms: Collection[InputForm],
+    is_stored: Callable[[Entry], bool] | None = None,
+    on_decoded: OnDecoded | None = None,
 ) -> Discovery:
     """Finds, reads and labels a dataset's files. Where it mixes forms of input, `forms` is preferred.
 
@@ -68,9 +71,9 @@ def discover(
         found.skipped |= {listing.folder / name: reason for name, reason in listing.ignored.items()}
         found.skipped.pop(listing.folder / MANIFEST, None)
     if sources := _sources_in(listings, data):
-        entries = _read_sources(sources, listings, data, found, is_stored)
+        entries = _read_sources(sources, listings, data, found, is_stored, on_decoded)
     else:
-        entries = _read_dataset(listings, data, found, is_stored)
+        entries = _read_dataset(listings, data, found, is_stored, on_decoded)
     _keep_one_form(_usable(entries), forms)
 
     found.entries = _usable(entries)
@@ -108,12 +111,14 @@ def _read_sources(
     data: DataConfig,
     found: Discovery,
     is_stored: Callable[[Entry], bool] | None,
+    on_decoded: OnDecoded | None,
 ) -> list[Entry]:
     """Reads and labels each source as a dataset of its own."""
     entries, inside = [], {listing.folder for own in sources.values() for listing in own}
     for folder, own in sources.items():
         source = found.sources[folder.name] = Discovery()
-        source.entries = _read_dataset(own, data.model_copy(update={"layout": "auto"}), source, is_stored)
+        own_data = data.model_copy(update={"layout": "auto"})
+        source.entries = _read_dataset(own, own_data, source, is_stored, on_decoded)
         for entry in source.entries:
             entry.source = folder.name
         entries += source.entries
@@ -140,7 +145,11 @@ def _groups(found: Discovery, is_apart: bool) -> list[tuple[Layout, list[Entry]]
 
 
 def _read_dataset(
-    listings: list[Listing], data: DataConfig, found: Discovery, is_stored: Callable[[Entry], bool] | None
+    listings: list[Listing],
+    data: DataConfig,
+    found: Discovery,
+    is_stored: Callable[[Entry], bool] | None,
+    on_decoded: OnDecoded | None,
 ) -> list[Entry]:
     """Reads and labels the files of one dataset, whose top folder is the first listing's."""
     root = listings[0].folder
@@ -159,7 +168,7 @@ def _read_dataset(
     if not is_stored:
         _skip(further.items(), listings, found)
 
-    entries = _read_entries(listings, data)
+    entries = _read_entries(listings, data, found.sheet, on_decoded)
     for entry in entries:
         if is_stored and entry.path in further and not is_stored(entry):
             entry.problem = further[entry.path]
@@ -210,7 +219,7 @@ def _label(
 ) -> None:
     if found.sheet:
         try:
-            found.unmatched_rows = _label_below(root, data.root, entries, found.sheet)
+            found.unmatched_rows = label_by_sheet(entries, found.sheet, root, data.root)
             found.skipped.pop(found.sheet.file, None)
             return
         except NotALabelSheet as refusal:
@@ -228,18 +237,6 @@ def _label(
     if needs_sheet:
         raise UserError(f"data.layout={data.layout} needs a label sheet. Name one with data.labels.")
     found.skipped |= dict.fromkeys(refusals, "it is not used for labels; name it in data.labels to see why")
-
-
-def _label_below(root: Path, top: Path, entries: list[Entry], sheet: Sheet) -> list[SheetRow]:
-    """Labels entries by a sheet whose paths start at `root`, which may be a source's folder below `top`."""
-    whole_parts = [entry.parts for entry in entries]
-    for entry in entries:
-        entry.parts = entry.parts[len(root.parts) - len(top.parts) :]
-    try:
-        return label_by_sheet(entries, sheet, root)
-    finally:
-        for entry, parts in zip(entries, whole_parts, strict=True):
-            entry.parts = parts
 
 
 def _check_classes(
@@ -265,10 +262,14 @@ def _check_classes(
             entry.problem = "its folder looks like a person's; if it is a class, set data.layout=folders"
 
 
-def _read_entries(listings: list[Listing], data: DataConfig) -> list[Entry]:
+def _read_entries(
+    listings: list[Listing], data: DataConfig, sheet: Sheet | None, on_decoded: OnDecoded | None
+) -> list[Entry]:
     inputs = inputs_in(listings)
+    if sheet and len(inputs) > 2 * len(sheet.rows):
+        on_decoded = None  # it may label a small part of an archive, and work on the rest would be wasted
     entries = []
-    for item, facts in zip(inputs, facts_of(inputs), strict=True):
+    for item, facts in zip(inputs, facts_of(inputs, on_decoded), strict=True):
         entry = Entry(item.path, item.file.parts[len(data.root.parts) :], facts)
         read_path(entry, data.root, data.subject_pattern)
         entry.problem = facts.error or entry.problem

@@ -139,8 +139,8 @@ def _read_sheet(file: Path, entries: Sequence[Entry], folder: Path, root: Path) 
         )
     # With the subject as the label, a file that the sheet gives to two people is marked as a problem.
     rows = [replace(row, label=id_key(row.subject)) for row in sheet.rows]
-    copies = [replace(entry, parts=entry.parts[len(folder.parts) - len(root.parts) :]) for entry in entries]
-    label_by_sheet(copies, replace(sheet, rows=rows), folder)
+    copies = [replace(entry) for entry in entries]
+    label_by_sheet(copies, replace(sheet, rows=rows), folder, root)
     for entry, copy in zip(entries, copies, strict=True):
         entry.listed_subject = entry.listed_subject or ("" if copy.problem else copy.listed_subject)
 

@@ -8,6 +8,7 @@ import zlib
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -19,9 +20,9 @@ from pdlightning.inference import io as readers
 from pdlightning.inference.census import head
 from pdlightning.inference.errors import InputError, UserError
 from pdlightning.inference.forms import InputForm
-from pdlightning.inference.io import Scan, read, sample_hash
+from pdlightning.inference.io import Decoded, Scan, decode, sample_hash
 from pdlightning.inference.io.finding import Listing, inputs_of
-from pdlightning.parallel import map_in_threads
+from pdlightning.parallel import map_on_cores
 from pdlightning.phantoms import is_phantom
 from pdlightning.storage import digest
 
@@ -79,6 +80,10 @@ class Facts:
         )
 
 
+# Is given each new input while it is decoded, perhaps in another process.
+OnDecoded = Callable[[Path, Facts, Decoded], None]
+
+
 def inputs_in(listings: Sequence[Listing]) -> list[Input]:
     """Returns the files and DICOM series in these folders."""
     listings = [listing for listing in listings if listing.files]
@@ -97,10 +102,10 @@ def inputs_in(listings: Sequence[Listing]) -> list[Input]:
     return inputs
 
 
-def facts_of(inputs: Sequence[Input]) -> list[Facts]:
+def facts_of(inputs: Sequence[Input], on_decoded: OnDecoded | None = None) -> list[Facts]:
     """Returns each input's facts, decoding only those that are new or have changed."""
     keys = [(str(item.path), item.stamp) for item in inputs]
-    return [Facts(**fields) for fields in _cached(keys, inputs, _decode, "Reading")]
+    return [Facts(**fields) for fields in _cached(keys, inputs, partial(_decode, on_decoded), "Reading")]
 
 
 def forget(path: Path) -> None:
@@ -113,15 +118,18 @@ def _cache() -> Cache:
     return Cache("index", code=[readers, head, pixels, sys.modules[__name__]])
 
 
-def _decode(item: Input) -> dict[str, Any]:
+def _decode(on_decoded: OnDecoded | None, item: Input) -> dict[str, Any]:
     try:
-        content = read(item.path)
+        decoded = decode(item.path)
     except InputError as error:
         # A failure of the disk or the network may pass, so it is not remembered.
         return {"error": str(error), **({_PASSING: True} if getattr(error.__cause__, "errno", 0) else {})}
+    content = decoded.content
     facts = replace(Facts.of(content), phantom=is_phantom(item.file))
     if isinstance(content, Scan) and content.form is InputForm.TIME_SERIES:
         facts = replace(facts, why_no_head=head.why_no_head(content.voxels))
+    if on_decoded:
+        on_decoded(item.path, facts, decoded)
     return asdict(facts) | {"fingerprint": pixels.fingerprint(content), "levels": pixels.levels(content)}
 
 
@@ -175,7 +183,7 @@ def _through_index(
 
         missing = [number for number, found in enumerate(stored) if not found]
         unwritten = []
-        computed = map_in_threads(compute, [items[number] for number in missing], description)
+        computed = map_on_cores(compute, [items[number] for number in missing], description)
         for number, result in zip(missing, computed, strict=True):
             results[number] = result
             if not (result.pop(_PASSING, False)):

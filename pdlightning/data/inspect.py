@@ -18,7 +18,7 @@ from pdlightning.data.cohort import Cohort, load_cohort, select
 from pdlightning.data.confounds import find_confounds
 from pdlightning.data.contact_sheet import check_contact_sheet, save_contact_sheet
 from pdlightning.data.layouts import POOLED_SUBJECT
-from pdlightning.data.trainable import training_refusals
+from pdlightning.data.trainable import checked_caches, training_refusals
 from pdlightning.inference.forms import InputForm
 from pdlightning.inference.spreadsheet import to_csv
 from pdlightning.outputs import OutputKind, check_distinct
@@ -91,7 +91,7 @@ def _load(experiment: Experiment, forms: Collection[InputForm]) -> Cohort:
     """Loads a cohort without notices, and keeps every class unless `data.task` names a task."""
     data = experiment.data
     task = "all" if data.task == "auto" else data.task
-    whole = load_cohort(data, forms, quiet=True)
+    whole = load_cohort(data, forms, quiet=True, caches=checked_caches(experiment))
     whole.audit.refusals = training_refusals(whole, experiment)
     return select(whole, data.model_copy(update={"task": task}))
 

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -16,8 +16,12 @@ from pdlightning.data.sheets import NotALabelSheet, Sheet, SheetRow
 Key = tuple[str, ...]
 
 
-def label_by_sheet(entries: Sequence[Entry], sheet: Sheet, root: Path) -> list[SheetRow]:
-    """Fills in the entries from their rows of the sheet, and returns the rows that match none."""
+def label_by_sheet(entries: Sequence[Entry], sheet: Sheet, root: Path, top: Path) -> list[SheetRow]:
+    """Fills in the entries from their rows of the sheet, and returns the rows that match none.
+
+    The sheet's paths start at `root`. The entries' start at `top`, which may lie above it.
+    """
+    below = {entry: entry.parts[len(root.parts) - len(top.parts) :] for entry in entries}
     index: dict[Key, list[SheetRow]] = defaultdict(list)
     for row in sheet.rows:
         for key in _row_keys(row):
@@ -25,8 +29,8 @@ def label_by_sheet(entries: Sequence[Entry], sheet: Sheet, root: Path) -> list[S
 
     matches: dict[Key, list[Entry]] = defaultdict(list)
     for entry in entries:
-        found = [*islice((key for key in _file_keys(entry, sheet, root) if key in index), 1)]
-        found = found or _subject_keys(entry, sheet, index)
+        found = [*islice((key for key in _file_keys(entry, below[entry], sheet, root) if key in index), 1)]
+        found = found or _subject_keys(entry, below[entry], sheet, index)
         if len(found) > 1:
             entry.problem = entry.problem or "its path fits several subjects; set data.subject_pattern"
         matches[found[0] if found else ()].append(entry)
@@ -36,7 +40,7 @@ def label_by_sheet(entries: Sequence[Entry], sheet: Sheet, root: Path) -> list[S
         raise NotALabelSheet(
             f"No row of {sheet.file} matches a file in {root}. Row {first.number} names "
             f"{first.path or first.image or first.subject!r}, and the first file is "
-            f"{'/'.join(entries[0].parts)}. Check data.root and data.labels; for a sheet of subjects, "
+            f"{'/'.join(below[entries[0]])}. Check data.root and data.labels; for a sheet of subjects, "
             "data.subject_pattern can say where a path holds the ID."
         )
 
@@ -47,7 +51,7 @@ def label_by_sheet(entries: Sequence[Entry], sheet: Sheet, root: Path) -> list[S
         for entry in matched:
             _fill(entry, index[key], lists_scans)
         if key[0] == "file":
-            _refuse_namesakes(matched, key)
+            _refuse_namesakes(matched, below, key)
     used = {row.number for key in matches for row in index[key]}
     return [row for row in sheet.rows if row.number not in used]
 
@@ -79,11 +83,11 @@ def _fill(entry: Entry, rows: list[SheetRow], lists_scans: bool) -> None:
     entry.part = "+".join(sorted({row.part for row in labelled} - {""})) or entry.part
 
 
-def _refuse_namesakes(entries: list[Entry], key: Key) -> None:
+def _refuse_namesakes(entries: list[Entry], below: Mapping[Entry, Key], key: Key) -> None:
     """Skips files that share a row by name: 1.png can't label both a/1.png and b/1.png, unless copies."""
     if len({entry.facts.sample for entry in entries if entry.facts.sample}) > 1:
         for entry in entries:
-            if len(entry.parts) != len(key) - 1:
+            if len(below[entry]) != len(key) - 1:
                 entry.problem = "its row in the label sheet fits other files too; give whole paths there"
 
 
@@ -101,35 +105,33 @@ def _row_keys(row: SheetRow) -> Iterator[Key]:
         yield "subject", id_key(row.subject)
 
 
-def _file_keys(entry: Entry, sheet: Sheet, root: Path) -> Iterator[Key]:
+def _file_keys(entry: Entry, parts: Key, sheet: Sheet, root: Path) -> Iterator[Key]:
     """Yields the keys under which a sheet may list this file, the most specific first."""
     headings = sheet.headings
     image = ppmi_image_id(entry) if "image" in headings else ""
     if image:
         yield "image", id_key(image)
     if "path" in headings or "image" in headings:
-        whole = _spellings((*root.parts[1:], *entry.parts))
+        whole = _spellings((*root.parts[1:], *parts))
         for start in range(len(whole[0])):
             yield from (("file", *spelling[start:]) for spelling in whole)
-        yield from (("end", *spelling) for spelling in _spellings(entry.parts))
-        for end in range(len(entry.parts) - 1, 0, -1):
-            folder = _spellings((*root.parts[1:], *entry.parts[:end]))
+        yield from (("end", *spelling) for spelling in _spellings(parts))
+        for end in range(len(parts) - 1, 0, -1):
+            folder = _spellings((*root.parts[1:], *parts[:end]))
             for start in range(len(folder[0])):
                 yield from (("folder", *spelling[start:]) for spelling in folder)
-            yield from (("end", *spelling) for spelling in _spellings(entry.parts[:end]))
+            yield from (("end", *spelling) for spelling in _spellings(parts[:end]))
 
 
-def _subject_keys(entry: Entry, sheet: Sheet, listed: Container[Key]) -> list[Key]:
+def _subject_keys(entry: Entry, parts: Key, sheet: Sheet, listed: Container[Key]) -> list[Key]:
     """Returns the keys of the sheet's subjects that the path names, or else that the PatientID names."""
     # A sheet that lists scans one by one leaves out those that it doesn't list.
     lists_files = sheet.headings.get("path", "id").casefold() not in ("id", "uid")
     if lists_files or ("image" in sheet.headings and ppmi_image_id(entry)):
         return []
-    name = stem(entry.parts[-1])
+    name = stem(parts[-1])
     # Only where nothing else fits does a name's first word count, as in 0042_visit2.png.
-    in_path = (
-        [[entry.subject]] if entry.subject else [[*entry.parts[:-1], name], re.split(r"[-_ .]", name)[:1]]
-    )
+    in_path = [[entry.subject]] if entry.subject else [[*parts[:-1], name], re.split(r"[-_ .]", name)[:1]]
     for names in (*in_path, [entry.facts.patient_id]):
         if found := [key for key in sorted({("subject", id_key(name)) for name in names}) if key in listed]:
             return list(found)

@@ -14,7 +14,7 @@ from pdlightning.console import counted, notice, printable
 from pdlightning.data.aligned import with_alignment
 from pdlightning.data.audit import leaked_subjects
 from pdlightning.data.classes import task_labels
-from pdlightning.data.cohort import Cohort, load_cohort, resolve_task, select
+from pdlightning.data.cohort import Cohort, load_cohort_for, resolve_task, select
 from pdlightning.data.group_folds import group_masks, groups_for
 from pdlightning.data.layouts import POOLED_SUBJECT
 from pdlightning.data.stratify import hash_shuffle, holdout_mask, majority_labels, subject_folds
@@ -82,7 +82,7 @@ def make_splits(experiment: Experiment, seen: Collection[str] = ()) -> Splits:
 
 def load_task_cohort(experiment: Experiment, whole: Cohort | None = None) -> tuple[Cohort, Cohort]:
     """Returns the whole dataset, which is read unless given, and the part that the experiment's task uses."""
-    whole = whole or load_cohort(experiment.data, experiment.method.inputs)
+    whole = whole or load_cohort_for(experiment)
     if whole.form in experiment.method.inputs:
         whole = with_alignment(whole, experiment.data)
     if not experiment.split.as_published and (pooled := whole.table["pooled"]).any():

@@ -7,7 +7,7 @@ import pandas as pd
 from pdlightning.config.data import SplitConfig
 from pdlightning.config.experiment import Experiment
 from pdlightning.console import counted, notice
-from pdlightning.data.cohort import Cohort, load_cohort
+from pdlightning.data.cohort import Cohort, load_cohort_for
 from pdlightning.data.splits import PARTS, Splits, check_fold, load_task_cohort, make_fold
 from pdlightning.inference.errors import UserError
 
@@ -49,9 +49,7 @@ def restore_cohort(experiment: Experiment, known: pd.DataFrame) -> Cohort:
 
 
 def _task_cohort(experiment: Experiment, known: pd.DataFrame) -> Cohort:
-    whole = load_cohort(
-        experiment.data, experiment.method.inputs, for_stored_run=True, samples=set(known["sample"])
-    )
+    whole = load_cohort_for(experiment, for_stored_run=True, samples=set(known["sample"]))
     return load_task_cohort(experiment, whole)[1]
 
 

@@ -2,12 +2,12 @@
 
 import io
 from collections.abc import Callable
-from contextlib import redirect_stderr
+from contextlib import redirect_stderr, suppress
 
 from pdlightning.config.experiment import Experiment
 from pdlightning.console import counted, printable
 from pdlightning.data.aligned import describe_refusals, refusal_causes, with_alignment
-from pdlightning.data.cache import load_images, preprocessing_for
+from pdlightning.data.cache import ImageCache, load_images, preprocessing_for
 from pdlightning.data.cohort import Cohort
 from pdlightning.data.samples import samples_of
 from pdlightning.data.series import common_geometry
@@ -18,6 +18,13 @@ from pdlightning.inference.preprocess import preprocess
 
 _MOST_GRIDS = 20
 _ANY_SIZE = 32  # the network's own would take torch to find
+
+
+def checked_caches(experiment: Experiment) -> list[ImageCache]:
+    """Returns the caches that `training_refusals` reads."""
+    with suppress(UserError):  # it will say so
+        return [ImageCache.expected(experiment, _ANY_SIZE)] * (InputForm.IMAGE in experiment.method.inputs)
+    return []
 
 
 def training_refusals(cohort: Cohort, experiment: Experiment) -> list[str]:

@@ -12,7 +12,7 @@ from .dat.refusals import check_kind
 from .dat.slab import render_slab
 from .dat.template import TEMPLATE_GRID, VOXEL_MM
 from .errors import InputError
-from .io import Scan, Source, read
+from .io import Scan, Source, decode
 
 LARGE_SIZE = (612, 733)  # width, height
 _SHORTER_SIDE = 440
@@ -81,12 +81,12 @@ class Preprocessing:
 
 def preprocess_file(source: Source, spec: Preprocessing, background: str | None = None) -> np.ndarray:
     """Reads and preprocesses a model's input. Refuses an image unlike those that it was trained on."""
-    content = read(source)
+    content, image = decode(source)
     found = background_of(content)
     if background and found and found != background:
         raise InputError(f"it looks like {LOOKS[found]}, and this model reads {LOOKS[background]}")
     if spec.limits and isinstance(content, np.ndarray):
-        check_image(source, content, spec.limits)
+        check_image(content, image, spec.limits)
     return preprocess(content, spec)
 
 

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from pdlightning.config.section import Section
     from pdlightning.data.cohort import Cohort
     from pdlightning.data.datamodule import ImageDataModule
+    from pdlightning.data.sample_cache import SampleCache
     from pdlightning.data.splits import Fold, Splits
     from pdlightning.inference.predictor import ModelOutput, Predictor
     from pdlightning.tracking.logger import RunLogger
@@ -129,6 +130,11 @@ class Method(ABC, Generic[F]):
     @classmethod
     def check_config(cls, experiment: Experiment) -> None:
         """Raises UserError for settings that can't work on this machine, whatever the data."""
+
+    @classmethod
+    def sample_caches(cls, experiment: Experiment) -> list[SampleCache]:
+        """Returns the caches to fill when a new file is first read, so that it is decoded only once."""
+        return []
 
     def use_code(self, module: ModuleFactory | None, callbacks: Sequence[Callback], splits: Splits) -> None:
         """Checks the user's module and callbacks, and describes them in `module` and `callbacks`."""

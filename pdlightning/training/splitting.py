@@ -7,7 +7,7 @@ from pdlightning.config.data import SplitConfig
 from pdlightning.config.experiment import Experiment
 from pdlightning.config.loading import load_experiment
 from pdlightning.console import counted, notice
-from pdlightning.data.cohort import Cohort, load_cohort
+from pdlightning.data.cohort import Cohort, load_cohort_for
 from pdlightning.data.confounds import find_confounds
 from pdlightning.data.splits import Splits, load_task_cohort, split_cohort
 from pdlightning.data.stored_splits import restore_splits, split_like
@@ -23,7 +23,7 @@ def load_splits(experiment: Experiment, data_states: Collection[str] = ()) -> Sp
 
     A study gives the `data_state` of each dataset at its start, and data in another state is refused.
     """
-    whole = load_cohort(experiment.data, experiment.method.inputs)
+    whole = load_cohort_for(experiment)
     if data_states and data_state(whole) not in data_states:
         raise UserError(
             f"The data in {experiment.data.root} has changed since the study or sweep began, so this run "

@@ -13,13 +13,12 @@ from scipy.ndimage import gaussian_filter
 
 import pdlightning
 from pdlightning.config.loading import load_experiment
-from pdlightning.data import aligned
 from pdlightning.data.cache import load_images, preprocessing_for, with_limits
 from pdlightning.data.splits import load_task_cohort
-from pdlightning.inference.dat.measures import binding_ratios
 from pdlightning.inference.errors import InputError, UserError
 from pdlightning.inference.io import Scan, read
 from pdlightning.inference.preprocess import Preprocessing, preprocess, preprocess_file
+from pdlightning.methods.sbr.features import load_measures
 from pdlightning.phantoms.clinical import SITES, clinical_scan
 from pdlightning.phantoms.dicom import as_nm
 from pdlightning.phantoms.writing import Person
@@ -87,8 +86,7 @@ def test_each_scan_is_aligned_once_and_as_a_model_would(hospital, monkeypatch):
     wanted = [preprocess_file(file, spec) for file in files]
     monkeypatch.setattr("pdlightning.inference.dat.align.find_head", None)
     assert np.array_equal(load_images(cohort.table, spec)[:2], wanted)
-    ratios = pd.DataFrame(aligned.map_aligned(binding_ratios, cohort.table)).astype(float)
-    means = ratios["putamen_left"].groupby(cohort.table["label"]).mean()
+    means = load_measures(cohort.table)["putamen_worse"].groupby(cohort.table["label"].to_numpy()).mean()
     assert means["PD"] < 0.6 * means["Control"]
 
 

@@ -18,7 +18,7 @@ def test_training_sees_what_prediction_sees_and_decodes_it_once(scans, monkeypat
     assert np.array_equal(
         data.images[5], preprocess(read(Path(data.table["path"].iloc[5])), data.preprocessing)
     )
-    monkeypatch.setattr(samples, "read", None)
+    monkeypatch.setattr(samples, "decode", None)
     again = ImageDataModule(tiny.experiment(scans, "seed=4"))
     assert isinstance(again.images, np.memmap) and np.array_equal(again.images, data.images)
 

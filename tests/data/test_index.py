@@ -18,8 +18,8 @@ NAMES = [f"set/{label}/{number}.bmp" for label in ("PD", "HC") for number in ran
 def decoded(monkeypatch, tmp_path):
     """The files that were decoded, with an index that starts empty."""
     monkeypatch.setenv("PDLIGHTNING_CACHE", str(tmp_path / "cache"))
-    paths, read = [], index.read
-    monkeypatch.setattr(index, "read", lambda path: paths.append(path.name) or read(path))
+    paths, read = [], index.decode
+    monkeypatch.setattr(index, "decode", lambda path: paths.append(path.name) or read(path))
     return paths
 
 
@@ -41,16 +41,16 @@ def test_a_change_is_seen_even_with_the_same_size_and_mtime(decoded):
 
 
 def test_a_failure_of_the_disk_is_not_remembered(decoded, monkeypatch):
-    data, read = DataConfig(root=save_pictures("data", NAMES)), index.read
+    data, read = DataConfig(root=save_pictures("data", NAMES)), index.decode
 
     def flaky(path):
         if path.name == "7.bmp":
             raise InputError("it can't be opened") from OSError(errno.EIO, "Input/output error")
         return read(path)
 
-    monkeypatch.setattr(index, "read", flaky)
+    monkeypatch.setattr(index, "decode", flaky)
     assert len(load_cohort(data).table) == len(NAMES) - 2
-    monkeypatch.setattr(index, "read", read)
+    monkeypatch.setattr(index, "decode", read)
     assert len(load_cohort(data).table) == len(NAMES)
 
 
@@ -65,8 +65,8 @@ def test_a_damaged_index_is_made_again(decoded, tmp_path):
 def test_processes_that_start_together_share_the_work(decoded):
     root = save_pictures("data", NAMES)
     program = (
-        "from pdlightning.data import cohort, index; read = index.read; seen = [];"
-        "index.read = lambda path: seen.append(path) or read(path);"
+        "from pdlightning.data import cohort, index; read = index.decode; seen = [];"
+        "index.decode = lambda path: seen.append(path) or read(path);"
         "print(cohort.load_cohort(cohort.DataConfig(root='data')).digest, len(seen))"
     )
     processes = [subprocess.Popen([sys.executable, "-c", program], stdout=subprocess.PIPE) for _ in range(3)]

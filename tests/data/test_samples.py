@@ -6,16 +6,21 @@ import nibabel
 import numpy as np
 import pytest
 
+from pdlightning import inspect, load_experiment, synth
+from pdlightning.cache import cache_root
 from pdlightning.config.data import DataConfig
-from pdlightning.data import index
-from pdlightning.data.cache import load_images
+from pdlightning.data import index, samples
+from pdlightning.data.cache import load_images, preprocessing_for
 from pdlightning.data.cohort import load_cohort
+from pdlightning.data.splits import load_task_cohort
 from pdlightning.inference.census.features import FeatureExtractor
 from pdlightning.inference.errors import UserError
+from pdlightning.inference.io import reading
 from pdlightning.inference.preprocess import Grid, Preprocessing
 from pdlightning.methods.census import features as census
 from pdlightning.methods.ink import features as ink
 from pdlightning.methods.ink.config import InkConfig
+from pdlightning.methods.sbr.features import load_measures
 from tests.scans import nm, save_dicom, save_nifti, save_pictures, volume
 
 SPEC = Preprocessing("center-crop", 32, slices=(3,), large=False, grids=(Grid((6, 10, 8), ()),))
@@ -80,3 +85,36 @@ def test_damaged_images_and_index_rows_are_made_again(tmp_path):
         file.write_bytes(content.replace(expected.tobytes()[:99], bytes(99)))
     assert cohort().digest == before.digest
     np.testing.assert_array_equal(CACHES["images"](cohort()), expected)
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings"),
+    [
+        ("small", {"model.size": 32}),
+        ("clinical", {"model.size": 32, "protocol.base": "clinical"}),
+        ("clinical", {"model.method": "sbr"}),
+    ],
+)
+def test_a_new_file_is_decoded_once_and_gives_what_a_later_reading_would(kind, settings, monkeypatch):
+    def prepared():
+        experiment = load_experiment({"data.root": root, **settings})
+        cohort = load_task_cohort(experiment)[1]
+        if experiment.model.method == "sbr":
+            return load_measures(cohort.table).to_numpy()
+        return load_images(cohort.table, preprocessing_for(experiment, cohort))
+
+    root, opened, read_path = synth(kind, "data", 4), [], reading._read_path
+    monkeypatch.setattr(reading, "_read_path", lambda path: opened.append(path) or read_path(path))
+    at_once = prepared()
+    assert len(opened) == len(set(opened)) == len(at_once)
+    assert not list(cache_root().rglob("*.image"))
+
+    monkeypatch.setenv("PDLIGHTNING_CACHE", "another-cache")
+    cohort()
+    np.testing.assert_array_equal(prepared(), at_once)
+
+
+def test_inspect_decodes_a_new_file_once(monkeypatch):
+    save_pictures("data", ["PD/a.png", "HC/b.png"])
+    monkeypatch.setattr(samples, "decode", None)
+    assert inspect("data")["samples"] == 2

@@ -1,14 +1,12 @@
 """Tells a flat image of a DaT-SPECT slice from noise, an MRI slice and a colour-mapped screenshot."""
 
-import io
 from collections.abc import Iterable, Mapping
 
 import numpy as np
-from PIL import Image, UnidentifiedImageError
+from PIL import Image
 from scipy.ndimage import gaussian_filter
 
 from ..errors import InputError
-from ..io import Source
 
 # For each trait: how much of it any model takes, and what more of it means.
 _TRAITS = {
@@ -20,14 +18,14 @@ _MARGIN = 1.2  # over the most that a training image has
 _SIDE = 91  # traits are taken at about the template's resolution
 
 
-def traits_of(source: Source, grey: np.ndarray) -> dict[str, float]:
-    """Measures what a DaT-SPECT slice has little of. `grey` is the image that `source` was read as."""
+def traits_of(grey: np.ndarray, image: Image.Image | None) -> dict[str, float]:
+    """Measures what a DaT-SPECT slice has little of. `image` holds the colours, if the file has any."""
     size = np.ceil(np.array(grey.shape[::-1]) * min(1, _SIDE / min(grey.shape))).astype(int)
     small = np.asarray(Image.fromarray(grey).resize(tuple(size), Image.Resampling.BOX), np.float32)
     smooth = gaussian_filter(small, 1.5)
     rim = np.concatenate([smooth[0], smooth[-1], smooth[:, 0], smooth[:, -1]])
     return {
-        "colour": _colour(source),
+        "colour": 0 if image is None else _colour(image, tuple(size)),
         "rim": float(np.median(rim) / max(np.percentile(smooth, 90), 1)),
         "detail": float((small - smooth).std() / max(small.std(), 1e-6)),
     }
@@ -41,24 +39,18 @@ def limits_for(training: Iterable[Mapping[str, float]]) -> dict[str, float]:
     return limits
 
 
-def check_image(source: Source, grey: np.ndarray, limits: Mapping[str, float]) -> None:
+def check_image(grey: np.ndarray, image: Image.Image | None, limits: Mapping[str, float]) -> None:
     """Raises InputError if an image has more of a trait than the limit."""
-    for name, value in traits_of(source, grey).items():
+    for name, value in traits_of(grey, image).items():
         if value > limits[name]:
             raise InputError(_TRAITS[name][1])
 
 
-def _colour(source: Source) -> float:
+def _colour(image: Image.Image, size: tuple[int, int]) -> float:
     """Returns the mean spread between the colour channels of the pixels that aren't black or white."""
-    try:
-        image = Image.open(io.BytesIO(source) if isinstance(source, bytes) else source)
-    except UnidentifiedImageError:  # a tablet trace
+    if Image.getmodebase(image.mode) == "L":
         return 0
-    with image:
-        if Image.getmodebase(image.mode) == "L":
-            return 0
-        image.thumbnail((_SIDE, _SIDE), Image.Resampling.NEAREST)
-        pixels = np.asarray(image.convert("RGBA")).reshape(-1, 4)
+    pixels = np.asarray(image.resize(size, Image.Resampling.NEAREST).convert("RGBA")).reshape(-1, 4)
     colours = pixels[pixels[:, 3] > 0, :3]
     shown = colours[(colours.max(axis=1) > 20) & (colours.min(axis=1) < 235)]
     return float(np.ptp(shown, axis=1).mean() / 255) if len(shown) else 0

@@ -11,8 +11,8 @@ from .limits import MAX_PIXELS, check_limit
 _FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "GIF", "WEBP")
 
 
-def read_image(file: IO[bytes], colour: bool = False) -> np.ndarray:
-    """Reads an image as uint8, upright and without transparency: grey [h, w], or RGB if asked and stored."""
+def decode_image(file: IO[bytes]) -> Image.Image:
+    """Decodes an image, and turns it upright."""
     try:
         image = Image.open(file, formats=_FORMATS)
     except Image.DecompressionBombError:
@@ -23,6 +23,11 @@ def read_image(file: IO[bytes], colour: bool = False) -> np.ndarray:
         raise InputError("it holds several pictures; save each in a file of its own")
     image.load()
     ImageOps.exif_transpose(image, in_place=True)
+    return image
+
+
+def pixels_of(image: Image.Image, colour: bool = False) -> np.ndarray:
+    """Returns an image as uint8 without transparency: grey [h, w], or RGB if asked for and stored."""
     if image.mode.startswith(("I", "F")):
         return _to_eight_bits(np.asarray(image))
     mode = "RGB" if colour and Image.getmodebase(image.mode) != "L" else "L"

@@ -7,14 +7,15 @@ import sys
 import zipfile
 from collections.abc import Iterable
 from pathlib import Path
-from typing import IO, cast
+from typing import IO, NamedTuple, cast
 
 import numpy as np
+from PIL import Image
 
 from ..errors import InputError
 from .finding import DAMAGED, SERIES, dicom_headers, members_of, walk
 from .formats import HEAD_BYTES, format_of, unknown_format
-from .images import read_image
+from .images import decode_image, pixels_of
 from .limits import MAX_BYTES, MAX_FILES, check_limit
 from .nifti import NO_ORIENTATION, read_nifti, read_pair
 from .pairs import is_named_as_voxels, open_unpacked, pair_of
@@ -26,17 +27,34 @@ from .traces import read_trace
 Source = Path | bytes
 
 
+class Decoded(NamedTuple):
+    """What a file holds. An image's grey levels and its colours both come from this one decoding."""
+
+    content: Scan | np.ndarray  # an image or a tablet trace is grey uint8 [h, w]
+    image: Image.Image | None = None  # an image file's own pixels
+
+    def in_colour(self) -> Scan | np.ndarray:
+        """Returns the content, with an image that is stored in colour as [h, w, 3]."""
+        return self.content if self.image is None else pixels_of(self.image, colour=True)
+
+
 def read(source: Source | str, colour: bool = False) -> Scan | np.ndarray:
     """Reads a scan, or an image or a tablet trace as grey uint8 [h, w]. The content decides, not the name.
 
     With `colour`, an image that is stored in colour comes as [h, w, 3].
     """
+    decoded = decode(source)
+    return decoded.in_colour() if colour else decoded.content
+
+
+def decode(source: Source | str) -> Decoded:
+    """Decodes a file, a series or bytes. Raises InputError with the cause if that gives nothing usable."""
     try:
         with quiet_decoders():
-            if isinstance(source, bytes):
-                content = _read_stream(io.BytesIO(source), colour)
-            else:
-                content = _read_path(Path(source), colour)
+            found = (
+                _read_stream(io.BytesIO(source)) if isinstance(source, bytes) else _read_path(Path(source))
+            )
+            decoded = Decoded(pixels_of(found), found) if isinstance(found, Image.Image) else Decoded(found)
     except (InputError, MemoryError, ImportError):
         raise
     except Exception as error:  # Decoders answer a damaged file with errors of every type.
@@ -44,13 +62,13 @@ def read(source: Source | str, colour: bool = False) -> Scan | np.ndarray:
             raise InputError(f"it can't be opened: {error.strerror.lower()}") from error
         detail = " ".join(str(error).split())[:160] or type(error).__name__
         raise InputError(f"{DAMAGED} ({detail})") from error
-    values = content.voxels if isinstance(content, Scan) else content
+    values = decoded.content.voxels if isinstance(decoded.content, Scan) else decoded.content
     low, high = values.min(), values.max()
     if not np.isfinite([low, high]).all():
         raise InputError("it holds values that are infinite or not numbers")
     if low == high:
         raise InputError("it is blank: all its pixels have the same value")
-    return content
+    return decoded
 
 
 def read_scan(source: Source | str) -> Scan:
@@ -81,7 +99,7 @@ def sample_hash(content: Scan | np.ndarray) -> str:
     return "a" + hasher.hexdigest()[:15]
 
 
-def _read_path(path: Path, colour: bool) -> Scan | np.ndarray:
+def _read_path(path: Path) -> Scan | Image.Image | np.ndarray:
     if path.is_dir():
         return _read_folder(path)
     if path.name.endswith(SERIES) and not path.exists():
@@ -96,7 +114,7 @@ def _read_path(path: Path, colour: bool) -> Scan | np.ndarray:
             if not format_of(file.read(HEAD_BYTES)):  # some scanners name their DICOM files so
                 raise InputError("it is half of a .hdr and .img pair, and no readable .hdr file is beside it")
     with path.open("rb") as file:
-        return _read_stream(file, colour)
+        return _read_stream(file)
 
 
 def _read_folder(folder: Path) -> Scan:
@@ -147,7 +165,7 @@ def _read_dicom(files: Iterable[IO[bytes]]) -> Scan:
     return read_series(map(read_dataset, files))
 
 
-def _read_stream(file: IO[bytes], colour: bool, is_unpacked: bool = False) -> Scan | np.ndarray:
+def _read_stream(file: IO[bytes], is_unpacked: bool = False) -> Scan | Image.Image | np.ndarray:
     head = file.read(HEAD_BYTES)
     file.seek(0)
     match format_of(head):
@@ -162,9 +180,9 @@ def _read_stream(file: IO[bytes], colour: bool, is_unpacked: bool = False) -> Sc
         case _ if is_unpacked:
             raise InputError("it is compressed with gzip and is not NIfTI; unpack it")
         case "gzip":
-            return _read_stream(cast(IO[bytes], gzip.GzipFile(fileobj=file)), colour, is_unpacked=True)
+            return _read_stream(cast(IO[bytes], gzip.GzipFile(fileobj=file)), is_unpacked=True)
         case "image":
-            return read_image(file, colour)
+            return decode_image(file)
         case "trace":
             return read_trace(file)
         case "dicom":

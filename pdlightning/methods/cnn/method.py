@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     import pandas as pd
     from lightning import Callback
 
+    from pdlightning.data.sample_cache import SampleCache
     from pdlightning.data.splits import Splits
     from pdlightning.inference.predictor import ModelOutput
     from pdlightning.methods.cnn.fitting import NetworkFit
@@ -58,6 +59,13 @@ class NetworkMethod(Method["NetworkFit"]):
                 f"model.weights: {weights} is no file. Give a file of weights, or a model in the store as "
                 "NAME@ALIAS, NAME/VERSION or a run id."
             )
+
+    @classmethod
+    def sample_caches(cls, experiment: Experiment) -> list[SampleCache]:
+        """Names the cache of preprocessed images."""
+        from pdlightning.data.cache import ImageCache
+
+        return [ImageCache.expected(experiment)]
 
     def use_code(self, module: ModuleFactory | None, callbacks: Sequence[Callback], splits: Splits) -> None:
         """Checks that the module takes the images, and that it and the callbacks can reach every rank."""

@@ -7,14 +7,10 @@ import pandas as pd
 from sklearn.metrics import log_loss
 from sklearn.preprocessing import StandardScaler
 
-from pdlightning.cache import Arrays
-from pdlightning.data.aligned import map_aligned
 from pdlightning.data.stratify import inner_folds
 from pdlightning.data.subgroups import site_balanced_weights
 from pdlightning.evaluation.predictions import labels_of
 from pdlightning.inference.classical import logistic_regression
-from pdlightning.inference.dat.align import AlignedScan
-from pdlightning.inference.dat.measures import striatal_features
 from pdlightning.inference.predictor import ModelOutput
 from pdlightning.inference.sbr.predictor import SbrPredictor
 from pdlightning.methods.base import Fit
@@ -30,16 +26,6 @@ class SbrFit(Fit):
 
     C: float
     weights: pd.DataFrame  # a row per measure, for the report
-
-
-def load_measures(table: pd.DataFrame) -> pd.DataFrame:
-    """Returns the striatal measures of a cohort's scans, indexed by sample."""
-    rows = [{name: float(value) for name, value in one.items()} for one in map_aligned(_measure, table)]
-    return pd.DataFrame(rows, table["sample"])
-
-
-def _measure(aligned: AlignedScan) -> Arrays:
-    return dict(striatal_features(aligned))
 
 
 def fit_sbr(method: SbrMethod, rows: pd.DataFrame) -> SbrFit:

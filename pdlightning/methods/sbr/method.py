@@ -13,6 +13,8 @@ from pdlightning.methods.sbr.config import SbrConfig
 if TYPE_CHECKING:
     import pandas as pd
 
+    from pdlightning.config.experiment import Experiment
+    from pdlightning.data.sample_cache import SampleCache
     from pdlightning.inference.predictor import ModelOutput
     from pdlightning.methods.sbr.fitting import SbrFit
 
@@ -27,9 +29,16 @@ class SbrMethod(Method["SbrFit"]):
     heavy_modules = (f"{__package__}.fitting",)
     config: SbrConfig
 
+    @classmethod
+    def sample_caches(cls, experiment: Experiment) -> list[SampleCache]:
+        """Names the cache of measures."""
+        from pdlightning.methods.sbr.features import measures_cache
+
+        return [measures_cache()]
+
     def prepare(self) -> None:
         """Measures every scan, or loads its measures from the cache."""
-        from pdlightning.methods.sbr.fitting import load_measures
+        from pdlightning.methods.sbr.features import load_measures
 
         measures = load_measures(self.cohort.table)
         self.measures = measures[["putamen_worse"]] if self.config.measures == "putamen" else measures
