@@ -4,7 +4,7 @@ import os
 from importlib import import_module
 from typing import Any
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # These libraries read their switches on import, and would otherwise call home.
 os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
