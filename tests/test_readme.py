@@ -7,6 +7,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+from pdlightning import __version__
 from pdlightning.config.experiment import experiment_schema
 from pdlightning.config.loading import known_keys
 from tests.conftest import REPOSITORY
@@ -46,6 +47,30 @@ def test_init_never_overwrites(cli):
     Path(written[0]).write_text("seed: 1")
     again = cli("init", "my work", "--json")
     assert again.json == [] and "Kept your" in again.err and Path(written[0]).read_text() == "seed: 1"
+
+
+def test_the_version_is_the_changelogs_newest(cli):
+    assert cli("--version").out == f"pdlightning {__version__}\n"
+    assert re.findall(r"^## (\S+)", (REPOSITORY / "CHANGELOG.md").read_text(), re.M)[0] == __version__
+
+
+def test_the_list_of_commands_cuts_no_summary_short(cli):
+    assert "...\n" not in cli("-h").out.partition("Commands:")[2]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "advice"),
+    [
+        ("job.yaml --trainer.devices 2", "Write trainer.devices=VALUE"),
+        ("job.yaml --data.root=scans", "Write data.root=scans"),
+        ("job.yaml data.root=my scans", "put quotes around"),
+        (".", "the dataset as data.root=FOLDER"),
+        ("experiments/quickstart.yaml", "run `pdlightning init`"),
+    ],
+)
+def test_a_first_try_is_told_what_to_type(cli, arguments, advice):
+    Path("job.yaml").write_text("seed: 1")
+    assert advice in cli("train", *arguments.split(), code=2).err
 
 
 def documented_keys(text):

@@ -18,19 +18,22 @@ _COSTS = {
 
 @app.command()
 def clean(
-    caches: Annotated[bool, typer.Option("--caches", help="Free old caches.")] = False,
+    caches: Annotated[bool, typer.Option("--caches", help="Delete old caches.")] = False,
     checkpoints: Annotated[
-        bool, typer.Option("--checkpoints", help="Free finished runs' checkpoints: no more epochs for them.")
+        bool,
+        typer.Option(
+            "--checkpoints", help="Delete finished runs' checkpoints. Those runs then can't get more epochs."
+        ),
     ] = False,
-    deleted: Annotated[bool, typer.Option("--deleted", help="Free what deleted runs left.")] = False,
-    all_three: Annotated[bool, typer.Option("--all", help="Free all three.")] = False,
+    deleted: Annotated[bool, typer.Option("--deleted", help="Delete the files of deleted runs.")] = False,
+    all_three: Annotated[bool, typer.Option("--all", help="Do all three of the above.")] = False,
     days: Annotated[float, typer.Option(help="A cache is old after this many days without use.")] = 30,
     everyone: Annotated[
         bool, typer.Option("--everyone", help="Include other users' runs, where you may delete their files.")
     ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Show what takes disk space. It frees something only with an option that asks for it."""
+    """Show what takes disk space, and free it. Without an option, nothing is deleted."""
     asked = {
         "caches": caches or all_three,
         "checkpoints": checkpoints or all_three,

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import pdlightning
-from pdlightning.cli.output import AsJson, Settings, print_json, print_rows
+from pdlightning.cli.output import AsJson, CsvOutput, print_json, print_rows, settings_argument
 from pdlightning.console import notice
 
 app = typer.Typer()
@@ -18,16 +18,20 @@ def synth(
     dataset: Annotated[
         str, typer.Argument(metavar="KIND", help="clinical, small, large, ppmi, drawings, tablet or fmri.")
     ],
-    out: Annotated[Path, typer.Argument(help="A new or empty folder.")],
-    subjects: Annotated[int | None, typer.Option(help="How many people.")] = None,
-    seed: int = 0,
-    effect: Annotated[float, typer.Option(help="Scales the signs of disease; 0 plants none.")] = 1.0,
+    out: Annotated[Path, typer.Argument(metavar="DIR", help="A new or empty folder.")],
+    subjects: Annotated[
+        int | None, typer.Option(help="The number of people. The default depends on KIND.")
+    ] = None,
+    seed: Annotated[int, typer.Option(help="Another seed gives other people.")] = 0,
+    effect: Annotated[
+        float, typer.Option(help="The strength of the disease. At 0, the classes are alike.")
+    ] = 1.0,
     full_size: Annotated[
-        bool, typer.Option("--full-size", help="For fmri: series as large as PPMI's.")
+        bool, typer.Option("--full-size", help="For fmri: write series as large as PPMI's.")
     ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Write synthetic scans or drawings, in the real formats."""
+    """Write phantoms: synthetic scans or drawings."""
     pdlightning.synth(dataset, out, subjects, seed, effect, full_size=full_size)
     notice(
         f"Wrote {dataset} phantoms. They say nothing about patients. "
@@ -38,8 +42,8 @@ def synth(
 
 @app.command()
 def inspect(
-    path: Annotated[Path, typer.Argument(help="The dataset's folder.")],
-    settings: Settings = None,
+    path: Annotated[Path, typer.Argument(metavar="DIR", help="The dataset's folder.")],
+    settings: Annotated[list[str] | None, settings_argument("data.labels=sheet.xlsx")] = None,
     experiment_file: Annotated[
         Path | None,
         typer.Option("--experiment", metavar="FILE", help="Take the settings from this experiment."),
@@ -53,7 +57,7 @@ def inspect(
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Audit a dataset: classes, subjects, copies, leaks and skipped files."""
+    """Check a dataset before training. Shows its classes, subjects, copies, leaks and skipped files."""
     audit = pdlightning.inspect(
         path, settings, experiment=experiment_file, contact_sheet=contact_sheet, mapping=mapping
     )
@@ -62,12 +66,12 @@ def inspect(
 
 @app.command()
 def measure(
-    paths: Annotated[list[Path], typer.Argument(metavar="PATH...", help="DaT-SPECT files and folders.")],
-    output: Annotated[Path | None, typer.Option("-o", "--output", help="Write the CSV here.")] = None,
+    paths: Annotated[list[Path], typer.Argument(metavar="PATH", help="DaT-SPECT files and folders.")],
+    output: CsvOutput = None,
     pictures: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Save each scan with its regions drawn on it here.")
+        Path | None, typer.Option(metavar="DIR", help="Save a picture of each scan with its regions.")
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Measure each scan's binding ratios, as CSV. Exits 2 if a file has an error."""
+    """Measure each scan's binding ratios, as CSV. Exits with 2 if a file has an error."""
     print_rows(pdlightning.measure(paths, output, pictures), output, as_json)

@@ -10,31 +10,33 @@ import typer
 
 from pdlightning.cli.output import (
     AsJson,
+    CsvOutput,
     RunId,
-    Settings,
     UnrelatedIds,
     print_json,
     print_result,
     print_rows,
     print_table,
+    settings_argument,
 )
 from pdlightning.console import notice, printable
 
 app = typer.Typer()
 
-_MODEL_HELP = "NAME@ALIAS, NAME/VERSION, a model URI or a run."
+_MODEL_HELP = "NAME@ALIAS, NAME/VERSION, a model URI or a run's id."
+MovedData = Annotated[list[str] | None, settings_argument("data.root=DIR if the run's data has moved")]
 ModelName = Annotated[str, typer.Argument(metavar="MODEL", help=_MODEL_HELP)]
 
 
 @app.command()
 def register(
     run_id: RunId,
-    name: Annotated[str, typer.Argument(help="The name to register it under.")],
-    settings: Settings = None,
-    alias: Annotated[str | None, typer.Option(help="Such as champion.")] = None,
+    name: Annotated[str, typer.Argument(metavar="NAME", help="The name to register it under.")],
+    settings: MovedData = None,
+    alias: Annotated[str | None, typer.Option(help="An alias for the new version, such as champion.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Check a run's model, and register it."""
+    """Check a run's model, and register it. A study's id stands for its headline run."""
     from pdlightning.models import register as registering
 
     version = registering.register(run_id, name, alias, settings)
@@ -48,10 +50,10 @@ def register(
 
 @app.command()
 def models(
-    model: Annotated[str | None, typer.Argument(help=f"Show this one's card: {_MODEL_HELP}")] = None,
+    model: Annotated[str | None, typer.Argument(metavar="MODEL", help=_MODEL_HELP)] = None,
     as_json: AsJson = False,
 ) -> None:
-    """List the registered models, or show one's card."""
+    """List the registered models, or show one model's card."""
     from pdlightning.models import catalog
     from pdlightning.models.card import RESULT_TITLES, result_cells
     from pdlightning.models.registry import find_model
@@ -80,19 +82,20 @@ def models(
 @app.command()
 def predict(
     model: ModelName,
-    paths: Annotated[list[Path], typer.Argument(metavar="PATH...", help="Files and folders.")],
-    output: Annotated[Path | None, typer.Option("-o", "--output", help="Write the CSV here.")] = None,
+    paths: Annotated[list[Path], typer.Argument(metavar="PATH", help="Files and folders.")],
+    output: CsvOutput = None,
     explain: Annotated[Path | None, typer.Option(metavar="DIR", help="Save Grad-CAM overlays here.")] = None,
     by_subject: Annotated[bool, typer.Option("--by-subject", help="Give one row for each subject.")] = False,
     subject_pattern: Annotated[
-        str | None, typer.Option(metavar="REGEX", help="Its first group is the subject in a file's path.")
+        str | None,
+        typer.Option(metavar="REGEX", help="Take the subject from this pattern's first group in each path."),
     ] = None,
     sheet: Annotated[
         Path | None, typer.Option(metavar="FILE", help="A sheet that lists each file's subject.")
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Answer for each file or subject, as CSV. Exits 2 if a file has an error."""
+    """Apply a model to files, and give its answers as CSV. Exits with 2 if a file has an error."""
     from pdlightning.models import predict as predicting
 
     table = predicting.predict(
@@ -106,15 +109,15 @@ def predict(
 @app.command()
 def evaluate(
     model: ModelName,
-    path: Annotated[Path, typer.Argument(help="Another labelled cohort.")],
-    settings: Settings = None,
+    path: Annotated[Path, typer.Argument(metavar="DIR", help="The labelled cohort's folder.")],
+    settings: Annotated[list[str] | None, settings_argument("data.labels=sheet.xlsx")] = None,
     training_data: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Where the model's training data is, if it has moved.")
     ] = None,
     unrelated_ids: UnrelatedIds = False,
     as_json: AsJson = False,
 ) -> None:
-    """Score a model on another labelled cohort, as a run."""
+    """Score a model on another labelled cohort. The result is recorded as a run."""
     from pdlightning.models import evaluate as evaluation
 
     result = evaluation.evaluate(
@@ -125,15 +128,16 @@ def evaluate(
 
 @app.command()
 def mistakes(
-    run: Annotated[str, typer.Argument(metavar="RUN", help="A run, or a registered version.")],
-    settings: Settings = None,
+    run: Annotated[str, typer.Argument(metavar="RUN", help="A run's id, NAME@ALIAS or NAME/VERSION.")],
+    settings: MovedData = None,
     output: Annotated[
-        Path | None, typer.Option("-o", "--output", help="The page. Default: mistakes-RUN.html.")
+        Path | None,
+        typer.Option("-o", "--output", help="Where to write the page. Default: mistakes-RUN.html."),
     ] = None,
     uncertain: Annotated[int, typer.Option(help="How many of the least certain right answers to add.")] = 20,
     as_json: AsJson = False,
 ) -> None:
-    """Write a local page and table of a run's wrong and least certain answers, with IDs and pictures."""
+    """Show a run's wrong and least certain answers. Writes a local page and table, with IDs and pictures."""
     from pdlightning.models import mistakes as looking
 
     table = looking.mistakes(run, settings, output, uncertain=uncertain)

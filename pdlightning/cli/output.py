@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from pdlightning.caveats import SHUFFLED, caveats_of, explain_caveats
-from pdlightning.console import notice, printable
+from pdlightning.console import counted, notice, printable
 from pdlightning.inference.errors import UserError
 
 if TYPE_CHECKING:
@@ -18,12 +18,25 @@ if TYPE_CHECKING:
 
     from pdlightning.training.finalize import RunResult
 
-AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON value.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 UnrelatedIds = Annotated[
-    bool, typer.Option("--unrelated-ids", help="Equal IDs in two cohorts are different people.")
+    bool,
+    typer.Option("--unrelated-ids", help="The same ID here and in the training data is not the same person."),
 ]
-Settings = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Settings to override.")]
-RunId = Annotated[str, typer.Argument(metavar="RUN", help="A run id, or a unique prefix of one.")]
+RunId = Annotated[str, typer.Argument(metavar="RUN", help="A run's id, or its first characters.")]
+Force = Annotated[bool, typer.Option("--force", help="Continue even if it seems to be running elsewhere.")]
+CsvOutput = Annotated[
+    Path | None,
+    typer.Option("-o", "--output", metavar="FILE.csv", help="Save the table, and don't print it."),
+]
+
+
+def settings_argument(example: str) -> Any:
+    """Returns the KEY=VALUE argument, with an example that suits the command."""
+    return typer.Argument(metavar="KEY=VALUE", help=f"Settings to override, such as {example}.")
+
+
+Settings = Annotated[list[str] | None, settings_argument("data.root=scans")]
 
 
 def print_json(value: Any) -> None:
@@ -43,7 +56,7 @@ def print_rows(table: "pd.DataFrame", output: Path | None, as_json: bool) -> Non
     from pdlightning.inference.spreadsheet import to_csv
 
     if output:
-        notice(f"Wrote {len(table)} rows to {output}.")
+        notice(f"Wrote {counted(len(table), 'row')} to {output}.")
     if as_json:
         print_json(table.to_dict("records"))
     elif not output:

@@ -15,10 +15,6 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
-RunIds = Annotated[
-    list[str], typer.Argument(metavar="RUN RUN...", help="Run ids, or unique prefixes of them.")
-]
-
 _METRICS = ("accuracy", "balanced_accuracy", "auroc", "recall", "specificity", "ece")
 
 
@@ -27,12 +23,15 @@ def compare(
     runs: Annotated[
         list[str],
         typer.Argument(
-            metavar="RUN RUN... [KEY=VALUE]...",
-            help="Runs, or models as NAME@ALIAS or NAME/VERSION. Settings are the cohort's.",
+            metavar="RUN",
+            help="Two or more run ids, NAME@ALIAS or NAME/VERSION. KEY=VALUE settings apply to --cohort.",
         ),
     ],
     cohort: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Score all on the subjects here that none has seen.")
+        Path | None,
+        typer.Option(
+            metavar="DIR", help="Score every model on this cohort, without the subjects that any has seen."
+        ),
     ] = None,
     training_data: Annotated[
         list[Path] | None,
@@ -48,17 +47,19 @@ def compare(
 
 @app.command()
 def fuse(
-    runs: RunIds,
+    runs: Annotated[
+        list[str], typer.Argument(metavar="RUN", help="Two or more run ids, or their first characters.")
+    ],
     rule: Annotated[
-        str, typer.Option(help="fuzzy, soft or hard; for spirals with waves, soft, hard or pool.")
+        str, typer.Option(help="soft, hard or fuzzy. To join spirals with waves: soft, hard or pool.")
     ] = "soft",
     top_k: Annotated[
-        int | None, typer.Option(help="For fuzzy: the classes kept per model. Default: all.")
+        int | None, typer.Option(help="For fuzzy: how many of each model's top classes count. Default: all.")
     ] = None,
     name: Annotated[str | None, typer.Option(help="The new run's name.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Join runs into an ensemble, as a run of its own."""
+    """Join runs into an ensemble. The result is recorded as a run."""
     print_result(pdlightning.fuse(runs, rule, top_k=top_k, name=name), as_json)
 
 
@@ -66,11 +67,11 @@ def fuse(
 def report(
     run: RunId,
     output: Annotated[
-        Path | None, typer.Option("--output", "-o", help="The page. Default: report-RUN.html.")
+        Path | None, typer.Option("--output", "-o", help="Where to write the page. Default: report-RUN.html.")
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Write one HTML page on a run, study or sweep, with its tables in CSV, Markdown and LaTeX."""
+    """Write an HTML report on a run, study or sweep. Its tables also come as CSV, Markdown and LaTeX."""
     from pdlightning.reports import tables_folder
 
     page = pdlightning.report(run, output)

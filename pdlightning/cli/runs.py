@@ -5,19 +5,29 @@ from typing import Annotated, Any
 
 import typer
 
-from pdlightning.cli.output import AsJson, RunId, Settings, print_json, print_result, print_table
+from pdlightning.cli.output import (
+    AsJson,
+    Force,
+    RunId,
+    Settings,
+    print_json,
+    print_result,
+    print_table,
+    settings_argument,
+)
 from pdlightning.console import printable
 
 app = typer.Typer()
 
-Force = Annotated[bool, typer.Option("--force", help="Take the run over even if it seems to be running.")]
-
 
 @app.command()
 def train(
-    experiment: Annotated[Path, typer.Argument(help="An experiment file.")],
+    experiment: Annotated[Path, typer.Argument(metavar="EXPERIMENT", help="An experiment's YAML file.")],
     settings: Settings = None,
-    resume_key: Annotated[str | None, typer.Option(help="Run again with the same key to continue.")] = None,
+    resume_key: Annotated[
+        str | None,
+        typer.Option(metavar="KEY", help="Any name. A later command with the same one continues this run."),
+    ] = None,
     force: Force = False,
     as_json: AsJson = False,
 ) -> None:
@@ -31,7 +41,12 @@ def train(
 
 
 @app.command()
-def resume(run_id: RunId, settings: Settings = None, force: Force = False, as_json: AsJson = False) -> None:
+def resume(
+    run_id: RunId,
+    settings: Annotated[list[str] | None, settings_argument("protocol.epochs=40")] = None,
+    force: Force = False,
+    as_json: AsJson = False,
+) -> None:
     """Continue a run from its last checkpoint."""
     from pdlightning.training import train as training
 
@@ -40,8 +55,10 @@ def resume(run_id: RunId, settings: Settings = None, force: Force = False, as_js
 
 @app.command()
 def runs(
-    experiment: Annotated[str | None, typer.Option(help="Only this MLflow experiment.")] = None,
-    limit: Annotated[int | None, typer.Option(min=1, help="Only this many of the newest.")] = None,
+    experiment: Annotated[
+        str | None, typer.Option(metavar="NAME", help="List only this MLflow experiment.")
+    ] = None,
+    limit: Annotated[int | None, typer.Option(min=1, help="List only this many runs.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """List the runs, newest first."""
@@ -60,7 +77,7 @@ def runs(
 
 @app.command()
 def sync(as_json: AsJson = False) -> None:
-    """Deliver what an outage held back in this folder, and close dead runs."""
+    """Send the store the results that are still waiting. Also marks dead runs as killed."""
     from pdlightning.tracking import sync as syncing
 
     outcomes = dict(syncing.sync().itertuples(index=False))
@@ -69,14 +86,14 @@ def sync(as_json: AsJson = False) -> None:
     elif outcomes:
         print_table(["run", "outcome"], outcomes.items())
     else:
-        print("Nothing is waiting in this folder.")
+        print("No results are waiting to be sent from this folder.")
     if any(outcome.startswith(syncing.NOT_DELIVERED) for outcome in outcomes.values()):
         raise typer.Exit(2)
 
 
 @app.command()
 def ui(port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")] = 5000) -> None:
-    """Open the MLflow UI on the store."""
+    """Serve the MLflow UI, and print its address."""
     from pdlightning.signals import stoppable
     from pdlightning.tracking import ui as serving
 

@@ -7,19 +7,22 @@ from typing import Annotated
 import typer
 
 import pdlightning
-from pdlightning.cli.output import AsJson, Settings, print_json, print_table
+from pdlightning.cli.output import AsJson, print_json, print_table, settings_argument
+from pdlightning.console import counted
 
 app = typer.Typer()
 
 
 @app.command()
 def demo(
-    settings: Settings = None,
-    folder: Annotated[Path, typer.Option(help="For the phantoms and the report.")] = Path("pdlightning-demo"),
-    subjects: Annotated[int, typer.Option(help="How many phantom subjects.")] = 120,
+    settings: Annotated[list[str] | None, settings_argument("protocol.epochs=10")] = None,
+    folder: Annotated[
+        Path, typer.Option(metavar="DIR", help="Where to write the scans and the report.")
+    ] = Path("pdlightning-demo"),
+    subjects: Annotated[int, typer.Option(help="The number of synthetic subjects.")] = 120,
     as_json: AsJson = False,
 ) -> None:
-    """Go the whole way on phantoms: train, register, predict and report."""
+    """Train, register, predict and report on synthetic scans."""
     from pdlightning.studies.demo import ALIAS, MODEL
 
     done = pdlightning.demo(settings, folder, subjects)
@@ -40,12 +43,15 @@ def demo(
 
 
 @app.command()
-def init(folder: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path(), as_json: AsJson = False) -> None:
-    """Write the shipped experiment files to DIR/experiments."""
+def init(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="Your working folder.")] = Path(),
+    as_json: AsJson = False,
+) -> None:
+    """Copy the example experiment files to DIR/experiments. Files that exist are kept."""
     written = pdlightning.init(folder)
     if as_json:
         return print_json(written)
-    print(f"Wrote {len(written)} files to {folder / 'experiments'}.")
+    print(f"Wrote {counted(len(written), 'file')} to {folder / 'experiments'}.")
     clinical, quickstart = (
         shlex.quote(str(folder / "experiments" / name))
         for name in ("datspect/clinical.yaml", "quickstart.yaml")

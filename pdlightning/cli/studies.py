@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import pdlightning
-from pdlightning.cli.output import AsJson, Settings, print_json, print_table
-from pdlightning.console import notice
+from pdlightning.cli.output import AsJson, Force, Settings, print_json, print_table
+from pdlightning.console import counted, notice
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -17,20 +17,19 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
-Force = Annotated[bool, typer.Option("--force", help="Take it over although it seems to run elsewhere.")]
 _COUNTS = ["test/samples", "test/subjects"]
 _SHOWN = ["test/majority_baseline", "test/accuracy", "test/balanced_accuracy", "test/auroc"]
 
 
 @app.command()
 def study(
-    file: Annotated[Path, typer.Argument(metavar="STUDY", help="A study file.")],
+    file: Annotated[Path, typer.Argument(metavar="STUDY", help="A study's YAML file.")],
     settings: Settings = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="List the runs, and start none.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="List the runs without starting them.")] = False,
     force: Force = False,
     as_json: AsJson = False,
 ) -> None:
-    """Run a grid of experiments. Run it again to continue."""
+    """Run a grid of experiments. The same command continues an interrupted study."""
     result = pdlightning.study(file, settings, dry_run=dry_run, force=force)
     if dry_run:
         return _print_grid(result, as_json)
@@ -41,12 +40,12 @@ def study(
 
 @app.command()
 def sweep(
-    file: Annotated[Path, typer.Argument(metavar="SWEEP", help="A sweep file.")],
+    file: Annotated[Path, typer.Argument(metavar="SWEEP", help="A sweep's YAML file.")],
     settings: Settings = None,
     force: Force = False,
     as_json: AsJson = False,
 ) -> None:
-    """Search for the best settings, and test only the winner. Run it again to continue."""
+    """Search for the best settings, and test only the winner. The same command continues a sweep."""
     _print_sweep(pdlightning.sweep(file, settings, force=force), as_json)
 
 
@@ -55,7 +54,7 @@ def _print_grid(runs: "pd.DataFrame", as_json: bool) -> None:
         return print_json({"cells": runs.to_dict("records")})
     shown = ["cell", "seed", "role"]
     print_table(shown, runs[shown].itertuples(index=False))
-    notice(f"{len(runs)} runs.")
+    notice(f"{counted(len(runs), 'run')}.")
 
 
 def _print_study(result: "StudyResult", as_json: bool) -> None:
@@ -71,7 +70,7 @@ def _print_study(result: "StudyResult", as_json: bool) -> None:
     table[_COUNTS] = table[_COUNTS].map("{:.0f}".format, na_action="ignore")
     header = ["cell", "runs", "samples", "subjects", "majority", *_SHOWN[1:], "notes"]
     print_table(header, table.itertuples(index=False))
-    print(f"\nMeans over each row's runs. For intervals and tests: pdlightning report {result.run_id}")
+    print(f"\nEach row is the mean of its runs. For intervals and tests: pdlightning report {result.run_id}")
 
 
 def _print_sweep(result: "SweepResult", as_json: bool) -> None:

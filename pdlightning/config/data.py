@@ -85,5 +85,7 @@ class SplitConfig(Section):
     @model_validator(mode="after")
     def _check_by(self) -> Self:
         if self.by and (self.like or self.as_published):
-            raise ValueError("by makes its own folds, so it can't go with like or as_published")
+            raise ValueError(
+                "split.by makes its own folds, so it can't go with split.like or split.as_published"
+            )
         return self

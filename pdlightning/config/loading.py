@@ -50,7 +50,7 @@ def load_experiment(source: ExperimentSource, overrides: Overrides | None = None
     elif isinstance(source, Mapping):
         settings = as_given(source)
     else:
-        settings, origin = as_given(read_file_for("train", Path(source))), str(source)
+        settings, origin = as_given(read_file_for("train", Path(source).expanduser())), str(source)
     experiment = validate(experiment_schema(), apply_overrides(settings, overrides), origin)
     layers = [keys_of(settings), keys_of(parse_overrides(overrides))]
     refuse_unused(layers, [experiment.model.method])
@@ -88,8 +88,13 @@ def read_file_for(command: str, path: Path) -> dict[str, Any]:
 
 def read_yaml(path: Path) -> dict[str, Any]:
     """Reads a config file. Its scalars stay text."""
+    if path.is_dir():
+        raise UserError(
+            f"{path} is a folder. Name a YAML file first, such as experiments/quickstart.yaml, "
+            "and then the dataset as data.root=FOLDER."
+        )
     if not path.is_file():
-        raise UserError(f"{path}: no such file. `pdlightning init` writes the shipped experiments.")
+        raise UserError(f"{path}: no such file. To get the example experiments, run `pdlightning init`.")
     if path.stat().st_size > MAX_BYTES:
         raise UserError(f"{path} is larger than {MAX_BYTES // 1024} KB, the limit for a config file.")
     # Text copied from a web page has no-break spaces, which YAML would take for letters.
@@ -132,7 +137,10 @@ def parse_overrides(overrides: Overrides | None) -> dict[str, Any]:
     for override in [overrides] if isinstance(overrides, str) else overrides or ():
         key, equals, text = (part.strip() for part in override.partition("="))
         if not equals or not key:
-            raise UserError(f"{override!r} is not a setting. Write key=value, such as protocol.epochs=10.")
+            raise UserError(
+                f"{override!r} is not a setting. Write key=value, such as data.root=scans or "
+                "protocol.epochs=10, and put quotes around a value that has spaces."
+            )
         is_yaml = re.fullmatch(r"\[.*\]|\{.*\}|'.*'|\".*\"|null|", text)
         parsed[key] = parse_yaml(text, key) if is_yaml else text
     return parsed

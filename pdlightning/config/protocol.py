@@ -107,7 +107,9 @@ class ProtocolConfig(Section):
     @model_validator(mode="after")
     def _check_copies(self) -> Self:
         if self.copies and self.noise:
-            raise ValueError("copies are fixed, and noise is drawn anew for each batch; set noise to 0")
+            raise ValueError(
+                "noise changes with each batch, so it can't go with fixed copies; set noise to 0"
+            )
         return self
 
 

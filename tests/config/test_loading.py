@@ -28,6 +28,11 @@ def test_a_file_as_people_save_it_equals_the_clean_one(tmp_path, content):
     assert load(tmp_path, content) == load(tmp_path, CLEAN)
 
 
+def test_a_file_in_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert load(tmp_path, CLEAN) == load_experiment("~/expérience 1.yaml")
+
+
 @pytest.mark.parametrize(
     ("content", "override", "message"),
     [

@@ -119,7 +119,7 @@ def _try_copying(copier: Callable[[Any], object], value: Any, reason: str, remed
         name = getattr(value, "__name__", type(value).__name__)
         raise UserError(
             f"{reason} {name}, which can't be copied ({error}). "
-            f"Open files, connections and locks in its `setup` method.{remedy}"
+            f"Open its files, connections and locks in `setup`, and not in `__init__`.{remedy}"
         ) from None
 
 
@@ -159,7 +159,7 @@ def _check_settings(module: LightningModule, experiment: Experiment, unused: fro
     name, trainer = type(module).__name__, experiment.trainer
     for method in ("training_step", "configure_optimizers"):
         if not is_overridden(method, module):
-            raise UserError(f"{name} has no {method}, so Lightning can't train it.")
+            raise UserError(f"{name} has no {method}, so Lightning can't train it. Add that method.")
     for key in ("weights", "frozen"):
         if f"model.{key}" in unused and getattr(experiment.model, key):
             raise UserError(f"model.{key} is set, but {name} builds a network of its own. Leave it out.")
