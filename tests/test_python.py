@@ -56,11 +56,12 @@ def test_inspect_gives_the_audit_and_a_table(scans, cli):
     ("counts", "tags", "hint"),
     [
         ((9, 1, 1, 9), {}, "Next: pdlightning register"),
-        ((18, 0, 2, 0), {}, "no better than guessing. Next: pdlightning report"),
+        ((5, 5, 5, 5), {}, "This model does no better than guessing. Next: pdlightning report"),
+        ((18, 0, 2, 0), {}, "Next: pdlightning report"),  # one class for all, though its AUROC may be high
         ((9, 1, 1, 9), {"control": "shuffled-labels"}, "Next: pdlightning report"),
     ],
 )
 def test_only_a_model_that_has_shown_something_is_offered_for_registering(capsys, counts, tags, hint):
     run, store = stored_run(table_of(*from_counts(*counts)), tags=tags), open_store()
     print_result(RunResult.stored(store, store.run(run)), as_json=False)
-    assert hint in capsys.readouterr().out.splitlines()[-1]
+    assert capsys.readouterr().out.splitlines()[-1].startswith(hint)

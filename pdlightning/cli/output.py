@@ -104,9 +104,9 @@ def _next_step(result: "RunResult") -> str:
     report = f"Next: pdlightning report {short} -o report.html"
     if summary is None or result.tags.get("kind") == "evaluation" or NO_MODEL in result.tags:
         return report
-    if SHUFFLED in caveats_of(result.tags):
+    if SHUFFLED in caveats_of(result.tags) or summary.one_class:  # the summary has said so
         return report
-    if summary.one_class or summary.at_chance() or summary.metrics["balanced_accuracy"] <= summary.chance:
+    if summary.at_chance() or summary.metrics["balanced_accuracy"] <= summary.chance:
         return f"This model does no better than guessing. {report}"
     return f"Next: pdlightning register {short} NAME --alias champion   (or: pdlightning ui)"
 

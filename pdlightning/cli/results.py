@@ -72,7 +72,7 @@ def report(
     as_json: AsJson = False,
 ) -> None:
     """Write an HTML report on a run, study or sweep. Its tables also come as CSV, Markdown and LaTeX."""
-    from pdlightning.reports import tables_folder
+    from pdlightning.reports.page import tables_folder
 
     page = pdlightning.report(run, output)
     if as_json:
