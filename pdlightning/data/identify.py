@@ -33,6 +33,7 @@ from pdlightning.inference.io.formats import HEAD_BYTES, format_of
 from pdlightning.inference.io.quiet import quiet_decoders
 
 _OF_IDS = (Kind.CASE, Kind.CODE, Kind.NUMBER, Kind.PERSON, Kind.PREFIXED, Kind.WORDS)
+_LIKE_AN_ID = re.compile(r"(?<!\d)(?!(19|20)\d\d(\d{4})?(?!\d))\d{4,}")  # and like no year or date
 _MOST_SCANS = 20  # of one person. A name that more have is a site's, or an anonymiser's
 
 
@@ -176,9 +177,21 @@ def _guessed(entries: Sequence[Entry]) -> dict[Entry, str]:
         for group in column.groups:
             cell, first = column.cells[group[0]], group[0]
             name = _as_written(f"{cell.prefix} {cell.value}", "/".join(first.parts))
+            namesakes = _namesakes(group, name) if column.kind is Kind.WORDS else {}
             for entry in group:
-                ids.setdefault(entry, f"{first.label}/{name}" if column.restarts else name)
+                ids.setdefault(entry, namesakes.get(entry) or f"{first.label}/" * column.restarts + name)
     return ids
+
+
+def _namesakes(group: Sequence[Entry], name: str) -> dict[Entry, str]:
+    """Returns each file's folder, if one name has several IDs: `Ann Berg (4107)` and `Ann Berg (4400)`."""
+    folders, numbers = {}, set()
+    for entry in group:
+        for folder in entry.parts[:-1]:
+            if name in unicodedata.normalize("NFC", folder) and (found := _LIKE_AN_ID.search(folder)):
+                folders[entry] = folder
+                numbers.add(int(found[0]))
+    return folders if len(numbers) > 1 else {}
 
 
 def _may_be_sites(column: Column) -> bool:

@@ -14,6 +14,7 @@ from pdlightning.data.layouts.ppmi import ppmi_image_id
 from pdlightning.data.sheets import NotALabelSheet, Sheet, SheetRow
 
 Key = tuple[str, ...]
+_YEAR = re.compile(r"(19|20)\d\d")
 
 
 def label_by_sheet(entries: Sequence[Entry], sheet: Sheet, root: Path, top: Path) -> list[SheetRow]:
@@ -28,9 +29,10 @@ def label_by_sheet(entries: Sequence[Entry], sheet: Sheet, root: Path, top: Path
             index[key].append(row)
 
     matches: dict[Key, list[Entry]] = defaultdict(list)
+    in_folders = _ids_in_folder_names(below.values(), index)
     for entry in entries:
         found = [*islice((key for key in _file_keys(entry, below[entry], sheet, root) if key in index), 1)]
-        found = found or _subject_keys(entry, below[entry], sheet, index)
+        found = found or _subject_keys(entry, below[entry], sheet, index, in_folders)
         if len(found) > 1:
             entry.problem = entry.problem or "its path fits several subjects; set data.subject_pattern"
         matches[found[0] if found else ()].append(entry)
@@ -123,7 +125,29 @@ def _file_keys(entry: Entry, parts: Key, sheet: Sheet, root: Path) -> Iterator[K
             yield from (("end", *spelling) for spelling in _spellings(parts[:end]))
 
 
-def _subject_keys(entry: Entry, parts: Key, sheet: Sheet, listed: Container[Key]) -> list[Key]:
+def _ids_in_folder_names(paths: Iterable[Key], listed: Container[Key]) -> dict[Key, list[str]]:
+    """Returns the sheet's IDs that are a word of a folder's name, as in `Berg, Ann (004107)`, by folder.
+
+    A year or a series number may equal an ID by chance. So a level of folders counts only if most of its
+    folders hold an ID of their own, and an ID needs three characters.
+    """
+    levels: dict[int, dict[Key, list[str]]] = defaultdict(dict)
+    for folder in {parts[:end] for parts in paths for end in range(1, len(parts))}:
+        words = {id_key(word) for word in re.findall(r"[^\W_]+", folder[-1])}
+        if any(word.isdecimal() and len(word) > 2 and not _YEAR.fullmatch(word) for word in words):
+            words = {word for word in words if not _YEAR.fullmatch(word)}  # the other number is the ID
+        levels[len(folder)][folder] = [one for one in words if len(one) > 2 and ("subject", one) in listed]
+    return {
+        folder: ids
+        for level in levels.values()
+        if 2 * len({one for ids in level.values() for one in ids}) > max(len(level), 4)
+        for folder, ids in level.items()
+    }
+
+
+def _subject_keys(
+    entry: Entry, parts: Key, sheet: Sheet, listed: Container[Key], in_folders: dict[Key, list[str]]
+) -> list[Key]:
     """Returns the keys of the sheet's subjects that the path names, or else that the PatientID names."""
     # A sheet that lists scans one by one leaves out those that it doesn't list.
     lists_files = sheet.headings.get("path", "id").casefold() not in ("id", "uid")
@@ -132,7 +156,8 @@ def _subject_keys(entry: Entry, parts: Key, sheet: Sheet, listed: Container[Key]
     name = stem(parts[-1])
     # Only where nothing else fits does a name's first word count, as in 0042_visit2.png.
     in_path = [[entry.subject]] if entry.subject else [[*parts[:-1], name], re.split(r"[-_ .]", name)[:1]]
-    for names in (*in_path, [entry.facts.patient_id]):
+    words = [one for end in range(len(parts)) for one in in_folders.get(parts[:end], ())]
+    for names in (*in_path, [entry.facts.patient_id], words):
         if found := [key for key in sorted({("subject", id_key(name)) for name in names}) if key in listed]:
             return list(found)
     return []

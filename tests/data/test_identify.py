@@ -32,6 +32,9 @@ def subjects(names, **options):
         {f"{name}/scan{number}.nii": name for name in ("Ann Lee", "bob", "Çelik") for number in (1, 2)},
         {f"{name}/baseline/dat.nii": name for name in ("0041", "0042", "0107")},
         {f"{c}/patient{n}/a.png": f"{c}/patient{n}" for c in ("PD", "Control") for n in (1, 2, 3)},
+        {f"{name} ({4100 + 7 * n})/dat.nii": name for n, name in enumerate(["Ann Lee", "Bo Li", "Eva Kay"])}
+        | {f"Jo Berg ({number})/dat.nii": f"Jo Berg ({number})" for number in (4300, 4400)},
+        {f"{name} {year}/dat.nii": name for name in ("Ann Lee", "Bo Li", "Eva Kay") for year in (2019, 2021)},
         # Sites, classes and running numbers are no people.
         {
             f"{site}/{900 + 7 * n + len(site)}.nii": ""
@@ -45,6 +48,11 @@ def subjects(names, **options):
 )
 def test_a_path_says_whose_a_file_is(expected):
     assert subjects(expected) == list(expected.values())
+
+
+def test_reports_and_a_viewer_beside_the_scans_are_no_inputs():
+    subjects(["ann/dat.nii", "ann/Report.PDF", "ann/letter.doc", "viewer.exe", "autorun.inf"])
+    assert find_inputs(Path("new")) == [Path("new/ann/dat.nii")]
 
 
 def test_a_pattern_or_a_sheet_says_it_where_the_path_doesnt():

@@ -94,6 +94,14 @@ def test_a_sheet_of_subjects_finds_them_in_folders_and_names():
     assert cohort.table["subject"].nunique() == 2
 
 
+def test_an_id_among_other_words_of_a_folders_name():
+    people = ["Berg, Ann (004107)", "LI^BO_2023_4114", "1001 Zoë", "Doe 4121", "Not Listed 2023 (4999)"]
+    names = [f"{person}/SE 1001/{number}.png" for number, person in enumerate(people, 50)]
+    sheet = "Patient ID,Diagnosis\n4107,PD\n4114,Control\n1001,PD\n4121,Control\n2023,PD\n"
+    expected = {"50.png": "PD", "51.png": "Control", "52.png": "PD", "53.png": "Control"}
+    assert labels(cohort_with(sheet, names)) == expected
+
+
 def test_a_split_column():
     cohort = cohort_with("file,class,split\n007.png,a,Training\né b.png,b,valid\n9.png,b,TEST\n")
     assert sorted(cohort.table["given"]) == ["test", "train", "val"]
