@@ -108,7 +108,7 @@ def preprocess(content: Scan | AlignedScan | np.ndarray, spec: Preprocessing) ->
     else:
         planes = content[None]
     if spec.geometry == "otsu":
-        planes = np.where(planes > otsu_threshold(planes), np.uint8(255), np.uint8(0))
+        planes = (planes > otsu_threshold(planes)) * np.uint8(255)
     result = _resized(planes, (spec.size, spec.size), _field_of_view(planes, spec))
     if result.min() == result.max():
         raise InputError("the part of it that the network sees is blank")
@@ -140,7 +140,7 @@ def background_of(content: Scan | AlignedScan | np.ndarray) -> str | None:
 
 def otsu_threshold(grey: np.ndarray) -> int:
     """Returns the level that best separates a uint8 image into `<= level` and `> level`."""
-    counts = np.bincount(grey.ravel(), minlength=256).astype(np.float64)
+    counts = np.array(Image.fromarray(grey.reshape(-1, grey.shape[-1])).histogram(), np.float64)
     below, mass = counts.cumsum(), (counts * np.arange(256)).cumsum()
     above = below[-1] - below
     between = (mass[-1] * below - mass * below[-1]) ** 2 / np.maximum(below * above, 1)

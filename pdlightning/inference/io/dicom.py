@@ -14,17 +14,16 @@ from .dicom_frames import Frames, frames_of
 from .dicom_kinds import Header, choose_series, find_tag, frame_count
 from .dicom_slices import parse_slice
 from .dicom_times import arrange, instance_number
-from .limits import MAX_BYTES, MAX_VOXELS, check_limit
+from .limits import LARGEST_SLICE, MAX_BYTES, MAX_VOXELS, check_limit
 from .scan import Scan, reorient
 
 _SAME_PLACE_MM = 0.05
-_LARGEST_SLICE = 2**18  # bytes. A larger file's time goes into its pixels
 
 
 def read_dataset(file: IO[bytes], header_only: bool = False) -> Dataset:
     """Reads a DICOM file, with or without a preamble, and refuses one that inflates beyond the limit."""
-    start = file.read(_LARGEST_SLICE)
-    if len(start) < _LARGEST_SLICE and (small := parse_slice(start, header_only)) is not None:
+    start = file.read(LARGEST_SLICE)
+    if len(start) < LARGEST_SLICE and (small := parse_slice(start, header_only)) is not None:
         return small
     file.seek(0)
     _check_inflated_size(file)

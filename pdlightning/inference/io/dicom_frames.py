@@ -10,6 +10,8 @@ from ..errors import InputError
 from .dicom_kinds import find_tag, frame_count, is_mosaic, photopeak_window
 from .jpeg_process import decode_jpeg
 
+_PLAIN = (uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian)
+
 
 @dataclass(frozen=True)
 class Frames:
@@ -46,7 +48,7 @@ def frames_of(dataset: Dataset) -> Frames:
 
     positions = [find_tag([frame], "PlanePositionSequence", "ImagePositionPatient") for frame in own]
     if not own or any(position is None for position in positions):
-        positions = list(_stepped_positions(dataset, first, np.cross(across, down), len(pixels)))
+        positions = list(_stepped_positions(dataset, first, across, down, len(pixels)))
     pixels = _rescaled(pixels, [_scale([frame, *common]) for frame in own] or [_scale(common)])
     kept, note = np.ones(len(pixels), bool), ""
     if (windows := _energy_windows(dataset)) is not None:
@@ -63,12 +65,24 @@ def _energy_windows(dataset: Dataset) -> np.ndarray | None:
 
 
 def _stored_pixels(dataset: Dataset) -> np.ndarray:
+    syntax = dataset.file_meta.TransferSyntaxUID
+    if syntax in _PLAIN and (pixels := _plain_pixels(dataset)) is not None:
+        return pixels
     if not any(name in dataset for name in ("PixelData", "FloatPixelData", "DoubleFloatPixelData")):
         raise InputError("its pixels are missing: the file is cut short, or only a header")
-    syntax = dataset.file_meta.TransferSyntaxUID
-    return (
-        decode_jpeg(dataset) if syntax.is_compressed and syntax != uid.RLELossless else pixel_array(dataset)
-    )
+    is_jpeg = syntax.is_compressed and syntax != uid.RLELossless
+    return decode_jpeg(dataset) if is_jpeg else pixel_array(dataset)
+
+
+def _plain_pixels(dataset: Dataset) -> np.ndarray | None:
+    """Returns the usual 16-bit pixels. pydicom gives the same, but its checks take ten times as long."""
+    content, bits, signed = (dataset.get(name) for name in ("PixelData", "BitsStored", "PixelRepresentation"))
+    size = 2 * dataset.Rows * dataset.Columns * frame_count(dataset)
+    is_usual = dataset.get("BitsAllocated") == 16 and bits in range(1, 17) and signed in (0, 1)
+    if not (is_usual and content and len(content) == size):
+        return None
+    unused = 16 - int(bits)  # these may hold anything, and a negative value needs its sign in them
+    return np.frombuffer(content, "<i2" if signed else "<u2") << unused >> unused
 
 
 def _mosaic_frames(dataset: Dataset, tiles: np.ndarray) -> Frames:
@@ -86,20 +100,24 @@ def _mosaic_frames(dataset: Dataset, tiles: np.ndarray) -> Frames:
     return Frames(_rescaled(pixels, [_scale([dataset])]), positions, down, across)
 
 
-def _stepped_positions(dataset: Dataset, scopes: list[Dataset], normal: np.ndarray, count: int) -> np.ndarray:
+def _stepped_positions(
+    dataset: Dataset, scopes: list[Dataset], across: np.ndarray, down: np.ndarray, count: int
+) -> np.ndarray:
     """Places frames along row × column direction, by a spacing that may be negative (PS3.3 C.8.4.15)."""
     origin = find_tag(scopes, "PlanePositionSequence", "ImagePositionPatient")
     step = find_tag(scopes, "PixelMeasuresSequence", "SpacingBetweenSlices")
     step = step or find_tag(scopes, "PixelMeasuresSequence", "SliceThickness")
     if (count == 1 and origin is None) or (count > 1 and not step):
         raise InputError("its header doesn't say where its slices lie")
+    if count == 1:
+        return np.array([origin], float)
     numbers = np.atleast_1d(dataset.get("SliceVector") or [])
     indices = np.arange(count)
-    if count > 1 and len(numbers) == count:
+    if len(numbers) == count:
         indices = numbers - 1
     elif (windows := _energy_windows(dataset)) is not None:
         indices = np.array([(windows[:index] == windows[index]).sum() for index in indices])
-    return np.array(origin or (0, 0, 0), float) + np.outer(indices * float(step or 0), normal)
+    return np.array(origin or (0, 0, 0), float) + np.outer(indices * float(step), np.cross(across, down))
 
 
 def _scale(scopes: list[Dataset]) -> tuple[float, float]:

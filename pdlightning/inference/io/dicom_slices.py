@@ -3,10 +3,10 @@
 import io
 import struct
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, Self
 
 from pydicom import Dataset, FileMetaDataset, uid
 from pydicom.datadict import keyword_dict
@@ -25,21 +25,52 @@ _UNREAD = object()
 
 @dataclass(slots=True)
 class _Element:
-    """An element's bytes, what pydicom parsed them to, and its value once that has been asked for."""
+    """What pydicom parsed an element to, and its value once that has been asked for."""
 
-    encoded: bytes
     parsed: Any
     value: Any = _UNREAD
 
 
-_Elements = dict[bytes, _Element]  # by the tag's four bytes
+@dataclass(slots=True)
+class _Span:
+    """The bytes of one element, or of neighbours that have repeated together, with their public elements."""
+
+    encoded: bytes
+    elements: dict[bytes, _Element]  # by the tag's four bytes
+    parsed: dict[Any, Any]  # the same, as a Dataset holds them
+    parts: Sequence["_Span"] = ()  # the single elements, if it has several
+
+    @classmethod
+    def of(cls, encoded: bytes, parsed: Any) -> Self:
+        """Returns the span of one element."""
+        is_private = encoded[0] & 1  # most of a header is, and no reader of slices needs it
+        if is_private:
+            return cls(encoded, {}, {})
+        return cls(encoded, {encoded[:4]: _Element(parsed)}, {parsed.tag: parsed})
+
+    @classmethod
+    def joined(cls, spans: Sequence[Self]) -> Self:
+        """Returns neighbouring spans as one."""
+        if len(spans) == 1:
+            return spans[0]
+        whole = cls(b"".join(span.encoded for span in spans), {}, {})
+        whole.parts = [part for span in spans for part in span.parts or [span]]
+        for span in spans:
+            whole.elements |= span.elements
+            whole.parsed |= span.parsed
+        return whole
 
 
 class _Slice(Dataset):
     """A dataset that shares its elements, and their values, with the files that have the same."""
 
-    def __init__(self, shared: _Elements) -> None:
-        super().__init__({element.parsed.tag: element.parsed for element in shared.values()})
+    def __init__(self, spans: Sequence[_Span]) -> None:
+        shared: dict[bytes, _Element] = {}
+        parsed: dict[Any, Any] = {}
+        for span in spans:
+            shared |= span.elements
+            parsed |= span.parsed
+        super().__init__(parsed)
         self.shared = shared
 
     def __getattr__(self, name: str) -> Any:
@@ -58,12 +89,13 @@ class _Slice(Dataset):
 
 
 class _LastFile(threading.local):
-    """The elements of the file that this thread parsed last."""
+    """The spans of the file that this thread parsed last."""
 
     def __init__(self) -> None:
-        self.meta: _Elements = {}
-        self.elements: _Elements = {}
+        self.meta: list[_Span] = []
+        self.header: list[_Span] = []
         self.syntax = ""
+        self.character_set: _Element | None = None
 
 
 _last = _LastFile()
@@ -75,49 +107,59 @@ def parse_slice(data: bytes, header_only: bool) -> Dataset | None:
         return None
     try:
         _last.meta, start = _parse(data, _META_START, False, _last.meta, _META_GROUP.__ne__)
-        syntax = _last.meta[_tag_bytes("TransferSyntaxUID")].parsed.value.rstrip(b"\0 ").decode()
+        tag = _tag_bytes("TransferSyntaxUID")
+        element = next(span.elements[tag] for span in _last.meta if tag in span.elements)
+        syntax = element.parsed.value.rstrip(b"\0 ").decode()
         is_implicit = not (data[start + 4 : start + 6].isalpha() and data[start + 4 : start + 6].isupper())
         if _IS_IMPLICIT.get(syntax) != is_implicit:
             return None
-        known = _last.elements if syntax == _last.syntax else {}
-        elements, end = _parse(data, start, is_implicit, known, _PIXEL_GROUP.__eq__)
-        pixels = {} if header_only else _parse(data, end, is_implicit, {}, lambda group: False)[0]
+        known = _last.header if syntax == _last.syntax else []
+        header, end = _parse(data, start, is_implicit, known, _PIXEL_GROUP.__eq__)
+        pixels = [] if header_only else _parse(data, end, is_implicit, [], lambda group: False)[0]
     except Exception:  # pydicom's own reader then says what is wrong, or makes the best of it
         return None
-    _last.syntax, _last.elements = syntax, elements
-    character_set = _tag_bytes("SpecificCharacterSet")
-    if known and elements.get(character_set) is not known.get(character_set):
-        _last.elements = {}  # the same bytes may now be other text
+    dataset = _Slice(header + pixels)
+    character_set = dataset.shared.get(_tag_bytes("SpecificCharacterSet"))
+    if known and character_set is not _last.character_set:
+        _last.header = []  # the same bytes may now be other text
         return parse_slice(data, header_only)
-    # Only a mosaic's private elements are ever read, and they are most of a header.
-    image_type = elements.get(_tag_bytes("ImageType"))
-    is_mosaic = image_type and b"MOSAIC" in image_type.encoded.upper()
-    dataset = _Slice({tag: one for tag, one in elements.items() if is_mosaic or not tag[0] & 1} | pixels)
+    _last.syntax, _last.header, _last.character_set = syntax, header, character_set
+    image_type = dataset.shared.get(_tag_bytes("ImageType"))
+    if image_type and b"MOSAIC" in (image_type.parsed.value or b"").upper():
+        return None  # its geometry is in private elements
     dataset.file_meta = _file_meta(syntax)
     dataset.set_original_encoding(is_implicit, True)
     return dataset
 
 
 def _parse(
-    data: bytes, start: int, is_implicit: bool, known: _Elements, until: Callable[[bytes], bool]
-) -> tuple[_Elements, int]:
-    """Returns the elements up to the first whose group `until` accepts, and where they end."""
-    stream, elements, size = io.BytesIO(data), {}, len(data)
+    data: bytes, start: int, is_implicit: bool, last: Sequence[_Span], until: Callable[[bytes], bool]
+) -> tuple[list[_Span], int]:
+    """Returns the spans up to the first element whose group `until` accepts, and where they end."""
+    stream, known = io.BytesIO(data), {span.encoded[:4]: span for span in last}
     parser = data_element_generator(stream, is_implicit, True)
-    while start < size:
+    spans: list[_Span] = []
+    repeated: list[_Span] = []
+    while start < len(data):
         tag = data[start : start + 4]
-        element = known.get(tag)
-        if element is None or not data.startswith(element.encoded, start):
-            if until(tag[:2]):
-                break
+        span = known.get(tag)
+        if span and data.startswith(span.encoded, start):
+            repeated.append(span)
+        elif span and span.parts:
+            known |= {part.encoded[:4]: part for part in span.parts}
+            continue
+        elif until(tag[:2]):
+            break
+        else:
             stream.seek(start)
             parsed = _unparsed_sequence(stream, data, is_implicit) or next(parser)
             if isinstance(parsed, RawDataElement) and len(parsed.value or b"") < parsed.length:
                 raise EOFError  # its bytes would pass for the start of a whole element
-            element = _Element(data[start : stream.tell()], parsed)
-        elements[tag] = element
-        start += len(element.encoded)
-    return elements, start
+            span = _Span.of(data[start : stream.tell()], parsed)
+            spans += [_Span.joined(repeated), span] if repeated else [span]
+            repeated = []
+        start += len(span.encoded)
+    return [*spans, _Span.joined(repeated)] if repeated else spans, start
 
 
 def _unparsed_sequence(stream: io.BytesIO, data: bytes, is_implicit: bool) -> RawDataElement | None:

@@ -8,16 +8,19 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from pathlib import Path
+from stat import S_ISREG
 from typing import IO, TYPE_CHECKING
 
 from ..errors import InputError
 from . import traces
 from .formats import HEAD_BYTES, format_of
-from .limits import MAX_FILES
+from .limits import LARGEST_SLICE, MAX_FILES
 from .pairs import is_named_as_voxels, pair_of
 from .quiet import quiet_decoders
 
 if TYPE_CHECKING:
+    from pydicom import Dataset
+
     from .dicom_kinds import Header
 
 # After a file's name, this stands for the file's whole series, in a folder that holds others too.
@@ -31,6 +34,7 @@ ARCHIVE = "it is an archive; unpack it if its files are wanted"
 # As in Kaggle's drawings: the person's number and class, then E for a spiral or O for a wave.
 DRAWING_NAME = re.compile(r"V(\d+)([HP])([EO])\d", re.I)
 
+_MOST_SLICES = 10_000  # that are held while a folder is searched for its series
 _SYSTEM_NAMES = {
     "thumbs.db",
     "ehthumbs.db",
@@ -45,7 +49,9 @@ _DOCUMENT_NAMES = {"readme", "license", "licence", "changes"}
 _DOCUMENTS = (
     *(".csv", ".tsv", ".tsv.gz", ".xlsx", ".xls", ".ods", ".json", ".xml", ".yaml", ".yml"),
     *(".txt", ".md", ".html", ".docx", ".log", ".py", ".ipynb", ".bval", ".bvec", ":zone.identifier"),
+    *(".doc", ".rtf", ".odt", ".pptx", ".htm"),
 )
+_PROGRAMS = (".exe", ".dll", ".inf", ".ini", ".bat", ".lnk")  # such as the viewer on a hospital's disc
 _ARCHIVES = (".zip", ".tar", ".tgz", ".tar.gz", ".7z", ".rar")
 _NEVER_IN_A_SERIES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".nii", ".nii.gz", *traces.SUFFIXES)
 
@@ -97,6 +103,10 @@ def why_ignored(name: str) -> str | None:
         return SYSTEM_FILE
     if name.endswith(_DOCUMENTS) or name.partition(".")[0] in _DOCUMENT_NAMES:
         return DOCUMENT
+    if name.endswith(".pdf"):
+        return "it is a PDF; if it holds a drawing, export that page as PNG"
+    if name.endswith(_PROGRAMS):
+        return "it is part of a program"
     return ARCHIVE if name.endswith(_ARCHIVES) else None
 
 
@@ -128,16 +138,23 @@ def inputs_of(listing: Listing) -> dict[str, list[str]]:
     return inputs
 
 
-def dicom_headers(paths: Iterable[Path]) -> "dict[Path, Header]":
-    """Returns the headers of those files that are DICOM. One that can't be read has the problem DAMAGED."""
+def dicom_headers(
+    paths: Iterable[Path], slices: "dict[Path, Dataset | None] | None" = None
+) -> "dict[Path, Header]":
+    """Returns the headers of those files that are DICOM. One that can't be read has the problem DAMAGED.
+
+    Small files are put into `slices` with their pixels, so that reading the series need not parse them again.
+    """
     headers = {}
     for path in paths:
         with suppress(OSError, ModuleNotFoundError):  # reading it alone will give the cause
-            if not path.name.lower().endswith(_NEVER_IN_A_SERIES) and path.is_file():
-                status = path.stat()
-                headers[path] = _header(
-                    path.absolute(), status.st_size, status.st_mtime_ns, status.st_ctime_ns
-                )
+            if path.name.lower().endswith(_NEVER_IN_A_SERIES) or not S_ISREG((status := path.stat()).st_mode):
+                continue
+            if slices is not None and status.st_size < LARGEST_SLICE and len(slices) < _MOST_SLICES:
+                headers[path], slices[path] = _parsed(path, header_only=False)
+            else:
+                stamp = status.st_size, status.st_mtime_ns, status.st_ctime_ns
+                headers[path] = _header(path.absolute(), *stamp)
     return {path: header for path, header in headers.items() if header}
 
 
@@ -170,16 +187,20 @@ def _holds_trace(name: str, open_file: Callable[[], IO[bytes]]) -> bool:
 
 @lru_cache(MAX_FILES)  # a folder's headers are needed again for each of its series
 def _header(path: Path, *stamp: int) -> "Header | None":
+    return _parsed(path, header_only=True)[0]
+
+
+def _parsed(path: Path, header_only: bool) -> "tuple[Header | None, Dataset | None]":
     with path.open("rb") as file:
         if format_of(file.read(HEAD_BYTES)) != "dicom":
-            return None
+            return None, None
         from .dicom import read_dataset
         from .dicom_kinds import Header
 
         file.seek(0)
         with suppress(Exception), quiet_decoders():
-            return Header.of(read_dataset(file, header_only=True))
-        return Header(DAMAGED)
+            return Header.of(dataset := read_dataset(file, header_only)), dataset
+        return Header(DAMAGED), None
 
 
 def _is_zipped_dicom(path: str) -> bool:

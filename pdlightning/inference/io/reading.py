@@ -5,9 +5,9 @@ import hashlib
 import io
 import sys
 import zipfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import IO, NamedTuple, cast
+from typing import IO, TYPE_CHECKING, NamedTuple, cast
 
 import numpy as np
 from PIL import Image
@@ -22,6 +22,9 @@ from .pairs import is_named_as_voxels, open_unpacked, pair_of
 from .quiet import quiet_decoders
 from .scan import Scan
 from .traces import read_trace
+
+if TYPE_CHECKING:
+    from pydicom import Dataset
 
 # A file, a folder that holds one DICOM series, or a file's bytes. A zip file stands for a series folder.
 Source = Path | bytes
@@ -122,8 +125,9 @@ def _read_folder(folder: Path) -> Scan:
     from .dicom_kinds import Header, choose_series, group_series, is_functional
 
     headers: dict[Path, Header] = {}
+    slices: dict[Path, Dataset | None] = {}
     for listing in walk(folder):
-        headers |= dicom_headers(listing.folder / name for name in listing.files)
+        headers |= dicom_headers((listing.folder / name for name in listing.files), slices)
         found = sum(is_functional(map(headers.__getitem__, paths)) for paths in group_series(headers))
         if found > 1 or (found and listing.folder == folder):
             break
@@ -131,19 +135,21 @@ def _read_folder(folder: Path) -> Scan:
     # A file that can't be read may be the series' first or last, which nothing else would miss.
     folders = {path.parent for path in paths} if len(paths) > 1 else ()
     damaged = [path for path in headers if headers[path].problem == DAMAGED and path.parent in folders]
-    return _read_files(damaged + paths)
+    return _read_files(damaged + paths, slices)
 
 
 def _read_series_of(file: Path) -> Scan:
     from .dicom_kinds import group_series
 
     headers = dicom_headers(file.parent / name for name in next(walk(file.parent)).files)
-    return _read_files(next((paths for paths in group_series(headers) if file in paths), [file]))
+    return _read_files(next((paths for paths in group_series(headers) if file in paths), [file]), {})
 
 
-def _read_files(paths: list[Path]) -> Scan:
+def _read_files(paths: list[Path], parsed: "Mapping[Path, Dataset | None]") -> Scan:
+    from .dicom import read_dataset, read_series
+
     _check_series_size([path.stat().st_size for path in paths])
-    return _read_dicom(io.BytesIO(path.read_bytes()) for path in paths)
+    return read_series(parsed.get(path) or read_dataset(io.BytesIO(path.read_bytes())) for path in paths)
 
 
 def _read_zip(file: IO[bytes]) -> Scan:

@@ -8,6 +8,7 @@ from pydicom import Dataset, dcmread, uid
 
 from benchmarks import dicom_series
 from pdlightning.inference.io import read_scan
+from pdlightning.inference.io.dicom_frames import frames_of
 from pdlightning.inference.io.dicom_slices import parse_slice
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -41,7 +42,7 @@ FILES = [
 ]
 
 
-@given(st.lists(st.sampled_from(range(len(FILES))), min_size=2, max_size=3))
+@given(st.lists(st.sampled_from(range(len(FILES))), min_size=2, max_size=5))
 def test_a_file_reads_as_in_pydicom_whatever_came_before_it(numbers):
     for data in map(FILES.__getitem__, numbers):
         ours, theirs = parse_slice(data, header_only=False), dcmread(io.BytesIO(data))
@@ -62,3 +63,13 @@ def test_a_file_that_is_cut_short_leaves_no_trace_in_the_next(data):
 def test_a_series_of_slices_has_its_voxels(tmp_path):
     voxels = dicom_series.write_series(tmp_path, volumes=2)
     np.testing.assert_allclose(read_scan(tmp_path).voxels, 1.9 * voxels, rtol=1e-6)
+
+
+@pytest.mark.parametrize("signed", [0, 1])
+@pytest.mark.parametrize("bits", [8, 12, 16])
+def test_unused_bits_are_dropped_as_in_pydicom(bits, signed):
+    noise = np.random.default_rng(0).bytes(2 * dicom_series.SIDE**2)
+    tags = {"BitsStored": bits, "HighBit": bits - 1, "PixelRepresentation": signed, "PixelData": noise}
+    data = saved(slope=1.0, RescaleSlope=1, ImagePositionPatient=[0, 0, 0], **tags)
+    ours, theirs = frames_of(parse_slice(data, header_only=False)), dcmread(io.BytesIO(data))
+    np.testing.assert_array_equal(ours.pixels[0], theirs.pixel_array, strict=True)
