@@ -32,6 +32,7 @@ _OTHER_NAMES = {
     "seed": "randomstate randomseed",
 }
 _KEY_OF = {name: key for key, names in _OTHER_NAMES.items() for name in names.split()}
+_NAMES_OF_CODE = {"module", "lightningmodule", "callbacks", "classpath", "target"}
 _SAME_AS = {"model.name": ["model.backbone"]}
 LIKENESS = 0.75  # from here on, difflib's ratio counts as a misspelling
 
@@ -51,6 +52,10 @@ def suggestion(key: str, known: Sequence[str]) -> str:
     )
     if meant:
         return f"Did you mean {' or '.join(meant)}?"
+    if _NAMES_OF_CODE.intersection(parts):
+        return (
+            "A config names no code. Pass it from Python: pdlightning.train(FILE, module=…, callbacks=[…])."
+        )
     names = [each.rpartition(".")[2] for each in siblings] or [each for each in known if "." not in each]
     return f"The keys {f'of {section}' if section and siblings else 'at the top'} are: {', '.join(names)}."
 

@@ -42,6 +42,8 @@ def test_a_file_in_the_home_folder(tmp_path, monkeypatch):
         (CLEAN, "trainer.max_epochs=5", "Did you mean protocol.epochs"),
         (CLEAN, "learning-rate=1", "Did you mean protocol.lr"),
         (CLEAN, "protocol.optimizer=sgd", "optimizer. The keys of protocol are: base, epochs,"),
+        (CLEAN, "model.module=nets.Net", "Pass it from Python"),
+        (CLEAN, "trainer.callbacks=[Timer]", "Pass it from Python"),
         (CLEAN, "lr=3", "Did you mean protocol.lr"),
         (CLEAN, "protocl.lr=3", "Unknown key protocl.lr. Did you mean protocol.lr"),
         (CLEAN, "protocol.lr=0,001", "protocol.lr is '0,001'"),

@@ -258,13 +258,14 @@ SHARED = Small()
     ("setting", "code", "message"),
     [
         ("seed=0", {"module": SHARED}, "not an instance"),
+        ("seed=0", {"module": lambda: SHARED}, "write module=lambda experiment, data"),
         ("seed=0", {"module": lambda *_: nn.Linear(1, 1)}, "must return a LightningModule"),
         ("seed=0", {"module": partial(Small, width=3)}, r"returns \[2, 3\] for 2 images"),
         ("model.size=32", {"module": Small}, r"fails on images \[2, 1, 32, 32\]"),
         ("split.folds=2", {"module": lambda *_: SHARED}, "same weights at each call"),
         ("split.folds=2", {"callbacks": [Locked()]}, "Each fold gets a copy of Locked"),
         ("trainer.devices=2", {"callbacks": [Locked()]}, "rank_zero_only"),
-        ("seed=0", {"callbacks": [Locked]}, "no lightning.Callback"),
+        ("seed=0", {"callbacks": [Locked]}, "must be an instance of a Callback"),
     ],
 )
 def test_a_mistake_in_the_code_leaves_no_run(scans, setting, code, message):

@@ -23,6 +23,7 @@ from pdlightning.methods.cnn.seeds import restored_generators, seed_generators
 from pdlightning.storage import digest
 
 _LATE_BUILDERS = ("setup", "configure_model")
+_WRAP_IT = "For a module with other arguments, write module=lambda experiment, data: MyModule(…)."
 _SIMPLE = (bool, int, float, str)
 _NETWORK_SETTINGS = (
     *(f"model.{name}" for name in ("backbone", "weights", "frozen", "head", "convolutions", "attention")),
@@ -56,12 +57,15 @@ def inspect_module(factory: ModuleFactory, experiment: Experiment, splits: Split
     """Builds the module once to check it, and returns what the run records of it."""
     if isinstance(factory, torch.nn.Module) or not callable(factory):
         raise UserError(
-            "`module` must be a class or a function that takes (experiment, data), and not an instance: "
-            "each fold and each resume builds its own. Try module=lambda experiment, data: MyModule()."
+            "`module` must be a class or a function that takes (experiment, data), and not an instance or "
+            f"a name: each fold and each resume builds its own. {_WRAP_IT}"
         )
     data = ImageDataModule(experiment, splits)
     with restored_generators():
-        module = build_module(factory, experiment, data, pretrained=False)
+        try:
+            module = build_module(factory, experiment, data, pretrained=False)
+        except TypeError as error:
+            raise UserError(f"Calling module(experiment, data) failed: {error}. {_WRAP_IT}") from error
         if len(splits.folds) > 1:
             _check_nothing_is_shared(module, build_module(factory, experiment, data, pretrained=False))
         # With either of these methods, the layers may not exist yet.
@@ -91,7 +95,10 @@ def check_callbacks(callbacks: Sequence[Callback], folds: int) -> dict[str, bool
     """Checks that each fold can get a copy. Returns their state keys, with whether each has a state."""
     for callback in callbacks:
         if not isinstance(callback, Callback):
-            raise UserError(f"`callbacks` holds a {type(callback).__name__}, which is no lightning.Callback.")
+            raise UserError(
+                f"`callbacks` holds {callback!r:.80}. Each must be an instance of a Callback from the "
+                '`lightning` package, such as EarlyStopping("val/loss").'
+            )
         if folds > 1:
             _try_copying(copy.deepcopy, callback, "Each fold gets a copy of", "")
     return {
