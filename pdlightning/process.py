@@ -1,9 +1,12 @@
-"""Changes to the environment and to log levels that last for one block: the process may be the user's."""
+"""Changes to the whole process that last for one block only, since the process may be the user's."""
 
+import gc
 import logging
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+
+RARE_COLLECTIONS = 100_000  # new objects between two searches for garbage
 
 
 @contextmanager
@@ -35,4 +38,14 @@ def quiet_loggers(*names: str, level: int = logging.ERROR) -> Iterator[None]:
             if (before := logger.level) < level:
                 logger.setLevel(level)
                 undo.callback(logger.setLevel, before)
+        yield
+
+
+@contextmanager
+def rare_collections() -> Iterator[None]:
+    """Searches for garbage less often. Importing torch and MLflow makes a million lasting objects."""
+    with ExitStack() as undo:
+        if 0 < (before := gc.get_threshold())[0] < RARE_COLLECTIONS:
+            gc.set_threshold(RARE_COLLECTIONS)
+            undo.callback(gc.set_threshold, *before)
         yield

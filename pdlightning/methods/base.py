@@ -111,6 +111,7 @@ class Method(ABC, Generic[F]):
     gives_probabilities: ClassVar[bool] = True  # without them there is no loss, AUROC, ECE or Brier score
     fits_in_parallel: ClassVar[bool] = False  # then the method and its fits are sent between processes
     heavy_modules: ClassVar[tuple[str, ...]] = ()  # imported once for all of a study's workers
+    explanation: ClassVar[str] = "What the model read"  # the caption of its Predictor's picture; "" for none
 
     def __init__(self, experiment: Experiment, cohort: Cohort) -> None:
         self.experiment, self.cohort = experiment, cohort

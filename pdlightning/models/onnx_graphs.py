@@ -10,9 +10,7 @@ from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from pathlib import Path
 from typing import Any
 
-import onnx
 import torch
-from onnx.external_data_helper import set_external_data
 from torch import Tensor, nn
 
 from pdlightning.inference.errors import UserError
@@ -96,6 +94,9 @@ def _options(output: str) -> dict[str, Any]:
 
 def sharing_weights(graph: Graph, owner: Graph, file_name: str) -> Graph:
     """Returns the graph without the weights that `owner` has too. It reads those from the owner's file."""
+    import onnx  # half a second, which training need not spend
+    from onnx.external_data_helper import set_external_data
+
     offsets, position = {}, 0
     for tensor in onnx.load_from_string(owner.content).graph.initializer:  # in the order of the file
         if len(raw := tensor.raw_data) >= _SHARED_BYTES:

@@ -95,7 +95,7 @@ def sample_hash(content: Scan | np.ndarray) -> str:
     hasher = hashlib.sha256(str(values.shape).encode())
     if isinstance(content, Scan):
         for part in values:
-            hasher.update(part.astype("<f4", order="C") + np.float32(0))  # adding 0 turns -0 into 0
+            hasher.update(np.add(part, 0, dtype="<f4", order="C"))  # adding 0 turns -0 into 0
     else:
         hasher.update(values.tobytes())
     # With a letter first, a spreadsheet won't take it for a number.

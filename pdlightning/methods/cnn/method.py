@@ -29,6 +29,7 @@ class NetworkMethod(Method["NetworkFit"]):
     name = "cnn"
     sections = {"model": ModelConfig, "protocol": ProtocolConfig, "trainer": TrainerConfig}
     trains_by_epochs = True
+    explanation = "Grad-CAM"
     heavy_modules = (f"{__package__}.fitting",)
 
     @property

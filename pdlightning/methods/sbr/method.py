@@ -26,6 +26,7 @@ class SbrMethod(Method["SbrFit"]):
     name = "sbr"
     sections = {"sbr": SbrConfig}
     inputs = (InputForm.VOLUME,)
+    explanation = ""
     heavy_modules = (f"{__package__}.fitting",)
     config: SbrConfig
 
