@@ -1,12 +1,10 @@
 """The page of mistakes: one file that loads nothing and runs no script."""
 
-from pathlib import Path
-
 import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from pdlightning.caveats import explain_caveats
-from pdlightning.console import printable, progress
+from pdlightning.console import printable
 from pdlightning.models.mistakes.pictures import Illustrator
 from pdlightning.models.mistakes.table import UNCERTAIN, WRONG, answers_for_people
 from pdlightning.outputs import OutputKind, head_of
@@ -21,12 +19,8 @@ PAGE = OutputKind(
 
 def render_page(run: StoredRun, table: pd.DataFrame, scored: int, part: str) -> str:
     """Returns the HTML for a table of mistakes. The run answered for `scored` samples of its `part` set."""
-    shown, illustrator = table.groupby("answer").head(_MOST_SHOWN), Illustrator(run)
-    found = shown[shown["path"] != ""].sort_values(["repeat", "fold"])  # so that each model is loaded once
-    pictures = {
-        row["sample"]: illustrator.pictures(Path(row["path"]), row["sample"], row["repeat"], row["fold"])
-        for row in progress(found.to_dict("records"), "Drawing")
-    }
+    shown = table.groupby("answer").head(_MOST_SHOWN)
+    pictures = Illustrator(run).pictures(shown[shown["path"] != ""])
     environment = Environment(
         loader=PackageLoader(__package__, ""), autoescape=True, undefined=StrictUndefined
     )

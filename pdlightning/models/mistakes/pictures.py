@@ -2,13 +2,16 @@
 
 import base64
 import io
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from pathlib import Path
+from threading import Lock
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from PIL import Image, ImageOps
 
 from pdlightning.inference.cnn.overlay import SIZE
@@ -21,9 +24,11 @@ from pdlightning.inference.predictor import Predictor
 from pdlightning.models.catalog import EVALUATED_MODEL
 from pdlightning.models.loading import load_model
 from pdlightning.models.mistakes.table import members_of
+from pdlightning.parallel import map_in_threads
 from pdlightning.tracking.stored_run import StoredRun
 
 _MODELS_IN_MEMORY = 8
+_one_explanation = Lock()  # Grad-CAM hooks into its network, so only `preprocess` is safe in threads
 
 
 class Picture(NamedTuple):
@@ -41,16 +46,17 @@ class Illustrator:
         self._members, self._folds = cache(members_of), cache(_folds_of)
         self._predictor = lru_cache(_MODELS_IN_MEMORY)(_load_predictor)
 
-    def pictures(self, path: Path, sample: str, repeat: int, fold: int) -> list[Picture]:
-        """Returns the file's picture, and then each model's explanation."""
-        pictures = []
-        with suppress(InputError):  # the file has gone since it was found
-            pictures.append(_picture_of_file(path))
-        for model, name in self.models_of(sample, repeat, fold):
-            predictor = self._predictor(model)
-            with suppress(InputError):
-                if (overlay := predictor.explain(predictor.preprocess(path))) is not None:
-                    pictures.append(Picture(name, _as_uri(Image.fromarray(overlay))))
+    def pictures(self, rows: pd.DataFrame) -> dict[str, list[Picture]]:
+        """Returns, by sample, the file's picture and then each model's explanation."""
+        files_by_models: dict[tuple[tuple[str, str], ...], dict[str, Path]] = defaultdict(dict)
+        for row in rows.sort_values(["repeat", "fold"]).to_dict("records"):
+            models = tuple(self.models_of(row["sample"], row["repeat"], row["fold"]))
+            files_by_models[models][row["sample"]] = Path(row["path"])
+        pictures: dict[str, list[Picture]] = {}
+        for models, files in files_by_models.items():
+            predictors = [(self._predictor(model), caption) for model, caption in models]
+            drawn = map_in_threads(partial(_pictures_of, predictors), list(files.values()), "Drawing")
+            pictures |= zip(files, drawn, strict=True)
         return pictures
 
     def models_of(
@@ -82,6 +88,20 @@ def _folds_of(run: StoredRun) -> dict[tuple[int, int], StoredRun]:
 
 def _load_predictor(model: str) -> Predictor:
     return load_model(model).predictor
+
+
+def _pictures_of(predictors: Sequence[tuple[Predictor, str]], path: Path) -> list[Picture]:
+    pictures = []
+    with suppress(InputError):  # the file has gone since it was found
+        pictures.append(_picture_of_file(path))
+    for predictor, caption in predictors:
+        with suppress(InputError):
+            preprocessed = predictor.preprocess(path)
+            with _one_explanation:
+                overlay = predictor.explain(preprocessed)
+            if overlay is not None:
+                pictures.append(Picture(caption, _as_uri(Image.fromarray(overlay))))
+    return pictures
 
 
 def _picture_of_file(path: Path) -> Picture:
