@@ -17,7 +17,6 @@ from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
-from pdlightning.phantoms.mosaic import as_mosaic
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis, QuadraticDiscriminantAnalysis
 from sklearn.ensemble import BaggingClassifier
 
@@ -36,6 +35,7 @@ from pdlightning.methods.census.features import Features
 from pdlightning.methods.census.folds import Partitioner
 from pdlightning.methods.census.search import Search
 from pdlightning.parallel import single_threaded
+from pdlightning.phantoms.dicom import as_mosaic
 from pdlightning.phantoms.fmri import FULL_SIZE, phantom_series
 from pdlightning.phantoms.writing import Person, Series
 
