@@ -93,14 +93,26 @@ def test_damaged_images_and_index_rows_are_made_again(tmp_path):
         ("small", {"model.size": 32}),
         ("clinical", {"model.size": 32, "protocol.base": "clinical"}),
         ("clinical", {"model.method": "sbr"}),
+        ("small", {"model.method": "compression", "compression.geometry": "resize"}),
+        ("tablet", {"model.method": "ink"}),
+        ("fmri", {"model.method": "census"}),
     ],
 )
 def test_a_new_file_is_decoded_once_and_gives_what_a_later_reading_would(kind, settings, monkeypatch):
     def prepared():
         experiment = load_experiment({"data.root": root, **settings})
         cohort = load_task_cohort(experiment)[1]
-        if experiment.model.method == "sbr":
-            return load_measures(cohort.table).to_numpy()
+        match experiment.model.method:
+            case "sbr":
+                return load_measures(cohort.table).to_numpy()
+            case "ink":
+                return CACHES["ink"](cohort).features["measures"]
+            case "census":
+                return census.load_features(cohort, census.extractor_for(experiment)).values
+            case "compression":
+                (method := experiment.method(experiment, cohort)).prepare()
+                assert method.preprocessing.geometry == "resize"
+                return method.images(cohort.table)
         return load_images(cohort.table, preprocessing_for(experiment, cohort))
 
     root, opened, read_path = synth(kind, "data", 4), [], reading._read_path

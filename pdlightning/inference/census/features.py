@@ -12,7 +12,6 @@ from .head import brightness
 from .transform import WINDOWS, Frames
 
 STATISTICS = ("mean", "median", "variance", "first_quartile", "third_quartile", "minimum", "maximum", "mode")
-PER_SLICE = len(WINDOWS) * len(STATISTICS)
 _USUAL_BRIGHTNESS = 500  # of EPI in a Siemens scanner's units, for which the paper's tolerance is given
 
 

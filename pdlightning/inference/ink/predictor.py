@@ -1,6 +1,6 @@
 """The ink method's model: a linear score of a drawing's measures, or of the baseline's features."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -29,20 +29,20 @@ _LINE = (213, 94, 0)
 
 @dataclass(frozen=True)
 class DrawingImage:
-    """A drawing, with a small copy of the picture that it was found in."""
+    """A drawing, and for the baseline a small copy of the picture that it was found in."""
 
     drawing: Drawing
-    picture: np.ndarray  # the whole picture, paper and all; only the baseline reads it
+    picture: np.ndarray | None
 
-    @classmethod
-    def all_in(cls, page: Image.Image, kinds: Collection[str] = KINDS) -> list[Self]:
-        """Finds a picture's drawings of these kinds, or raises InputError."""
-        small = np.asarray(page.convert("L").resize(BASELINE_SIZE, Image.Resampling.BILINEAR)) / 255
-        return [cls(drawing, small) for drawing in of_kinds(find_drawings(page), kinds)]
 
-    def features(self, encoder: "Encoder | OnnxEncoder | None") -> np.ndarray:
-        """Returns the baseline's features if its network is given, and otherwise the measures."""
-        return encoder(self.picture).astype(np.float64) if encoder else measure(self.drawing)
+def baseline_picture(page: Image.Image) -> np.ndarray:
+    """Returns what the baseline reads: the whole picture, paper and all, as grey uint8."""
+    return np.asarray(page.convert("L").resize(BASELINE_SIZE, Image.Resampling.BILINEAR))
+
+
+def baseline_features(encoder: "Encoder | OnnxEncoder", picture: np.ndarray) -> np.ndarray:
+    """Returns the baseline's features of a `baseline_picture`."""
+    return encoder(picture / 255).astype(np.float64)
 
 
 def positive_probabilities(coefficients: np.ndarray, features: np.ndarray, kinds: np.ndarray) -> np.ndarray:
@@ -70,7 +70,17 @@ class InkPredictor(Predictor):
 
     def preprocess(self, source: Source) -> list[DrawingImage]:
         """Finds each drawing of a kind that the model was trained on."""
-        return preprocess_each(source, lambda file: DrawingImage.all_in(read_picture(file), self.kinds))
+        return preprocess_each(source, self._preprocess_sheet)
+
+    def _preprocess_sheet(self, file: Source) -> list[DrawingImage]:
+        page = read_picture(file)
+        picture = baseline_picture(page) if self.encoder else None
+        return [DrawingImage(drawing, picture) for drawing in of_kinds(find_drawings(page), self.kinds)]
+
+    def _features(self, image: DrawingImage) -> np.ndarray:
+        if self.encoder and image.picture is not None:
+            return baseline_features(self.encoder, image.picture)
+        return measure(image.drawing)
 
     def inputs_in(self, folder: Path) -> list[Path]:
         """Returns each picture, trace and zip file below a folder."""
@@ -83,7 +93,7 @@ class InkPredictor(Predictor):
     def predict(self, inputs: Sequence[list[DrawingImage]]) -> ModelOutput:
         """Returns the mean probabilities of each input's drawings."""
         images = [image for person in inputs for image in person]
-        features = np.stack([image.features(self.encoder) for image in images])
+        features = np.stack(list(map(self._features, images)))
         kinds = np.array([KINDS.index(image.drawing.kind) for image in images])
         each = binary_output(positive_probabilities(self.coefficients, features, kinds))
         return vote_by_group("soft", each, np.repeat(range(len(inputs)), list(map(len, inputs))))

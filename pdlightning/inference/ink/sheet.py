@@ -10,7 +10,7 @@ from PIL import Image, ImageOps
 from scipy import ndimage, spatial
 
 from ..errors import InputError
-from ..io import Source, read
+from ..io import Decoded, Scan, Source, decode
 from .drawing import SPREAD, Box, Drawing, spreads_of
 from .figures import boxes_in, figures_in
 from .measures import tremor_of
@@ -31,8 +31,14 @@ Look = Callable[[np.ndarray, list[np.ndarray]], list[Drawing]]
 
 def read_picture(source: Source) -> Image.Image:
     """Reads a picture, in colour if it has any, or draws a tablet trace. Refuses a brain scan."""
-    content = read(source, colour=True)
-    if not isinstance(content, np.ndarray):
+    return picture_in(decode(source))
+
+
+def picture_in(decoded: Decoded) -> Image.Image:
+    """Returns a decoded file's picture, as grey or RGB."""
+    if decoded.image and decoded.image.mode == "RGB" and not decoded.image.has_transparency_data:
+        return decoded.image  # a photo takes longer to copy to an array and back than to decode
+    if isinstance(content := decoded.in_colour(), Scan):
         raise no_drawing("it is a brain scan")
     return Image.fromarray(content)
 

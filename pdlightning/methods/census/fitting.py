@@ -8,12 +8,11 @@ from pdlightning.config.experiment import Experiment
 from pdlightning.data.cohort import Cohort
 from pdlightning.data.splits import Fold
 from pdlightning.evaluation.predictions import labels_of
-from pdlightning.inference.census.features import FeatureExtractor
 from pdlightning.inference.census.predictor import CensusPredictor
 from pdlightning.inference.predictor import ModelOutput
 from pdlightning.methods.base import Fit, TrainingData
 from pdlightning.methods.census.config import CensusConfig
-from pdlightning.methods.census.features import load_features
+from pdlightning.methods.census.features import extractor_for, load_features
 from pdlightning.methods.census.folds import OuterFold, Partitioner
 from pdlightning.methods.census.search import Choice, Search, Selection
 
@@ -34,8 +33,7 @@ class CensusFitter:
         self, experiment: Experiment, cohort: Cohort, config: CensusConfig, schemes: tuple[str, ...]
     ) -> None:
         self.cohort, self.scheme, self.as_published = cohort, schemes[0], experiment.split.as_published
-        tolerance = config.tolerance or ("absolute" if self.as_published else "relative")
-        self.extractor = FeatureExtractor(config.transform, config.frames, config.first_frames, tolerance)
+        self.extractor = extractor_for(experiment)
         features = load_features(cohort, self.extractor)
         self.search = Search(features, labels_of(cohort.table, cohort.classes), config, experiment.seed)
         self._partitioner = Partitioner(cohort, experiment.split, schemes)

@@ -15,6 +15,8 @@ from pdlightning.methods.census.config import CensusConfig
 if TYPE_CHECKING:
     import pandas as pd
 
+    from pdlightning.config.experiment import Experiment
+    from pdlightning.data.sample_cache import SampleCache
     from pdlightning.data.splits import Fold, Splits
     from pdlightning.inference.predictor import ModelOutput
     from pdlightning.methods.census.fitting import CensusFit, CensusFitter
@@ -32,6 +34,13 @@ class CensusMethod(Method["CensusFit"]):
     heavy_modules = (f"{__package__}.fitting",)
     config: CensusConfig
     fitter: CensusFitter
+
+    @classmethod
+    def sample_caches(cls, experiment: Experiment) -> list[SampleCache]:
+        """Names the cache of features."""
+        from pdlightning.methods.census.features import extractor_for, features_cache
+
+        return [features_cache(extractor_for(experiment))]
 
     def check(self, splits: Splits) -> None:
         """Refuses unlike series, frames and slices that they lack, and two stages without three classes."""

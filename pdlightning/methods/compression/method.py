@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
@@ -17,6 +16,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from pdlightning.config.experiment import Experiment
+    from pdlightning.data.sample_cache import SampleCache
     from pdlightning.inference.predictor import ModelOutput
     from pdlightning.methods.compression.fitting import CompressionFit
 
@@ -39,12 +39,21 @@ class CompressionMethod(Method["CompressionFit"]):
                 "compression.classifier=xgboost needs XGBoost. Install pdlightning's extra `xgboost`."
             )
 
+    @classmethod
+    def sample_caches(cls, experiment: Experiment) -> list[SampleCache]:
+        """Names the cache of preprocessed images."""
+        from pdlightning.data.cache import ImageCache
+
+        return [
+            ImageCache.expected(_with_own_geometry(experiment), experiment.section(CompressionConfig).size)
+        ]
+
     def prepare(self) -> None:
         """Preprocesses every sample at the encoder's size and geometry."""
         from pdlightning.data.cache import load_images, preprocessing_for
 
-        spec = preprocessing_for(self.experiment, self.cohort, self.config.size)
-        self.preprocessing = replace(spec, geometry=self.config.geometry)
+        experiment = _with_own_geometry(self.experiment)
+        self.preprocessing = preprocessing_for(experiment, self.cohort, self.config.size)
         load_images(self.cohort.table, self.preprocessing)  # fills the cache that the workers read
 
     def fit(self, data: TrainingData, context: Context) -> CompressionFit:
@@ -76,3 +85,11 @@ class CompressionMethod(Method["CompressionFit"]):
         from pdlightning.data.cache import load_images
 
         return load_images(self.cohort.table, self.preprocessing)[self.cohort.positions(rows)]
+
+
+def _with_own_geometry(experiment: Experiment) -> Experiment:
+    """Puts `compression.geometry` where the image cache looks for it."""
+    protocol = experiment.protocol.model_copy(
+        update={"geometry": experiment.section(CompressionConfig).geometry}
+    )
+    return experiment.model_copy(update={"protocol": protocol})

@@ -4,21 +4,23 @@ import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
-from PIL import Image
 
-from pdlightning.cache import Cache
-from pdlightning.console import counted, notice, printable
+from pdlightning.cache import Arrays, Cache
+from pdlightning.console import counted, notice, printable, progress
+from pdlightning.data.sample_cache import SampleArrays
 from pdlightning.data.samples import Sample, samples_of
 from pdlightning.inference import ink
 from pdlightning.inference import io as readers
 from pdlightning.inference.errors import InputError, UserError
 from pdlightning.inference.ink.drawing import KINDS
-from pdlightning.inference.ink.measures import MEASURES
-from pdlightning.inference.ink.predictor import DrawingImage, positive_probabilities
+from pdlightning.inference.ink.measures import MEASURES, measure
+from pdlightning.inference.ink.predictor import baseline_features, baseline_picture, positive_probabilities
+from pdlightning.inference.ink.sheet import find_drawings, picture_in
 from pdlightning.methods.ink.config import InkConfig
 
 if TYPE_CHECKING:
@@ -69,37 +71,66 @@ class DrawingFeatures:
         return table.groupby(["kind", "label"], as_index=False).median()
 
 
+def sample_caches(config: InkConfig) -> list[SampleArrays]:
+    """Returns the caches that read a file: of its measures, and if the baseline needs it, of its picture."""
+    return [_measures_cache(), _pictures_cache()] if "baseline" in config.views else [_measures_cache()]
+
+
 def load_features(
     table: pd.DataFrame, config: InkConfig, encoder: "Encoder | None" = None
 ) -> DrawingFeatures:
     """Returns a cohort's features. A few pictures without a drawing are left out, with a notice."""
-    views, file = config.views, config.resnet_weights if encoder else None
-    weights = (file, file.stat().st_size, file.stat().st_mtime_ns) if file and file.is_file() else file
-    cache = Cache("ink", views, weights, code=[ink, readers, sys.modules[__name__]])
-    entries = {sample.key: partial(_features_of, sample, views, encoder) for sample in samples_of(table)}
-    records = list(cache.all_arrays(entries, "Reading the ink"))
-    causes = [str(record.get("error", "")) for record in records]
-    _report_unreadable(
-        {path: why for path, why in zip(table["path"], causes, strict=True) if why}, len(table)
+    records = list(_measures_cache().of_all(table, "Reading the ink"))
+    causes = {
+        path: str(one["error"]) for path, one in zip(table["path"], records, strict=True) if "error" in one
+    }
+    _report_unreadable(causes, len(table))
+    rows = table.iloc[np.repeat(range(len(table)), [len(one.get("kinds", ())) for one in records])]
+    kinds, measures = (
+        np.concatenate([one[name] for one in records if name in one]) for name in ("kinds", "measures")
     )
-    drawings = [0 if cause else len(record["kinds"]) for record, cause in zip(records, causes, strict=True)]
-    records = [record for record in records if "error" not in record]
-    return DrawingFeatures(
-        table.iloc[np.repeat(range(len(table)), drawings)],
-        np.concatenate([record["kinds"] for record in records]),
-        {view: np.concatenate([record[view] for record in records]) for view in views},
-    )
+    features = {"measures": measures}
+    if encoder and "baseline" in config.views:
+        features["baseline"] = _baseline_features(rows, encoder, config.resnet_weights)
+    return DrawingFeatures(rows, kinds, features)
 
 
-def _features_of(sample: Sample, views: Sequence[str], encoder: "Encoder | None") -> dict[str, Any]:
-    pixels = sample.read(colour=True)
-    assert isinstance(pixels, np.ndarray)
+def _cache(*settings: object) -> Cache:
+    return Cache("ink", *settings, code=[ink, readers, sys.modules[__name__]])
+
+
+def _measures_cache() -> SampleArrays:
+    return SampleArrays(_cache("measures"), _measures_of)
+
+
+def _pictures_cache() -> SampleArrays:
+    return SampleArrays(_cache("pictures"), _picture_of)
+
+
+def _measures_of(sample: Sample) -> Arrays:
     try:
-        images = DrawingImage.all_in(Image.fromarray(pixels))
+        drawings = find_drawings(picture_in(sample.decode()))
     except InputError as error:
         return {"error": str(error)}
-    features = {v: [image.features(encoder if v == "baseline" else None) for image in images] for v in views}
-    return {"kinds": [KINDS.index(image.drawing.kind) for image in images], **features}
+    return {"kinds": [KINDS.index(one.kind) for one in drawings], "measures": list(map(measure, drawings))}
+
+
+def _picture_of(sample: Sample) -> Arrays:
+    return {"picture": baseline_picture(picture_in(sample.decode()))}
+
+
+def _baseline_features(rows: pd.DataFrame, encoder: "Encoder", file: Path | None) -> np.ndarray:
+    """Returns a vector for each row. `file` has the encoder's weights, unless the hub gave them."""
+    weights = (file, file.stat().st_size, file.stat().st_mtime_ns) if file and file.is_file() else file
+    cache, pictures = _cache("baseline", weights), _pictures_cache().of_all(rows, "Resizing")
+
+    def encode(record: Arrays) -> Arrays:
+        return {"features": baseline_features(encoder, record["picture"])}
+
+    pairs = progress(zip(samples_of(rows), pictures, strict=True), "Baseline features", len(rows))
+    return np.stack(
+        [cache.arrays(sample.key, partial(encode, record))["features"] for sample, record in pairs]
+    )
 
 
 def _report_unreadable(causes: dict[str, str], total: int) -> None:

@@ -15,6 +15,8 @@ from pdlightning.methods.ink.config import VIEWS, InkConfig
 if TYPE_CHECKING:
     import pandas as pd
 
+    from pdlightning.config.experiment import Experiment
+    from pdlightning.data.sample_cache import SampleCache
     from pdlightning.data.splits import Splits
     from pdlightning.inference.ink.encoders import Encoder
     from pdlightning.inference.predictor import ModelOutput
@@ -41,6 +43,13 @@ class InkMethod(Method["InkFit"]):
         from pdlightning.inference.ink.encoders import Encoder
 
         return Encoder.pretrained(self.config.resnet_weights)
+
+    @classmethod
+    def sample_caches(cls, experiment: Experiment) -> list[SampleCache]:
+        """Names the caches of measures and of the baseline's pictures."""
+        from pdlightning.methods.ink.features import sample_caches
+
+        return [*sample_caches(experiment.section(InkConfig))]
 
     def check(self, splits: Splits) -> None:
         """Checks the candidates, that the task has two classes, and that the baseline's weights load."""

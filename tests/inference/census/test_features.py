@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from pdlightning.inference.census.features import PER_SLICE, STATISTICS, FeatureExtractor
+from pdlightning.inference.census.features import STATISTICS, FeatureExtractor
 from pdlightning.inference.census.transform import WINDOWS
 from pdlightning.inference.io import read_scan
 from tests.census_oracle import plain_codes, plain_statistics
@@ -48,7 +48,7 @@ def test_which_frames_count(extractor, same_as):
 
 def test_a_slice_depends_on_neither_the_threads_nor_the_other_slices():
     whole = FeatureExtractor().extract(SERIES, range(3), threads=1)
-    assert whole.shape == (3, PER_SLICE) == (3, 56)
+    assert whole.shape == (3, 56)
     assert np.array_equal(FeatureExtractor().extract(SERIES, [2, 0], threads=2), whole[[2, 0]])
 
 

@@ -12,7 +12,7 @@ from PIL import Image
 from pdlightning import UserError, load_model
 from pdlightning.config.loading import load_experiment
 from pdlightning.data.splits import make_splits
-from pdlightning.inference.ink.predictor import DrawingImage
+from pdlightning.methods.ink import features
 from pdlightning.methods.ink.config import InkConfig
 from pdlightning.methods.ink.features import load_features
 from pdlightning.phantoms import synth
@@ -108,9 +108,9 @@ def test_nothing_is_fitted_or_chosen_on_the_test_subjects(root):
 
 
 def test_runs_side_by_side_read_each_drawing_once(root, tmp_path, monkeypatch):
-    table, reads, read = planned(root)[1].cohort.table.head(4), [], DrawingImage.all_in
+    table, reads, read = planned(root)[1].cohort.table.head(4), [], features.find_drawings
     monkeypatch.setenv("PDLIGHTNING_CACHE", str(tmp_path))
-    monkeypatch.setattr(DrawingImage, "all_in", lambda page: reads.append(1) or read(page))
+    monkeypatch.setattr(features, "find_drawings", lambda page: reads.append(1) or read(page))
     with ThreadPoolExecutor(2) as pool:
         first, second = pool.map(lambda _: load_features(table, InkConfig()), range(2))
     assert len(reads) == 4
