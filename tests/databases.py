@@ -7,6 +7,7 @@ from pathlib import Path
 
 import mlflow
 from mlflow.store.db import utils
+from sqlalchemy import NullPool, create_engine
 
 from pdlightning.storage import atomic_write
 
@@ -23,15 +24,9 @@ def copy_in_place_of_migrating():
 def _initialize_tables(engine):
     if engine.name != "sqlite" or utils._has_mlflow_tables(engine):
         _migrate(engine)
-    elif MIGRATED.exists():
-        _copy(MIGRATED, engine.url.database)
-    else:
-        _migrate(engine)
-        MIGRATED.parent.mkdir(exist_ok=True)
+        return
+    if not MIGRATED.exists():
         with atomic_write(MIGRATED) as partial:
-            _copy(engine.url.database, partial)
-
-
-def _copy(source, target):
-    with closing(sqlite3.connect(source)) as old, closing(sqlite3.connect(target)) as new:
-        old.backup(new)
+            _migrate(create_engine(f"sqlite:///{partial}", poolclass=NullPool))
+    with closing(sqlite3.connect(MIGRATED)) as migrated, engine.connect() as new:
+        migrated.backup(new.connection.driver_connection)

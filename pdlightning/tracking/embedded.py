@@ -1,6 +1,7 @@
 """The store in a folder: SQLite and artifacts, safe to create from many processes and to move."""
 
 import sqlite3
+import uuid
 from contextlib import closing
 from itertools import product
 from pathlib import Path
@@ -48,10 +49,7 @@ def create_or_relocate(database: Path) -> None:
     database.parent.mkdir(parents=True, exist_ok=True)
     with lock_of(database):
         if not database.exists():
-            # Built aside: MLflow can't open a database whose creation was cut short.
-            with atomic_write(database) as partial:
-                Client(uri_of(partial)).search_experiments()
-                _execute(partial, "UPDATE experiments SET artifact_location = ?", artifact_uri(database, "0"))
+            _create(database)
         _move_to_own_folder(database)
 
 
@@ -75,6 +73,16 @@ def delete_replaced_points(database: Path, run_id: str) -> None:
             connection.execute(statement, {"run": run_id})
 
 
+def _create(database: Path) -> None:
+    """Builds it in memory: on disk, MLflow's migrations take seconds, and a kill would leave half of one."""
+    name = f"file:{uuid.uuid4().hex}?mode=memory&cache=shared"
+    with closing(sqlite3.connect(name, uri=True, isolation_level=None)) as memory:
+        Client(f"sqlite:///{name}&uri=true").search_experiments()
+        memory.execute("UPDATE experiments SET artifact_location = ?", [artifact_uri(database, "0")])
+        with atomic_write(database) as partial, closing(sqlite3.connect(partial)) as file:
+            memory.backup(file)
+
+
 def _check_is_whole(database: Path) -> None:
     try:
         _recorded_root(database)
@@ -94,7 +102,8 @@ def _check_is_whole(database: Path) -> None:
 
 
 def _recorded_root(database: Path) -> Path | None:
-    rows = _execute(database, "SELECT value FROM experiment_tags WHERE key = ?", _ROOT_TAG)
+    with closing(sqlite3.connect(database, timeout=60)) as connection:
+        rows = connection.execute("SELECT value FROM experiment_tags WHERE key = ?", [_ROOT_TAG]).fetchall()
     return Path(rows[0][0]) if rows else None
 
 
@@ -109,8 +118,3 @@ def _move_to_own_folder(database: Path) -> None:
             )
         record = "INSERT OR REPLACE INTO experiment_tags (key, value, experiment_id) VALUES (?, ?, 0)"
         connection.execute(record, (_ROOT_TAG, str(new)))
-
-
-def _execute(database: Path, statement: str, value: str) -> list[tuple[str]]:
-    with closing(sqlite3.connect(database, timeout=60)) as connection, connection:
-        return connection.execute(statement, [value]).fetchall()
