@@ -18,7 +18,8 @@ from pdlightning.inference.fusion import RULES, FusionPredictor
 from pdlightning.inference.predictor import Predictor
 from pdlightning.methods.base import Details
 from pdlightning.methods.cross_validation import Outcome
-from pdlightning.models.registry import load_run_predictor
+from pdlightning.models.members import member_of
+from pdlightning.models.registry import model_of_run
 from pdlightning.storage import digest
 from pdlightning.tracking.logger import RunLogger, flush_outbox, reopen_run, start_run
 from pdlightning.tracking.names import marked_name
@@ -253,7 +254,7 @@ class _Fusion:
     def _predictor(self) -> Predictor | None:
         if not all(run.has_model for run in self.runs):
             return None
-        predictors = [load_run_predictor(run.store, run.record.id) for run in self.runs]
+        predictors = [member_of(model_of_run(run.store, run.record)) for run in self.runs]
         if self.kinds is None:
             return FusionPredictor(predictors, self.rule, self.top_k)
         from pdlightning.inference.ink.person import PersonPredictor

@@ -20,14 +20,12 @@ from pdlightning.tracking.connection import mlflow_settings, without_requirement
 # MLflow's client and model server, with what opens an SQLite store. All of MLflow would add 300 MB.
 _MLFLOW = {"mlflow-skinny", "alembic", "sqlalchemy"}
 _ALWAYS_NEEDED = {"joblib", "numpy", "pandas", "pillow", "scipy", "threadpoolctl", *_MLFLOW}
-_SCAN_READERS = {"nibabel", "pydicom", "python-gdcm"}
+SCAN_READERS = {"nibabel", "pydicom", "python-gdcm"}
 
 
 def write_model(model: Model, card: str, folder: Path) -> str:
     """Writes the model and its card into the folder, and returns the digest of that content."""
-    code = Path(inference.__file__).parent
-    # MLflow can't replace a package that is already imported, so each version gets its own name.
-    package = f"pdlightning_inference_{folder_digest(code, '*.py')[:12]}"
+    code, package = Path(inference.__file__).parent, package_name()
     with (
         tempfile.TemporaryDirectory() as staging,
         warnings.catch_warnings(action="ignore"),  # MLflow asks for an input example: a patient's scan
@@ -46,6 +44,7 @@ def write_model(model: Model, card: str, folder: Path) -> str:
             model_config={"package": package},
             signature=_signature(model),
             pip_requirements=_requirements(model),
+            metadata={"input": model.predictor.describe_input()},
         )
     model.save(folder / CONTENT)
     (folder / CARD).write_text(card, encoding="utf-8")
@@ -55,8 +54,16 @@ def write_model(model: Model, card: str, folder: Path) -> str:
     return digest
 
 
+def package_name() -> str:
+    """Returns the name under which a model carries today's inference code.
+
+    MLflow can't replace a package that is already imported, so each version gets its own name.
+    """
+    return f"pdlightning_inference_{folder_digest(Path(inference.__file__).parent, '*.py')[:12]}"
+
+
 def _requirements(model: Model) -> list[str]:
-    readers = _SCAN_READERS if model.predictor.reads_scans else set()
+    readers = SCAN_READERS if model.predictor.reads_scans else set()
     names = sorted(_ALWAYS_NEEDED | readers | model.predictor.requirements())
     # Without a local suffix such as +cpu, which no package index serves.
     return [f"{name}=={version(name).partition('+')[0]}" for name in names]

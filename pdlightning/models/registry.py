@@ -10,10 +10,9 @@ from filelock import FileLock
 from mlflow.artifacts import download_artifacts
 
 from pdlightning.cache import cache_folder, record_use
-from pdlightning.inference.bundled import BundledPredictor
 from pdlightning.inference.errors import UserError
-from pdlightning.inference.integrity import CONTENT, check_digest, folder_digest
-from pdlightning.inference.predictor import OutdatedFormatError, Predictor, load_predictor
+from pdlightning.inference.integrity import check_digest, folder_digest
+from pdlightning.inference.predictor import Predictor
 from pdlightning.models.stored import StoredModel, model_in_folder
 from pdlightning.storage import digest, local_path
 from pdlightning.tracking.connection import store_errors, suppress_codes
@@ -25,12 +24,8 @@ REPLACED_BY = "replaced_by"  # on a run's logged model, once the run has gone on
 
 
 def load_run_predictor(store: Store, run_id: str) -> Predictor:
-    """Returns a run's predictor. One in an earlier format runs through the code that it carries."""
-    stored = model_of_run(store, store.run(run_id))
-    try:
-        return load_predictor(stored.folder / CONTENT)
-    except OutdatedFormatError:
-        return BundledPredictor(stored.folder / CONTENT, stored.code)
+    """Returns a run's predictor."""
+    return model_of_run(store, store.run(run_id)).predictor()
 
 
 def find_model(reference: str) -> StoredModel:

@@ -10,6 +10,7 @@ from pdlightning.inference.bundled import BundledPredictor
 from pdlightning.inference.errors import UserError
 from pdlightning.inference.integrity import CARD, CONTENT, check_digest
 from pdlightning.inference.model import Model
+from pdlightning.inference.predictor import OutdatedFormatError, Predictor, load_predictor
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,13 @@ class StoredModel:
     def code(self) -> Path:
         """The folder of the package that it carries."""
         return next((self.folder / "code").glob("pdlightning_inference_*"))
+
+    def predictor(self) -> Predictor:
+        """Loads the predictor with today's code or, if its format is an earlier one, with its own."""
+        try:
+            return load_predictor(self.folder / CONTENT)
+        except OutdatedFormatError:
+            return BundledPredictor(self.folder / CONTENT, self.code)
 
     def load(self) -> Model:
         """Loads the model with the code that it carries, so that it answers as it did in its run."""

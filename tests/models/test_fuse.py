@@ -1,12 +1,17 @@
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
 from sklearn.metrics import precision_recall_fscore_support
 
 from pdlightning import UserError, load_model, train
+from pdlightning.inference.integrity import CONTENT, content_digest
+from pdlightning.inference.model import Model
 from pdlightning.models.fuse import fuse
+from pdlightning.models.packaging import write_model
 from pdlightning.models.registry import find_model
-from pdlightning.models.stored import requirements_of
+from pdlightning.models.stored import read_mlmodel, requirements_of
 from pdlightning.tracking.store import open_store
 from tests import tiny
 from tests.predictions import from_counts, table_of
@@ -119,6 +124,12 @@ def test_a_resume_key_finds_the_same_fusion_again_even_if_it_broke():
 def test_the_fused_model_is_registered_and_repeats_the_fused_predictions(cli, scans):
     runs = [train(tiny.experiment(scans, "protocol.epochs=1", f"seed={seed}")).run_id for seed in (0, 1)]
     fused = cli("fuse", *runs, "--json").json["run_id"]
+    # The members were copied and not loaded, and the model is the same as if they had been.
+    copied, loaded = find_model(fused), Path("loaded")
+    write_model(Model.load(copied.folder / CONTENT), copied.card, loaded)
+    assert content_digest(loaded) == content_digest(copied.folder)
+    assert requirements_of(loaded) == requirements_of(copied.folder)
+    assert read_mlmodel(loaded)["metadata"] == read_mlmodel(copied.folder)["metadata"]
     assert "repeats its run's answers" in cli("register", fused, "fused", "--alias", "champion").out
     card = cli("models", "fused@champion").out
     assert "member-1/network.onnx" in card and "soft vote of its 2 members" in card

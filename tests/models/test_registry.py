@@ -162,7 +162,7 @@ def test_a_model_with_damaged_weights_gives_no_answer(cli, scans, trained):
     for command in (["predict", trained, file], ["predict", folder, file], ["evaluate", trained, scans]):
         assert "have changed since" in cli(*command, code=2).err
     with pytest.raises(UserError, match="have changed since"):
-        load_run_predictor(open_store(), trained)  # as `fuse` does
+        load_run_predictor(open_store(), trained)
     with pytest.raises(Exception, match="have changed since"):
         pyfunc.load_model(str(folder))
 
