@@ -1,4 +1,7 @@
-"""Loads a model without this project, as an analyst would. Run as: load_check.py MODEL ROWS.json FILE…"""
+"""Loads a model without this project, as an analyst would, and has it answer.
+
+Run as `load_check.py ROWS.json`. It imports MLflow, and then reads [MODEL, FILE…] as JSON from its input.
+"""
 
 import gc
 import json
@@ -20,13 +23,15 @@ class Missing:
 
 if __name__ == "__main__":
     gc.disable()  # collecting would add seconds to this short process
-    folder, files = Path(sys.argv[1]), sys.argv[3:]
-    torch = set() if "torch==" in (folder / "requirements.txt").read_text("utf-8") else {"timm", "torch"}
-    sys.meta_path.insert(0, Missing({"pdlightning", "lightning", "torchmetrics", *torch}))
+    missing = Missing({"pdlightning", "lightning", "torchmetrics", "timm", "torch"})
+    sys.meta_path.insert(0, missing)
     import pandas as pd
     from mlflow.pyfunc import load_model
 
-    model = load_model(str(folder), suppress_warnings=True)
+    folder, *files = json.load(sys.stdin)
+    if "torch==" in Path(folder, "requirements.txt").read_text("utf-8"):
+        missing.names -= {"timm", "torch"}
+    model = load_model(folder, suppress_warnings=True)
     rows = pd.DataFrame(model.predict(pd.DataFrame({"file": files}))).to_dict("records") if files else []
-    Path(sys.argv[2]).write_text(json.dumps(rows), encoding="utf-8")
+    Path(sys.argv[1]).write_text(json.dumps(rows), encoding="utf-8")
     gc.freeze()

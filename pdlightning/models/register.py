@@ -6,8 +6,11 @@ import re
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
+from subprocess import PIPE
 
 import numpy as np
 import pandas as pd
@@ -31,12 +34,12 @@ from pdlightning.models.stored import StoredModel, carried_digest, requirements_
 from pdlightning.process import restored_environment
 from pdlightning.tracking.connection import suppress_codes
 from pdlightning.tracking.logger import flush_outbox
+from pdlightning.tracking.notes import NOTE
 from pdlightning.tracking.store import MODEL_ID, RunRecord, Store, open_store
 from pdlightning.training.finalize import MODEL_ANSWERS
 from pdlightning.training.resume import apply_resume_overrides
 
 _CHECKED_FILES = 4
-_DESCRIPTION = "mlflow.note.content"
 _VERSIONS = "mlflow.modelVersions"  # by which the UI knows that a logged model is registered
 _TOLERANCE = 1e-4  # rounding differs between processors, and between a GPU and a CPU
 
@@ -68,8 +71,10 @@ def register(run_id: str, name: str, alias: str | None = None, overrides: Overri
     expected = _expected_answers(store, run, overrides)
     with tempfile.TemporaryDirectory() as scratch:
         exported = _exported(model, Path(scratch, "model"), expected)
-        if not exported and (failure := _failure(model.folder, expected)):
-            raise UserError(f"The model of run {run.id} was not registered: {failure}.")
+        if not exported:
+            with _fresh_process(expected) as check:
+                if failure := check(model.folder):
+                    raise UserError(f"The model of run {run.id} was not registered: {failure}.")
         model_id = _log_exported(store, model, exported) if exported else str(model.model_id)
         card = as_description((exported or model).card)[:LONGEST_DESCRIPTION]
     checked = f"repeats its run's answers on {len(expected)} files" if len(expected) else "loads"
@@ -99,37 +104,57 @@ def _exported(model: StoredModel, folder: Path, expected: pd.DataFrame) -> Store
     """Writes the model's ONNX form into the folder and checks it. Returns None if it needs or has none."""
     if "torch" not in requirements_of(model.folder):
         return None
-    from pdlightning.models.export import export_predictor
-    from pdlightning.models.onnx_graphs import ExportError
-
     notice("Exporting the model to ONNX.")
-    try:
-        own = Model.load(model.folder / CONTENT)
-        exported = replace(own, predictor=export_predictor(own.predictor))
-        write_model(exported, f"{model.card}\n{onnx_section(exported)}", folder)
-        cause = _failure(folder, expected)
-    except OutdatedFormatError:
-        cause = "it is in an earlier format, and runs only through the code that it carries"
-    except ExportError as error:
-        cause = str(error)
+    with _fresh_process(expected) as check:
+        cause = _export(model, folder) or check(folder)
     if not cause:
         return replace(model, folder=folder)
     notice(f"The version will need torch. The model was not exported, since {cause}.")
     return None
 
 
-def _failure(folder: Path, expected: pd.DataFrame) -> str | None:
-    """Has the model answer in a fresh process, and returns what went wrong, if anything."""
-    notice("Checking the model in a fresh process.")
+def _export(model: StoredModel, folder: Path) -> str | None:
+    """Writes the model's ONNX form into the folder, or returns why it has none."""
+    from pdlightning.models.export import export_predictor
+    from pdlightning.models.onnx_graphs import ExportError
+
+    try:
+        own = Model.load(model.folder / CONTENT)
+        exported = replace(own, predictor=export_predictor(own.predictor))
+    except OutdatedFormatError:
+        return "it is in an earlier format, and runs only through the code that it carries"
+    except ExportError as error:
+        return str(error)
+    write_model(exported, f"{model.card}\n{onnx_section(exported)}", folder)
+    return None
+
+
+@contextmanager
+def _fresh_process(expected: pd.DataFrame) -> Iterator[Callable[[Path], str | None]]:
+    """Starts a process, and yields a function that has a model answer there and returns what went wrong.
+
+    The process does its imports while the block exports the model.
+    """
+
+    def check(folder: Path) -> str | None:
+        notice("Checking the model in a fresh process.")
+        errors = process.communicate(json.dumps([str(folder.absolute()), *expected["path"]]))[1]
+        if process.returncode:
+            return f"it doesn't load ({errors.strip().rpartition(chr(10))[2]})"
+        given = pd.DataFrame(json.loads(rows.read_bytes()))
+        return None if expected.empty or _agree(given, expected) else "it doesn't repeat the run's answers"
+
     with tempfile.TemporaryDirectory() as scratch:
         script, rows = Path(__file__).with_name("load_check.py"), Path(scratch, "rows.json")
         # -P keeps the script's neighbours off the import path; -B leaves the store's files as they are.
-        command = [sys.executable, "-P", "-B", str(script), str(folder.absolute()), str(rows)]
-        result = subprocess.run([*command, *expected["path"]], capture_output=True, text=True, cwd=scratch)
-        if result.returncode:
-            return f"it doesn't load ({result.stderr.strip().rpartition(chr(10))[2]})"
-        given = pd.DataFrame(json.loads(rows.read_bytes()))
-    return None if expected.empty or _agree(given, expected) else "it doesn't repeat the run's answers"
+        command = [sys.executable, "-P", "-B", str(script), str(rows)]
+        with subprocess.Popen(
+            command, stdin=PIPE, stdout=PIPE, stderr=PIPE, text=True, cwd=scratch
+        ) as process:
+            try:
+                yield check
+            finally:
+                process.kill()
 
 
 def _log_exported(store: Store, model: StoredModel, exported: StoredModel) -> str:
@@ -164,7 +189,7 @@ def _show_as_registered(store: Store, model_id: str, name: str, version: int, ca
     versions, own = json.loads(tags.get(_VERSIONS, "[]")), {"name": name, "version": version}
     versions += [own] * (own not in versions)  # a server has added it already
     store.client.set_logged_model_tags(
-        model_id, {_VERSIONS: json.dumps(versions), _DESCRIPTION: tags.get(_DESCRIPTION) or card}
+        model_id, {_VERSIONS: json.dumps(versions), NOTE: tags.get(NOTE) or card}
     )
 
 
