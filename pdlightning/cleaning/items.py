@@ -1,7 +1,6 @@
 """What takes room, and ways to measure and delete files that never follow a link."""
 
 import os
-import stat
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -34,14 +33,16 @@ class Item:
     free: Callable[[], bool] | None = None  # deletes it, unless it has just come into use; says which
 
 
-def files_below(folder: Path) -> dict[str, os.stat_result]:
+def files_below(folder: Path | str, prefix: str = "") -> dict[str, os.stat_result]:
     """Returns the plain files below a folder, by relative path. Links are neither listed nor followed."""
     found = {}
-    for parent, _, names in os.walk(folder):
-        for file in (Path(parent, name) for name in names):
+    with suppress(OSError), os.scandir(folder) as entries:
+        for entry in entries:
             with suppress(OSError):  # another process may be deleting it
-                if stat.S_ISREG((status := file.lstat()).st_mode):
-                    found[file.relative_to(folder).as_posix()] = status
+                if entry.is_dir(follow_symlinks=False):
+                    found |= files_below(entry.path, f"{prefix}{entry.name}/")
+                elif entry.is_file(follow_symlinks=False):
+                    found[prefix + entry.name] = entry.stat(follow_symlinks=False)
     return found
 
 
