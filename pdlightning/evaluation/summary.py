@@ -133,13 +133,16 @@ def point_metrics(table: pd.DataFrame, classes: Sequence[str]) -> dict[str, floa
     return metrics | {"subject_accuracy": _accuracy(by_subject(table, classes))}
 
 
-def summarize(table: pd.DataFrame, classes: Sequence[str]) -> Summary:
-    """Scores a predictions table, with a 95% interval for each metric that is defined."""
+def summarize(table: pd.DataFrame, classes: Sequence[str], bootstrap: bool = True) -> Summary:
+    """Scores a predictions table, with a 95% interval for each metric that is defined.
+
+    Without `bootstrap`, which takes most of the time, only the intervals that have a formula are given.
+    """
     if table.empty:
         raise UserError("There are no predictions to score: the test set is empty.")
     scored, people = ScoredRows.of(table, classes), by_subject(table, classes)
     metrics = estimates(scored) | {"subject_accuracy": _accuracy(people)}
-    intervals = bootstrap_intervals(scored)
+    intervals = bootstrap_intervals(scored) if bootstrap else dict.fromkeys(metrics)
     for name in ("balanced_accuracy", "auroc"):
         if parts := Credits.of(scored, name):
             intervals[name] = parts.interval()

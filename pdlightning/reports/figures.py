@@ -141,7 +141,7 @@ def _tiled(
     for line, (_, members) in zip(np.array(axes, dtype=object).reshape(-1, columns), blocks, strict=True):
         for ax, row in zip(line, members, strict=False):
             draw(ax, row)
-            ax.set_title(plain(group.label(row)), fontsize=9.5)
+            ax.set_title(plain(group.label(row)), fontsize=9.5, y=1)
             ax.xaxis.label.set_fontsize(9)
             ax.yaxis.label.set_fontsize(9)
         for ax in line[len(members) :]:

@@ -62,10 +62,11 @@ class FigureImage:
     @classmethod
     def stored(cls, file: Path, caption: str, widest: int = 1600) -> Self:
         """Decodes a run's PNG and encodes it again, so that only pixels reach the page."""
-        with Image.open(io.BytesIO(without_margins(file.read_bytes()))) as image:
-            inches = min(image.width, widest) / _STORED_DPI
-            image.thumbnail((widest, 4 * widest))
-            return cls(caption, _webp(image, lossless=False), inches)
+        with Image.open(file) as stored:
+            image = without_margins(stored)
+        inches = min(image.width, widest) / _STORED_DPI
+        image.thumbnail((widest, 4 * widest))
+        return cls(caption, _webp(image, lossless=False), inches)
 
 
 @dataclass(frozen=True)

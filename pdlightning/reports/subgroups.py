@@ -41,7 +41,7 @@ def _lines(row: ResultRow) -> list[dict[str, object]]:
         if column not in table or not 1 < table[column].nunique() <= _MAX_VALUES:
             continue
         for value, rows in table.groupby(column):
-            summary = summarize(rows, row.classes)
+            summary = summarize(rows, row.classes, bootstrap=len(row.classes) > 2)  # for their specificity
             line: dict[str, object] = {"Subgroup": f"{title}: {value or 'unknown'}"}
             line |= {TITLES[name]: Estimate.of(summary, name) for name in _METRICS}
             line |= {"Samples": summary.samples, "Subjects": summary.subjects}

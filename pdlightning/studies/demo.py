@@ -13,7 +13,7 @@ from pdlightning.inference.errors import UserError
 from pdlightning.models.loading import load_model
 from pdlightning.models.register import register
 from pdlightning.phantoms import synth
-from pdlightning.reports import check_page, report
+from pdlightning.reports.page import check_page, report
 from pdlightning.studies.commands import workers_for
 from pdlightning.studies.grid import expand_grid
 from pdlightning.studies.study import StudyResult, run_study

@@ -23,7 +23,7 @@ from pdlightning.config.sweep import Sweep
 from pdlightning.console import notice, notices_once
 from pdlightning.data.cohort import load_cohort
 from pdlightning.inference.errors import UserError
-from pdlightning.reports import store_report
+from pdlightning.reports.page import store_report
 from pdlightning.storage import digest
 from pdlightning.studies.executors.jobs import Job, Workers
 from pdlightning.studies.executors.local import LocalWorkers

@@ -14,8 +14,9 @@ from pdlightning.evaluation.figures import picture_grid
 from pdlightning.evaluation.metrics import score
 from pdlightning.evaluation.predictions import by_subject
 from pdlightning.inference.spreadsheet import from_csv
-from pdlightning.reports import formats, store_report
+from pdlightning.reports import formats
 from pdlightning.reports.groups import groups_of
+from pdlightning.reports.page import store_report
 from pdlightning.reports.parts import Estimate, Table
 from pdlightning.reports.paths import ReportedRun
 from pdlightning.reports.plan import label_of

@@ -1,6 +1,5 @@
 """The saved view's choices, and the names and marks that the list shows. tests/ui opens it in a browser."""
 
-import io
 import json
 
 import pytest
@@ -73,8 +72,8 @@ def test_a_stored_figure_names_its_set_and_caveats_and_is_wide_enough_for_the_pr
     save_for_preview(figure, tmp_path / "roc.png", ["phantom data"])
     assert figure.get_supxlabel() == "Phantom data"
     assert figure.axes[0].texts[-1].get_text().startswith("Validation set: 10 samples")
-    stored = (tmp_path / "roc.png").read_bytes()
-    wide, cropped = (Image.open(io.BytesIO(png)) for png in (stored, without_margins(stored)))
+    with Image.open(tmp_path / "roc.png") as wide:
+        cropped = without_margins(wide)
     assert wide.width / wide.height == pytest.approx(2, abs=0.01)
     assert cropped.width / cropped.height == pytest.approx(1.05, abs=0.05)
 

@@ -39,7 +39,7 @@ def _one_panel(draw: Panel, title: str, part: str, table: pd.DataFrame, classes:
     repeats = table["repeat"].nunique()
     pooled = f", {repeats} repeats pooled" if repeats > 1 else ""
     counts = f"{part}: {table['sample'].nunique()} samples, {table['subject'].nunique()} subjects{pooled}"
-    ax.set_title(title, fontsize=11, pad=19)
+    ax.set_title(title, fontsize=11, pad=19, y=1)
     ax.annotate(counts, (0.5, 1), (0, 6), "axes fraction", "offset points", ha="center", fontsize=9)
     return figure
 

@@ -23,9 +23,11 @@ def picture_grid(
     )
     for ax in axes:
         ax.set_axis_off()
+        ax.xaxis.set_visible(False)  # or the layout would still measure their ticks, which is slow
+        ax.yaxis.set_visible(False)
     for ax, picture, caption in zip(axes, pictures, captions, strict=False):
         ax.imshow(picture, cmap="gray", vmin=0, vmax=255 if picture.dtype == np.uint8 else 1)
-        ax.set_title("\n".join(map(plain, caption.splitlines())), fontsize=8.5)
+        ax.set_title("\n".join(map(plain, caption.splitlines())), fontsize=8.5, y=1)
     if heat_legend:
         figure.colorbar(ScalarMappable(Normalize(0, 1), "inferno"), ax=axes, shrink=0.7, label=heat_legend)
     figure.suptitle(title, fontsize=11, parse_math=False)

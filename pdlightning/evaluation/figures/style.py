@@ -1,6 +1,5 @@
 """The look that all figures share. Series differ in line or marker as well as in colour."""
 
-import io
 import textwrap
 from collections.abc import Sequence
 from pathlib import Path
@@ -83,10 +82,9 @@ def save_for_preview(figure: Figure, path: Path, caveats: Sequence[str]) -> None
     save_figure(figure, path, area=Bbox.from_extents(-margin, 0, width + margin, height))
 
 
-def without_margins(png: bytes) -> bytes:
+def without_margins(image: Image.Image) -> Image.Image:
     """Returns a stored figure without the white at its sides."""
-    picture, cropped = Image.open(io.BytesIO(png)).convert("RGB"), io.BytesIO()
+    picture = image.convert("RGB")
     left, _, right, _ = ImageOps.invert(picture).getbbox() or (0, 0, picture.width, 0)
     left, right = max(0, left - _MARGIN_PIXELS), min(picture.width, right + _MARGIN_PIXELS)
-    picture.crop((left, 0, right, picture.height)).save(cropped, "png")
-    return cropped.getvalue()
+    return picture.crop((left, 0, right, picture.height))

@@ -10,7 +10,6 @@ import pandas as pd
 from pdlightning.caveats import AS_PUBLISHED
 from pdlightning.evaluation.figures.panels import draw_confusion
 from pdlightning.evaluation.paired import SIGN_FLIP, paired_differences
-from pdlightning.methods.census.figures import count_figure, relevance_figure
 from pdlightning.reports.figures import panel_grid
 from pdlightning.reports.papers.fmri_results import CensusGroup, SchemeResult, SliceCount, census_groups
 from pdlightning.reports.parts import Estimate, FigureImage, Section, Table
@@ -178,6 +177,8 @@ def _best_models(lines: list[SliceCount]) -> Table:
 
 
 def _pictures(group: CensusGroup, in_a_study: bool) -> list[FigureImage]:
+    from pdlightning.methods.census.figures import count_figure, relevance_figure  # it imports numba
+
     lines, pictures = group.counts, []
     if len(group.compared) > 1:
         curves = defaultdict(list)
