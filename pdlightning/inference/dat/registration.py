@@ -1,5 +1,6 @@
 """Fits a pattern of the template to a volume, by Gauss-Newton steps."""
 
+import math
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -7,6 +8,8 @@ import numpy as np
 from scipy.ndimage import gaussian_filter, map_coordinates
 
 from .template import Pattern
+
+_SMALL_STEP = np.repeat([0.15, 0.004, 0.004], 3)  # in mm, radians and log scale. It ends a fit
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +74,7 @@ class Pose:
     def step_to(self, other: Self) -> np.ndarray:
         """Returns the step that leads to another pose."""
         relative = self.rotation.T @ other.rotation
-        turn = (relative - relative.T)[[2, 0, 1], [1, 2, 0]] / (2 * np.sinc(angle_of(relative) / 180))
+        turn = (relative - relative.T)[[2, 0, 1], [1, 2, 0]] / (2 * _sinc(math.radians(angle_of(relative))))
         shift = self.rotation.T @ (other.centre - self.centre)
         return np.concatenate([shift, turn, np.log(other.scale / self.scale)])
 
@@ -109,62 +112,70 @@ def register(
     `covariance` says how long a step from the `expected` pose may be. It decides where the volume shows
     little. Residuals beyond `outlier`, such as a gland's, count less and less.
     """
-    pose, weights, precision = start, np.ones(pattern.points.shape[1]), np.linalg.inv(covariance)
-    for _ in range(steps):
+    components, count = pattern.components, pattern.points.shape[1]
+    pose, weights, precision = start, np.ones(count), np.linalg.inv(covariance)
+    # The amounts are solved for along with the step, since a change of one can mimic a shift.
+    rows, gram = np.vstack([np.empty((9, count)), components]), pattern.gram
+    for steps_left in reversed(range(steps)):
         values = volume.at(pose.place(pattern.points))
         seen = np.isfinite(values)
-        known, weights = np.where(seen, values, 0), weights * seen
-        amounts = amounts_in(known, pattern, weights)
-        residuals = known - amounts @ pattern.components
+        known, lost = np.where(seen, values, 0), np.flatnonzero(~seen & (weights > 0))
+        gram = gram - (components[:, lost] * weights[lost]) @ components[:, lost].T
+        amounts = _amounts(gram, components @ (weights * known), pattern.signed)
+        residuals = known - amounts @ components
         weights = seen / (1 + (residuals / outlier) ** 2)
 
-        # The amounts in use are solved for along with the step, since a change of one can mimic a shift.
-        rows = np.vstack([_derivatives(pattern, amounts, pose), pattern.components[amounts != 0]])
-        weighted = rows * weights
+        _write_derivatives(pattern, amounts, pose, rows)
+        scaled = rows * np.sqrt(weights)
+        normal, used = scaled @ scaled.T, np.flatnonzero(np.concatenate([np.ones(9), amounts]))
+        gram, normal = normal[9:, 9:], normal[used][:, used]
         noise = pattern.points_per_blob * (weights @ residuals**2 + 1e-3) / (weights.sum() + 1)
-        prior, pull = 1e-6 * np.eye(len(rows)), np.zeros(len(rows))
-        prior[:9, :9], pull[:9] = noise * precision, pose.step_to(expected)
-        variance = values[seen].var() if seen.any() else 0
-        misfit = seen.size / pattern.points_per_blob * np.log(noise / (variance + 1e-6))
-        cost = float(misfit + pull[:9] @ precision @ pull[:9]) / 2
-        inverse = np.linalg.inv(weighted @ rows.T + prior)
-        match = Match(pose, amounts, values, np.where(seen, residuals, np.nan), cost, noise * inverse[:9, :9])
-        step = inverse[:9] @ (prior @ pull - weighted @ residuals)
-        if np.abs(step[:3]).max() < 0.15 and np.abs(step[3:]).max() < 0.004:
+        prior, pull = 1e-6 * np.eye(len(used)), pose.step_to(expected)
+        prior[:9, :9] = noise * precision
+        normal += prior
+        step = np.linalg.solve(normal, prior[:, :9] @ pull - (rows @ (weights * residuals))[used])[:9]
+        if not steps_left or (np.abs(step) < _SMALL_STEP).all():
             break
         pose = pose.moved(step)
-    return match
 
-
-def amounts_in(values: np.ndarray, pattern: Pattern, weights: np.ndarray) -> np.ndarray:
-    """Returns the least-squares amounts of a pattern's components, without those that would be negative."""
-    weighted = pattern.components * weights
-    gram, target = weighted @ pattern.components.T + 1e-4 * np.eye(len(weighted)), weighted @ values
-    used = np.ones(len(gram), bool)
-    while True:
-        amounts = np.zeros(len(gram))
-        amounts[used] = np.linalg.solve(gram[used][:, used], target[used])
-        lowest = pattern.signed + amounts[pattern.signed :].argmin()
-        if amounts[lowest] >= 0:
-            return amounts
-        used[lowest] = False
+    variance = values[seen].var() if seen.any() else 0
+    misfit = count / pattern.points_per_blob * np.log(noise / (variance + 1e-6))
+    cost, spread = float(misfit + pull @ precision @ pull) / 2, noise * np.linalg.inv(normal)[:9, :9]
+    return Match(pose, amounts, values, np.where(seen, residuals, np.nan), cost, spread)
 
 
 def rotation_by(vector: np.ndarray) -> np.ndarray:
     """Returns a rotation vector's matrix. Importing SciPy's Rotation would slow a model's start."""
-    (z, y, x), half_turns = vector, np.linalg.norm(vector) / np.pi
-    cross = np.array([[0, -x, y], [x, 0, -z], [-y, z, 0]])
-    return np.eye(3) + np.sinc(half_turns) * cross + np.sinc(half_turns / 2) ** 2 / 2 * cross @ cross
+    z, y, x = vector.tolist()
+    angle, cross = math.hypot(z, y, x), np.array([[0, -x, y], [x, 0, -z], [-y, z, 0]])
+    return np.eye(3) + _sinc(angle) * cross + _sinc(angle / 2) ** 2 / 2 * cross @ cross
 
 
 def angle_of(rotation: np.ndarray) -> float:
     """Returns the angle of a rotation matrix, in degrees."""
-    return float(np.degrees(np.arccos(np.clip((rotation.trace() - 1) / 2, -1, 1))))
+    return math.degrees(math.acos(np.minimum(np.maximum((rotation.trace() - 1) / 2, -1), 1)))
 
 
-def _derivatives(pattern: Pattern, amounts: np.ndarray, pose: Pose) -> np.ndarray:
-    """Returns how the volume's values change with a step, as [9, n]. The pattern's gradient has no noise."""
-    gradient = np.tensordot(amounts, pattern.gradients, 1) / pose.scale[:, None]
+def _sinc(radians: float) -> float:
+    return math.sin(radians) / radians if radians else 1
+
+
+def _amounts(gram: np.ndarray, target: np.ndarray, signed: int) -> np.ndarray:
+    """Returns the least-squares amounts of a pattern's components, without those that would be negative."""
+    gram, target = gram + 1e-4 * np.eye(len(gram)), target.copy()
+    while True:
+        amounts = np.linalg.solve(gram, target)
+        lowest = signed + amounts[signed:].argmin()
+        if amounts[lowest] >= 0:
+            return amounts
+        gram[lowest] = gram[:, lowest] = target[lowest] = 0
+        gram[lowest, lowest] = 1
+
+
+def _write_derivatives(pattern: Pattern, amounts: np.ndarray, pose: Pose, rows: np.ndarray) -> None:
+    """Puts into nine rows how the volume's values change with a step. The pattern's gradient has no noise."""
+    gradient = (amounts @ pattern.gradients.reshape(len(amounts), -1)).reshape(3, -1) / pose.scale[:, None]
     points = pattern.points * pose.scale[:, None]
-    turning = points[[1, 2, 0]] * gradient[[2, 0, 1]] - points[[2, 0, 1]] * gradient[[1, 2, 0]]
-    return np.vstack([gradient, turning, points * gradient])
+    rows[:3], rows[6:9] = gradient, points * gradient
+    for row, (first, second) in enumerate([(1, 2), (2, 0), (0, 1)], 3):
+        rows[row] = points[first] * gradient[second] - points[second] * gradient[first]

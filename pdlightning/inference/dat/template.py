@@ -5,7 +5,7 @@ A point is (up, back, left), as `Scan.voxels` is indexed, in mm from the striatu
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 from scipy.ndimage import gaussian_filter
@@ -71,6 +71,11 @@ class Pattern:
     gradients: np.ndarray  # [k, 3, n], per mm
     signed: int  # the first so many components may have a negative amount
     points_per_blob: float  # so many neighbouring points share their noise, and count as one
+
+    @cached_property
+    def gram(self) -> np.ndarray:
+        """The components' products with each other, [k, k]."""
+        return self.components @ self.components.T
 
 
 @cache
