@@ -153,3 +153,11 @@ def cli(capfd):
         return printed
 
     return run
+
+
+@pytest.fixture
+def every_job_is_long(monkeypatch):
+    """Moves reading and predicting to worker processes after the first few items."""
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")
+    monkeypatch.setattr("pdlightning.parallel._TRIAL_SECONDS", 0)
+    monkeypatch.setattr("pdlightning.parallel._WORTH_PROCESSES_SECONDS", 0)

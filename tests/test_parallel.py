@@ -6,6 +6,7 @@ import pytest
 from joblib import cpu_count
 
 from pdlightning import parallel
+from pdlightning.cache import cache_root
 
 _KILLED_MIDWAY = """
 import os, signal
@@ -28,10 +29,12 @@ def test_workers_end_with_a_killed_run():
 
 @pytest.mark.slow
 @pytest.mark.skipif(cpu_count() < 2, reason="needs two cores")
-def test_a_long_job_moves_to_processes_and_loses_no_item(monkeypatch):
-    monkeypatch.setenv("OMP_NUM_THREADS", "2")
-    monkeypatch.setattr(parallel, "_TRIAL_SECONDS", 0)
-    monkeypatch.setattr(parallel, "_WORTH_PROCESSES_SECONDS", 0)
+def test_a_long_job_moves_to_processes_and_loses_no_item(every_job_is_long, monkeypatch, tmp_path):
     items, workers = zip(*parallel.map_on_cores(lambda item: (item, os.getpid()), range(99), ""), strict=True)
     assert items == tuple(range(99))
     assert workers[0] == os.getpid() != workers[-1]
+
+    monkeypatch.chdir(tmp_path.parent)
+    monkeypatch.setenv("PDLIGHTNING_CACHE", "moved")
+    places = parallel.map_on_cores(lambda _: cache_root().resolve(), range(99), "")
+    assert set(places) == {tmp_path.parent / "moved"}

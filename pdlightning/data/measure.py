@@ -1,6 +1,7 @@
 """Binding ratios of DaT-SPECT files, as a table."""
 
 from collections.abc import Iterable
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from pdlightning.inference.io import read_scan
 from pdlightning.inference.model import path_text
 from pdlightning.inference.spreadsheet import to_csv
 from pdlightning.outputs import OutputKind, PictureKind, check_distinct
-from pdlightning.parallel import map_in_threads
+from pdlightning.parallel import map_on_cores
 from pdlightning.storage import atomic_write
 
 _COLUMNS = ["path", *RATIOS, "reference", "fit", "tilt", "error"]
@@ -40,17 +41,16 @@ def measure(
     if output and pictures:
         check_distinct(Path(output), [Path(pictures), *drawn])
 
-    def row(index: int) -> dict[str, Any]:
-        return {"path": path_text(inputs[index])} | _measured(inputs[index], drawn[index] if drawn else None)
-
-    table = pd.DataFrame(map_in_threads(row, range(len(inputs)), "Measuring"), columns=_COLUMNS)
+    rows = map_on_cores(_measured, list(zip_longest(inputs, drawn)), "Measuring")
+    table = pd.DataFrame(rows, columns=_COLUMNS).assign(path=list(map(path_text, inputs)))
     if file:
         with atomic_write(file) as partial:
             partial.write_bytes(to_csv(table).encode())
     return table
 
 
-def _measured(path: Path, picture: Path | None) -> dict[str, Any]:
+def _measured(job: tuple[Path, Path | None]) -> dict[str, Any]:
+    path, picture = job
     try:
         aligned = align(read_scan(path))
     except InputError as error:

@@ -2,6 +2,7 @@
 
 from base64 import b64decode, b64encode
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 
@@ -41,14 +42,16 @@ def _low_frequencies(image: np.ndarray) -> np.ndarray:
     That weight takes out the mean, and plays down the outline that all scans share.
     """
     steps = np.arange(_FREQUENCIES)
-    down, across = (
-        np.cos(np.pi * np.outer(steps, np.arange(size) + 0.5) / size).astype(np.float32)
-        * np.where(steps, 1, 0.5**0.5).astype(np.float32)[:, None]
-        * (steps < size)[:, None]
-        for size in image.shape
-    )
+    down, across = map(_cosines, image.shape)
     pixels = image.astype(np.float32)
     return (down @ (pixels - pixels.mean()) @ across.T * np.hypot(steps[:, None], steps)).ravel()
+
+
+@lru_cache
+def _cosines(size: int) -> np.ndarray:
+    steps = np.arange(_FREQUENCIES)
+    waves = np.cos(np.pi * np.outer(steps, np.arange(size) + 0.5) / size).astype(np.float32)
+    return waves * np.where(steps, 1, 0.5**0.5).astype(np.float32)[:, None] * (steps < size)[:, None]
 
 
 def _voxel_sample(voxels: np.ndarray) -> np.ndarray:

@@ -32,9 +32,9 @@ class Sample:
         """Whether it is a volume or a time series. An image has no header."""
         return bool(self.header)
 
-    def read(self, colour: bool = False) -> Scan | np.ndarray:
-        """Returns the file's content. With `colour`, an image that is stored in colour is [h, w, 3]."""
-        return self.decode().in_colour() if colour else self.decode().content
+    def read(self) -> Scan | np.ndarray:
+        """Returns the file's scan, or its image in grey."""
+        return self.decode().content
 
     def decode(self) -> Decoded:
         """Decodes the file, or raises UserError if it no longer holds this sample."""

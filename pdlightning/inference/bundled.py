@@ -2,8 +2,10 @@
 
 import shutil
 import sys
+import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 from importlib import import_module
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
@@ -36,13 +38,17 @@ class BundledPredictor(Predictor):
 
     @_own_errors()
     def __init__(self, folder: Path, code: Path) -> None:
-        self._folder, self._code = folder, code
+        self._folder, self._code, self._token = folder, code, uuid.uuid4()
         _import_package(code)
         self._inner = import_module(f"{code.name}.predictor").load_predictor(folder)
         self.classes = self._inner.classes
         # Version 0.1.0 has other names for these two.
         self._preprocess = getattr(self._inner, "preprocess", None) or self._inner.prepare
         self._predict = getattr(self._inner, "predict", None) or self._inner.answer
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Lets a worker process load the model from its folder, once."""
+        return _loaded, (self._folder.absolute(), self._code.absolute(), self._token)
 
     @_own_errors()
     def preprocess(self, source: Source) -> Any:
@@ -87,6 +93,11 @@ class BundledPredictor(Predictor):
     def read(cls, folder: Path, classes: list[str], settings: dict[str, Any]) -> Self:
         """Loads what `write` wrote, which runs the bundled code."""
         return cls(folder / "model", folder / settings["package"])
+
+
+@lru_cache(maxsize=1)
+def _loaded(folder: Path, code: Path, token: uuid.UUID) -> BundledPredictor:
+    return BundledPredictor(folder, code)
 
 
 def _import_package(code: Path) -> None:

@@ -1,6 +1,7 @@
 """Applies a stored model to files and folders."""
 
 from collections.abc import Iterable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from pdlightning.inference.model import Input, Model
 from pdlightning.inference.spreadsheet import to_csv
 from pdlightning.models.loading import load_model
 from pdlightning.outputs import OutputKind, PictureKind, check_distinct
+from pdlightning.parallel import in_processes_if_long
 from pdlightning.storage import atomic_write
 
 PREDICTIONS = OutputKind.table(
@@ -24,6 +26,7 @@ PREDICTIONS = OutputKind.table(
     r'(path(,subject)?|subject,path,files,unanswered),prediction(,"?p_.*)?,model,error',
 )
 _OVERLAY = PictureKind("overlay")
+_FILES_A_JOB = 16
 
 
 def predict(
@@ -66,8 +69,8 @@ def predict(
     if by_subject:
         table = _by_subject(table, loaded)
     if target:
-        with atomic_write(target) as partial:
-            partial.write_bytes(to_csv(table).encode())
+        with atomic_write(target) as unfinished:
+            unfinished.write_bytes(to_csv(table).encode())
     return table
 
 
@@ -75,23 +78,34 @@ def predict_files(
     model: Model, inputs: Sequence[Input | Path], overlays: Sequence[Path] = ()
 ) -> pd.DataFrame:
     """Returns exactly one row for each input. Given a file for each, it saves their overlays there."""
-    explained = 0
-
+    parts = [slice(start, start + _FILES_A_JOB) for start in range(0, len(inputs), _FILES_A_JOB)]
+    jobs = [(inputs[part], overlays[part]) for part in parts or [slice(0)]]
+    # Each worker would take seconds to import torch.
+    mapping = map if "torch" in model.predictor.requirements() else in_processes_if_long
+    tables, explained = [], 0
     with progress_bar("Predicting", len(inputs)) as advance:
-
-        def on_input(index: int, prepared: Any) -> None:
-            nonlocal explained
-            picture = model.predictor.explain(prepared) if overlays and prepared is not None else None
-            if picture is not None:
-                _OVERLAY.save(Image.fromarray(picture), overlays[index])
-                explained += 1
-            advance()
-
-        table = model.answer(inputs, on_input)
+        for table, pictures in mapping(partial(_answer, model), jobs):
+            tables.append(table)
+            explained += pictures
+            for _ in range(len(table)):
+                advance()
     if overlays:
         saved = f"Saved {explained} overlays in {overlays[0].parent}."
         notice(saved if explained else "This model gave no overlays.")
-    return table
+    return pd.concat(tables, ignore_index=True)
+
+
+def _answer(model: Model, job: tuple[Sequence[Input | Path], Sequence[Path]]) -> tuple[pd.DataFrame, int]:
+    """Returns the rows for some inputs, and how many overlays it has saved."""
+    inputs, overlays = job
+    saved = []
+
+    def save_overlay(index: int, prepared: Any) -> None:
+        if prepared is not None and (picture := model.predictor.explain(prepared)) is not None:
+            _OVERLAY.save(Image.fromarray(picture), overlays[index])
+            saved.append(index)
+
+    return model.answer(inputs, save_overlay if overlays else None), len(saved)
 
 
 def _by_subject(table: pd.DataFrame, model: Model) -> pd.DataFrame:

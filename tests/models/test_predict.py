@@ -11,6 +11,7 @@ from mlflow import pyfunc
 from PIL import Image
 
 import pdlightning
+from pdlightning.inference.model import Model
 from pdlightning.inference.spreadsheet import from_csv
 from pdlightning.models.registry import find_model
 from pdlightning.tracking.store import open_store
@@ -117,3 +118,18 @@ def test_a_version_in_the_embedded_store_is_loaded_without_mlflow(trained, monke
     monkeypatch.setitem(sys.modules, "pdlightning.models.registry", None)
     names = [pdlightning.load_model(reference).name for reference in ("dat@champion", "models:/dat/1")]
     assert names == ["dat/2", "dat/1"]
+
+
+@pytest.mark.slow
+def test_worker_processes_give_the_same_rows_and_overlays(trained, scans, every_job_is_long, monkeypatch):
+    pdlightning.register(trained, "dat")
+    files = [*sorted(scans.rglob("*.png"))[:8], "missing.png"]
+    alone = pdlightning.predict("dat/1", files, explain="alone")
+
+    monkeypatch.setattr("pdlightning.models.predict._FILES_A_JOB", 1)
+    here, answer = [], Model.answer
+    monkeypatch.setattr(Model, "answer", lambda *arguments: here.append(1) or answer(*arguments))
+    pd.testing.assert_frame_equal(pdlightning.predict("dat/1", files, explain="shared"), alone, atol=1e-6)
+    assert len(here) < len(files)
+    names = [sorted(file.name for file in Path(folder).iterdir()) for folder in ("alone", "shared")]
+    assert names[0] == names[1] != []

@@ -41,13 +41,9 @@ class Decoded(NamedTuple):
         return self.content if self.image is None else pixels_of(self.image, colour=True)
 
 
-def read(source: Source | str, colour: bool = False) -> Scan | np.ndarray:
-    """Reads a scan, or an image or a tablet trace as grey uint8 [h, w]. The content decides, not the name.
-
-    With `colour`, an image that is stored in colour comes as [h, w, 3].
-    """
-    decoded = decode(source)
-    return decoded.in_colour() if colour else decoded.content
+def read(source: Source | str) -> Scan | np.ndarray:
+    """Reads a scan, or an image or a tablet trace as grey uint8 [h, w]. The content decides, not the name."""
+    return decode(source).content
 
 
 def decode(source: Source | str) -> Decoded:
