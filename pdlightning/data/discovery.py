@@ -173,7 +173,7 @@ def _read_dataset(
         if is_stored and entry.path in further and not is_stored(entry):
             entry.problem = further[entry.path]
     _check_any_usable(entries, found, root)
-    _label(entries, found, data, root, refusals, named)
+    _label(entries, found, data, root, refusals, named, is_stored)
     if not found.sheet and data.layout != "folders":
         _check_classes(_usable(entries), data, named, is_stored or (lambda _: False))
     _check_any_usable(entries, found, root)
@@ -216,10 +216,11 @@ def _label(
     root: Path,
     refusals: dict[Path, NotALabelSheet],
     named: Layout | None,
+    is_stored: Callable[[Entry], bool] | None,
 ) -> None:
     if found.sheet:
         try:
-            found.unmatched_rows = label_by_sheet(entries, found.sheet, root, data.root)
+            found.unmatched_rows = label_by_sheet(entries, found.sheet, root, data.root, is_stored)
             found.skipped.pop(found.sheet.file, None)
             return
         except NotALabelSheet as refusal:

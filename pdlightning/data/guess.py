@@ -33,6 +33,8 @@ def guess_subjects(
     entries: Sequence[Entry], stated: Sequence[Column], sources: Collection[Source]
 ) -> Iterator[Guess]:
     """Yields the columns of these sources that may name subjects, besides the stated IDs."""
+    if not sources:
+        return
     fields = path_fields(entries)
     left, known = fields, set()
     for _ in range(_MOST_SCHEMES):

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -17,7 +17,13 @@ Key = tuple[str, ...]
 _YEAR = re.compile(r"(19|20)\d\d")
 
 
-def label_by_sheet(entries: Sequence[Entry], sheet: Sheet, root: Path, top: Path) -> list[SheetRow]:
+def label_by_sheet(
+    entries: Sequence[Entry],
+    sheet: Sheet,
+    root: Path,
+    top: Path,
+    is_stored: Callable[[Entry], bool] | None = None,
+) -> list[SheetRow]:
     """Fills in the entries from their rows of the sheet, and returns the rows that match none.
 
     The sheet's paths start at `root`. The entries' start at `top`, which may lie above it.
@@ -32,7 +38,9 @@ def label_by_sheet(entries: Sequence[Entry], sheet: Sheet, root: Path, top: Path
     in_folders = _ids_in_folder_names(below.values(), index)
     for entry in entries:
         found = [*islice((key for key in _file_keys(entry, below[entry], sheet, root) if key in index), 1)]
-        found = found or _subject_keys(entry, below[entry], sheet, index, in_folders)
+        # A stored run that lacks the file is from before folders' words counted, and must still resume.
+        by_words = in_folders if not is_stored or is_stored(entry) else {}
+        found = found or _subject_keys(entry, below[entry], sheet, index, by_words)
         if len(found) > 1:
             entry.problem = entry.problem or "its path fits several subjects; set data.subject_pattern"
         matches[found[0] if found else ()].append(entry)

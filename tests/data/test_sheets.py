@@ -99,7 +99,11 @@ def test_an_id_among_other_words_of_a_folders_name():
     names = [f"{person}/SE 1001/{number}.png" for number, person in enumerate(people, 50)]
     sheet = "Patient ID,Diagnosis\n4107,PD\n4114,Control\n1001,PD\n4121,Control\n2023,PD\n"
     expected = {"50.png": "PD", "51.png": "Control", "52.png": "PD", "53.png": "Control"}
-    assert labels(cohort_with(sheet, names)) == expected
+    cohort = cohort_with(sheet, names)
+    assert labels(cohort) == expected
+    stored = set(cohort.table["sample"][:2])
+    resumed = load_cohort(DataConfig(root="data"), for_stored_run=True, samples=stored)
+    assert set(resumed.table["sample"]) == stored
 
 
 def test_a_split_column():
