@@ -1,20 +1,22 @@
 """All that must hold on a GPU before `trainer.cuda_graph` can become the default, in one command.
 
-python -m benchmarks.gpu [checks] [ranks] [learning] [speed] [bare-step]
+python -m benchmarks.gpu [checks] [ranks] [learning] [speed] [study] [bare-step]
 python -m benchmarks.gpu --cpu   # the same code on a few small images, to see that it still runs
 """
 
+import json
 import os
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
-from statistics import mean
 
 import torch
 
-from benchmarks.training.__main__ import PAPER_BACKBONES, write_images
+from benchmarks.learning import compare_learning
+from benchmarks.processes import run_measured
+from benchmarks.training.__main__ import PAPER_BACKBONES, measure, write_images
 from pdlightning import train
 from pdlightning.config.loading import load_experiment
 from pdlightning.data.datamodule import ImageDataModule
@@ -49,18 +51,11 @@ def ranks(images: Path) -> None:
 
 
 def learning(images: Path) -> None:
-    settings = {
-        "data.root": images,
-        "model.backbone": BACKBONES[0],
-        "protocol.epochs": 15,
-        "protocol.restart_epochs": 15,
-        "outputs.figures": False,
-    }
-    eager, fast = (
-        mean(train(settings, [path, f"seed={seed}", *SMALLER]).metrics["test/auroc"] for seed in range(3))
-        for path in ("trainer.precision=32", GRAPH)
-    )
-    print(f"Mean test AUROC of three seeds: {eager:.3f} eager in fp32, {fast:.3f} as a graph (limit: 0.02)")
+    """The graph in the default precision, against the eager path in float32."""
+    if ON_CPU:
+        compare_learning([GRAPH], ["model.backbone=test_resnet"], seeds=2, subjects=100)
+    else:
+        compare_learning([GRAPH], ["model.backbone=resnet50", "model.size=224"], seeds=5)
 
 
 def speed(images: Path) -> None:
@@ -82,6 +77,22 @@ def speed(images: Path) -> None:
         print(name, flush=True)
         only_ours = ["--contenders", "product", "--set", *settings, *SMALLER]
         subprocess.run([*benchmark, *only_ours], cwd=REPOSITORY, check=True)
+
+
+def study(images: Path) -> None:
+    """Cells that share the GPUs, against the stock script run once for each cell on each GPU."""
+    cells, epochs = (2, 2) if ON_CPU else (8, 30)
+    stock = measure("stock", images, BACKBONES[0], epochs, SMALLER)["total"]
+    settings = {"data.root": str(images), "split.as_published": True, "model.backbone": BACKBONES[0]}
+    settings |= {"protocol.epochs": epochs, "outputs.figures": False, "seeds": list(range(cells))}
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "study.yaml").write_text(json.dumps(settings))
+        command = [sys.executable, "-m", "pdlightning", "study", "study.yaml", GRAPH, *SMALLER]
+        seconds = run_measured(command, Path(folder)).seconds
+    ratio = cells * stock / max(1, torch.cuda.device_count()) / seconds
+    print(
+        f"A study of {cells}: {seconds:.0f} s. The stock script: {stock:.0f} s a cell. {ratio:.1f}× as fast"
+    )
 
 
 def bare_step(images: Path) -> None:
@@ -108,7 +119,8 @@ def bare_step(images: Path) -> None:
 if __name__ == "__main__":
     if not (ON_CPU or torch.cuda.is_available()):
         raise SystemExit("torch finds no GPU.")
-    parts = {"checks": checks, "ranks": ranks, "learning": learning, "speed": speed, "bare-step": bare_step}
+    parts = {"checks": checks, "ranks": ranks, "learning": learning, "speed": speed}
+    parts |= {"study": study, "bare-step": bare_step}
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
         phantoms = write_images(Path(folder), IMAGES)
