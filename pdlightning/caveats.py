@@ -34,6 +34,7 @@ CAVEAT_OF_TAG = {
     **{tag: f"confounded by {name}" for tag, name in CONFOUNDS.items()},
     MEMBER_CHANGED_TAG: MEMBER_CHANGED,
 }
+_CONFOUNDED = "The {} alone predicts the class, so good figures may owe nothing to the disease."
 MEANINGS = {
     AS_PUBLISHED: "A paper's own procedure was followed, with its leaks. The figures are optimistic.",
     PHANTOM: "The data is synthetic. The figures say nothing about patients.",
@@ -44,12 +45,7 @@ MEANINGS = {
     MEMBER_CHANGED: "A run that this one was made from has gone on since. This is the earlier result.",
     PRUNED: "A sweep ended this trial early.",
     SHUFFLED: "A control: labels were permuted between subjects, so the result should be at chance.",
-    **{
-        CAVEAT_OF_TAG[
-            tag
-        ]: f"The {name} alone predicts the class, so good figures may owe nothing to the disease."
-        for tag, name in CONFOUNDS.items()
-    },
+    **{CAVEAT_OF_TAG[tag]: _CONFOUNDED.format(name) for tag, name in CONFOUNDS.items()},
 }
 
 

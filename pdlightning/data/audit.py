@@ -92,9 +92,9 @@ class Audit:
                 )
         if self.unverified:
             yield (
-                f"Warning: subjects unverified. No ID was found for {counted(self.unverified, 'sample')}, "
-                "so each scan counts as a person, and someone with two could stand on both sides of a split. "
-                "Give data.subject_pattern, or a sheet with a subject column."
+                f"Warning: subjects unverified. For {counted(self.unverified, 'sample')}, nothing proves "
+                "whose they are, so one person could be in both the training and the test set. "
+                "Set data.subject_pattern, or add a sheet with a subject column."
             )
 
 

@@ -187,8 +187,9 @@ def _given_split(
         val, test = test, val
     if not (train[selected].any() and test[selected].any()):
         return None
-    if split.folds or split.by or (split.repeats > 1 and not split.as_published):
-        notice("The folder's own split is not used, since split.folds, .by or .repeats asks for new ones.")
+    repeats = split.repeats > 1 and not split.as_published
+    if setting := "by" if split.by else "folds" if split.folds else "repeats" * repeats:
+        notice(f"The folder's own split is not used, since split.{setting} is set.")
         return None
     if not has_test:
         notice("The data has no test part, so its validation part serves as the test set.")
@@ -205,17 +206,17 @@ def _given_split(
         return train | val | unassigned, np.zeros_like(val), test
     if leaked := leaked_subjects(whole.assign(given=whole["given"].mask(unassigned, "train"))):
         notice(
-            f"Splitting again by subject, since the folder's split shares subjects: {leaked} on two sides, "
-            "by ID or by copies of an image. split.as_published=true keeps the folder's split."
+            f"The data is split again, since the folder's split shares subjects between its parts. IDs or "
+            f"copies of an image show {leaked}. To keep that split anyway, set split.as_published=true."
         )
         return None
     extra = f" {counted(unassigned.sum(), 'sample')} outside it went to training." if unassigned.any() else ""
     finding = (
-        "no subject or copy stands on two sides"
+        "No subject and no copy of an image is in two of its parts."
         if is_verified
-        else "the subjects are unverified, so whether a person stands on two sides is unknown"
+        else "The subjects are unverified, so one person may be in two of its parts."
     )
-    notice(f"The folder's own split is kept: {finding}.{extra}")
+    notice(f"The folder's own split is kept. {finding}{extra}")
     return train | unassigned, val, test
 
 

@@ -25,8 +25,8 @@ def inner_folds(rows: pd.DataFrame, classes: list[str], most: int, seed: Seed) -
     subjects = rows.groupby("label")["subject"].nunique().reindex(classes, fill_value=0)
     if subjects.min() < 2:
         raise UserError(
-            f"The training side has {subjects.min()} of the two subjects of class {subjects.idxmin()} that "
-            "inner folds need. Add subjects, use more folds, or lower split.test."
+            f"Inner folds need two training subjects of each class, and class {subjects.idxmin()} has "
+            f"{subjects.min()}. Add subjects, use more folds, or lower split.test."
         )
     return subject_folds(rows, min(most, int(subjects.min())), seed)
 

@@ -125,7 +125,7 @@ def parse_slice(data: bytes, header_only: bool) -> Dataset | None:
         return parse_slice(data, header_only)
     _last.syntax, _last.header, _last.character_set = syntax, header, character_set
     image_type = dataset.shared.get(_tag_bytes("ImageType"))
-    if image_type and b"MOSAIC" in (image_type.parsed.value or b"").upper():
+    if not header_only and image_type and b"MOSAIC" in (image_type.parsed.value or b"").upper():
         return None  # its geometry is in private elements
     dataset.file_meta = _file_meta(syntax)
     dataset.set_original_encoding(is_implicit, True)
