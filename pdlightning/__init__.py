@@ -1,8 +1,12 @@
 """Experiments in detecting Parkinson's disease. For research, not diagnosis."""
 
 import os
+from functools import cache
 from importlib import import_module
+from types import FunctionType
 from typing import Any
+
+from pdlightning.process import rare_collections
 
 __version__ = "0.2.0"
 
@@ -57,8 +61,18 @@ __all__ = list(_PUBLIC)
 def __getattr__(name: str) -> Any:
     if name not in _PUBLIC:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_PUBLIC[name]}"), name)
+    with rare_collections():
+        found = getattr(import_module(f"{__name__}.{_PUBLIC[name]}"), name)
+    return _with_rare_collections(found) if isinstance(found, FunctionType) else found
+
+
+@cache
+def _with_rare_collections(function: FunctionType) -> Any:
+    """Gives a function the garbage collector's setting that its command has, while it runs."""
+    wrapped = rare_collections()(function)
+    wrapped.__module__ = __name__  # where pickle finds this very object
+    return wrapped
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *_PUBLIC})
+    return sorted({*_PUBLIC, *(name for name in globals() if name.startswith("__"))})

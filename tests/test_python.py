@@ -1,5 +1,7 @@
 """The commands as functions."""
 
+import gc
+import pickle
 import re
 import sys
 from importlib import import_module
@@ -44,6 +46,17 @@ def test_the_examples_run_as_a_script_without_a_main_guard():
         assert forks.fresh([sys.executable, "script.py"], stdout=out).wait() == 0
     assert "Did you mean protocol.patience?" in Path("out").read_text()
     assert len(open_store().search("tags.kind = 'study'")) == 1
+
+
+def test_a_function_collects_garbage_rarely_and_only_while_it_runs(monkeypatch):
+    assert pickle.loads(pickle.dumps(pdlightning.init)) is pdlightning.init
+    monkeypatch.setattr("pdlightning.config.shipped.init", lambda: gc.get_threshold()[0])
+    before = gc.get_threshold()
+    gc.set_threshold(700)
+    try:
+        assert pdlightning.init() > 700 == gc.get_threshold()[0]
+    finally:
+        gc.set_threshold(*before)
 
 
 def test_inspect_gives_the_audit_and_a_table(scans, cli):

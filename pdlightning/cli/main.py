@@ -13,6 +13,7 @@ from pdlightning import __version__
 from pdlightning.cli import clean, data, models, results, runs, start, studies
 from pdlightning.console import notice
 from pdlightning.inference.errors import UserError
+from pdlightning.process import RARE_COLLECTIONS
 
 app = typer.Typer(
     help="Experiments in detecting Parkinson's disease. For research, not diagnosis.",
@@ -49,7 +50,7 @@ def run() -> None:
     """Runs the console script, in a process that is ours to tune."""
     # Importing torch and MLflow makes a great many lasting objects. Searching them for garbage again and
     # again, and once more on the way out, would add seconds to every command.
-    gc.set_threshold(100_000)
+    gc.set_threshold(RARE_COLLECTIONS)
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         main()
