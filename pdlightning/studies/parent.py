@@ -4,6 +4,7 @@ import json
 import math
 import sys
 import time
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 from functools import partial
@@ -61,9 +62,14 @@ class ParentRunner:
             (one.data, one.split, one.model.method, one.control, one.starting_model): one
             for one in experiments
         }
-        datasets = {(one.data, one.method.inputs) for one in experiments}
+        datasets = defaultdict(list)  # with the caches of all cells, so that a new file is decoded once
+        for one in experiments:
+            datasets[one.data, one.method.inputs] += one.method.sample_caches(one)
         with notices_once() as self._said:
-            self._data_states = [data_state(load_cohort(data, forms, quiet=True)) for data, forms in datasets]
+            self._data_states = [
+                data_state(load_cohort(data, forms, quiet=True, caches=caches))
+                for (data, forms), caches in datasets.items()
+            ]
             each = [load_splits(experiment, self._data_states) for experiment in uses.values()]
         self.private_names = {name for splits in each for name in private_names(splits.cohort)}
         if isinstance(config, Sweep) and any(len(splits.folds) > 1 for splits in each):

@@ -2,5 +2,7 @@
 
 import gc
 
+from pdlightning.process import RARE_COLLECTIONS
+
 # The libraries that follow make a million lasting objects, and each collection would visit them all.
-gc.set_threshold(100_000)
+gc.set_threshold(RARE_COLLECTIONS)
