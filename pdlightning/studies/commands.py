@@ -11,6 +11,7 @@ from pdlightning.config.loading import Overrides
 from pdlightning.config.study import load_study
 from pdlightning.config.sweep import load_sweep
 from pdlightning.console import notice
+from pdlightning.inference.errors import UserError
 from pdlightning.studies.executors.local import start_importing
 from pdlightning.studies.grid import expand_grid
 
@@ -80,6 +81,10 @@ def workers_for(command: str, experiments: Sequence[Experiment]) -> Iterator[Non
     multiprocessing runs the main script in each worker, which would start the study again unless the
     script has a `__main__` guard. Workers need that script only if it defines the method.
     """
+    if sys.platform == "win32":
+        raise UserError(
+            f"A {command} can't run on Windows. Use Linux or WSL, or train each run with `pdlightning train`."
+        )
     start_importing(command, experiments)
     script = vars(sys.modules["__main__"])
     is_needed = any(experiment.method.__module__ == "__main__" for experiment in experiments)

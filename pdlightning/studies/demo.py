@@ -48,14 +48,14 @@ def demo(
         raise UserError("The demo registers its study's headline. Leave `headline` as it is.")
     check_page(folder / "report.html")
 
-    notice(f"1/5 Phantoms: DaT-SPECT scans of {subjects} made-up subjects at four hospitals, in {scans}")
-    for seed, (out, count) in enumerate([(scans, subjects), (new_scans, _NEW_SUBJECTS)]):
-        if not out.exists():
-            synth("clinical", out, count, seed=seed)
-    notice(
-        "2/5 Fitting binding ratios, a small network and their fusion, with each hospital left out in turn"
-    )
     with workers_for("study", grid.experiments):
+        notice(f"1/5 Phantoms: DaT-SPECT scans of {subjects} made-up subjects at four hospitals, in {scans}")
+        for seed, (out, count) in enumerate([(scans, subjects), (new_scans, _NEW_SUBJECTS)]):
+            if not out.exists():
+                synth("clinical", out, count, seed=seed)
+        notice(
+            "2/5 Fitting binding ratios, a small network and their fusion, leaving out each hospital in turn"
+        )
         study = run_study(definition, grid)
     if study.failed:
         raise UserError("The demo's training failed: " + "; ".join(study.failed.values()))
