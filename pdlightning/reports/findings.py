@@ -5,8 +5,11 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+import pandas as pd
+
 from pdlightning.caveats import AS_PUBLISHED
 from pdlightning.console import counted
+from pdlightning.data.subgroups import SUBGROUPS
 from pdlightning.evaluation.summary import TITLES, in_a_sentence, with_interval
 from pdlightning.reports.differences import PairedTests
 from pdlightning.reports.groups import Group, task_of
@@ -112,9 +115,8 @@ def _on_whom(row: ResultRow) -> str:
         return f"{people} of a cohort that was scored after training."
     if AS_PUBLISHED in row.caveats:
         return f"{people}, split as the paper does, which lets test data in."
-    column = "site" if by == "source" else by
-    if folds > 1 and column in table and table.groupby("fold")[column].nunique().max() == 1:
-        return f"{people}. Each of {folds} {by}s was tested on a model that had not seen it."
+    if by and folds > 1 and any(_has_a_fold_each(table, column) for column in SUBGROUPS if column in table):
+        return f"{people}. Each {by} was tested on a model that had not seen it, in {folds} folds."
     if folds > 1:
         return (
             f"{people}, tested by cross-validation in {folds} folds"
@@ -122,6 +124,11 @@ def _on_whom(row: ResultRow) -> str:
             + "."
         )
     return f"{people}, held out from training" + f" in one or more of {repeats} splits" * (repeats > 1) + "."
+
+
+def _has_a_fold_each(table: pd.DataFrame, column: str) -> bool:
+    """Whether each value has one fold to itself. With too few values, `split.by` makes folds by subject."""
+    return len(table.drop_duplicates(["fold", column])) == table[column].nunique() == table["fold"].nunique()
 
 
 def _against_chance(row: ResultRow, metric: str) -> str:

@@ -15,12 +15,13 @@ from pdlightning.evaluation.metrics import score
 from pdlightning.evaluation.predictions import by_subject
 from pdlightning.inference.spreadsheet import from_csv
 from pdlightning.reports import formats
+from pdlightning.reports.findings import of_row
 from pdlightning.reports.groups import groups_of
 from pdlightning.reports.page import store_report
 from pdlightning.reports.parts import Estimate, Table
 from pdlightning.reports.paths import ReportedRun
 from pdlightning.reports.plan import label_of
-from pdlightning.reports.rows import rows_of
+from pdlightning.reports.rows import ResultRow, rows_of
 from pdlightning.reports.tables import results_table
 from pdlightning.tracking.logger import start_run
 from pdlightning.tracking.store import open_store
@@ -415,3 +416,12 @@ def test_a_run_without_results_gets_a_page_that_says_so_and_a_wrong_name_loses_n
     assert "ends in .html" in cli("report", run, "-o", "labels.csv", code=2).err
     assert Path("labels.csv").read_text() == "kept"
     assert cli("report", run, "--json").json["report"] == f"report-{run[:8]}.html"
+
+
+@pytest.mark.parametrize(("sites", "is_by_site"), [("AABB", True), ("AAAA", False), ("ABAB", False)])
+def test_the_opening_says_that_sites_were_left_out_only_if_they_were(sites, is_by_site):
+    table = table_of([0, 1] * 2, [0.2, 0.8] * 2).assign(fold=[0, 0, 1, 1], site=list(sites))
+    store = open_store()
+    run = store.run(stored_run(table, params={"split.by": "hospital"}))
+    said = of_row(ResultRow("run", [StoredRun(store, run)]), "it").on_whom
+    assert ("Each hospital was tested" if is_by_site else "cross-validation in 2 folds") in said
