@@ -1,10 +1,7 @@
 """The store's files: checkpoints, what deleted runs left, and the rest."""
 
-import getpass
-import os
 import re
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from operator import attrgetter
@@ -14,6 +11,7 @@ from pdlightning.cleaning.items import Item, Use, delete_files, files_below
 from pdlightning.cleaning.needs import Needs
 from pdlightning.storage import is_shared, local_path
 from pdlightning.tracking.connection import suppress_codes
+from pdlightning.tracking.provenance import user_name
 from pdlightning.tracking.store import (
     CHECKPOINT,
     CHECKPOINT_FREED,
@@ -158,14 +156,7 @@ def _if_unchanged(needs: Needs, run: RunRecord, free: Callable[[], None]) -> boo
 def _is_own(store: Store, run: RunRecord) -> bool:
     if store.embedded:  # the folder may have come from another machine, where the user has another name
         return not is_shared(local_path(run.artifact_uri))
-    return run.tags.get("mlflow.user") == _user_name()
-
-
-def _user_name() -> str:
-    """Returns the name under which this user's runs are on a server."""
-    with suppress(OSError, KeyError):  # a container's user may have no name
-        return os.environ.get("MLFLOW_TRACKING_USERNAME") or getpass.getuser()
-    return ""
+    return run.tags.get("mlflow.user") == user_name()
 
 
 def _size_of(folder: Path) -> int:

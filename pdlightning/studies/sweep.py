@@ -17,7 +17,6 @@ from pdlightning.config.experiment import Experiment
 from pdlightning.config.loading import flatten, load_experiment
 from pdlightning.config.sweep import NEED_PROBABILITIES, Sweep
 from pdlightning.console import notice, progress
-from pdlightning.evaluation.summary import Summary
 from pdlightning.inference.errors import UserError
 from pdlightning.signals import Pruned, stoppable
 from pdlightning.storage import digest
@@ -27,6 +26,7 @@ from pdlightning.studies.parent import UNDELIVERED, ParentRunner, experiment_dig
 from pdlightning.studies.search import OptunaStudy, experiment_at, open_storage
 from pdlightning.tracking.logger import RunLogger
 from pdlightning.tracking.store import REPORT, RunRecord
+from pdlightning.training.finalize import RunResult
 from pdlightning.training.train import train
 
 
@@ -133,9 +133,9 @@ class _SweepRunner(ParentRunner):
         logger.log_text("winner.yaml", best.to_yaml())
         values = {key: flatten(best.settings()).get(key) for key in self.config.space}
         ids = [run.id for run in runs.values()]
-        stored = self.store.download(winner.id, "summary.json") if best.outputs.test else None
-        summary = Summary.from_dict(json.loads(stored.read_bytes())).lines() if stored else []
-        return SweepResult(logger.run_id, ids, metrics, winner.id, values, trials, summary)
+        summary = RunResult.stored(self.store, winner).summary if best.outputs.test else None
+        lines = summary.lines() if summary else []
+        return SweepResult(logger.run_id, ids, metrics, winner.id, values, trials, lines)
 
     def _score(self, number: int, run: RunRecord, workers: Workers) -> RunRecord:
         experiment = _trial_experiment(self.config, number, _values_of(run))

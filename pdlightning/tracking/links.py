@@ -10,6 +10,7 @@ VIEW = "pdlightning"  # the id of each experiment's saved view
 DEFAULT_PORT = 5000
 # Without this the UI shows its pages for language models.
 _MODE = "workflowType=machine_learning"
+EXPERIMENTS_ROUTE = f"#/experiments?{_MODE}"
 
 
 def view_route(experiment_id: str) -> str:

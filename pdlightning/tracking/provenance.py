@@ -13,17 +13,21 @@ _LIBRARIES = ("pdlightning", "torch", "lightning", "timm", "mlflow", "numpy", "s
 
 
 def provenance() -> dict[str, object]:
-    """Returns the tags that say what made a run. A login tells apart people who share an account."""
-    login = os.environ.get("MLFLOW_TRACKING_USERNAME")
-    return _of_this_process() | ({"mlflow.user": login} if login else {})
+    """Returns the tags that say what made a run."""
+    return _of_this_process() | ({"mlflow.user": user} if (user := user_name()) else {})
+
+
+def user_name() -> str:
+    """Returns the name under which runs are recorded. A login tells apart people who share an account."""
+    with suppress(OSError, KeyError):  # a container's user may have no name
+        return os.environ.get("MLFLOW_TRACKING_USERNAME") or getpass.getuser()
+    return ""
 
 
 @cache
 def _of_this_process() -> dict[str, object]:
     tags: dict[str, object] = {f"version.{name}": version(name) for name in _LIBRARIES}
     tags |= {"version.python": platform.python_version(), "mlflow.source.name": "pdlightning"}
-    with suppress(OSError, KeyError):  # a container's user may have no name
-        tags["mlflow.user"] = getpass.getuser()
     # The commit of the code where it is a checkout, and else that of the user's own folder.
     checkout = Path(__file__).parents[2]
     folder = checkout if (checkout / ".git").exists() else Path.cwd()

@@ -15,7 +15,7 @@ from pdlightning.inference.errors import UserError
 from pdlightning.tracking.connection import SETTINGS, StoreError, server_variables
 from pdlightning.tracking.dead_runs import close_dead_runs
 from pdlightning.tracking.heartbeat import HEARTBEAT_SECONDS
-from pdlightning.tracking.links import DEFAULT_PORT, port_file, view_route
+from pdlightning.tracking.links import DEFAULT_PORT, EXPERIMENTS_ROUTE, port_file, view_route
 from pdlightning.tracking.store import FORMAT_TAG, Store, open_store, pages
 from pdlightning.tracking.views import save_view
 
@@ -63,7 +63,7 @@ def ui(port: int = DEFAULT_PORT) -> UI:
     close_dead_runs(store)
     address = f"http://127.0.0.1:{port}" if store.database else store.label.rstrip("/")
     links = {name: f"{address}/{view_route(key)}" for name, key in _experiments_with_views(store).items()}
-    url = next(iter(links.values()), f"{address}/#/experiments?workflowType=machine_learning")
+    url = next(iter(links.values()), f"{address}/{EXPERIMENTS_ROUTE}")
     return UI(url, links, store, _start_server(store.uri, store.database, port) if store.database else None)
 
 

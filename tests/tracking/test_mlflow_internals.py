@@ -11,6 +11,9 @@ from mlflow.tracking._tracking_service import utils as tracking_service
 from mlflow.utils import environment
 
 import pdlightning
+from pdlightning.models.loading import _embedded_version
+from pdlightning.models.register import _add_version
+from pdlightning.models.registry import find_model
 from pdlightning.tracking import connection
 from pdlightning.tracking.store import open_store
 
@@ -48,6 +51,16 @@ def test_the_repository_uploads_and_deletes_files(tmp_path):
     assert store.download(run.id, "inner/a.txt").read_text() == "a"
     store.client.delete_artifact(run.id, "inner/a.txt")
     assert store.download(run.id, "inner/a.txt") is None
+
+
+def test_a_version_is_found_in_the_embedded_stores_own_tables(trained):
+    """If it weren't, `load_model` would ask MLflow, and only be slower."""
+    store, model = open_store(), find_model(trained)
+    _add_version(store, "m", model.model_id, trained, "", {})
+    store.client.set_registered_model_alias("m", "best", "1")
+    assert {_embedded_version(name).folder for name in ("m/1", "models:/m@best")} == {model.folder}
+    store.client.delete_model_version("m", "1")
+    assert _embedded_version("m/1") is None
 
 
 def test_a_scripts_run_gets_mlflows_default_tags():
