@@ -14,7 +14,7 @@ class Use(Enum):
     OLD_CACHE = "Old caches"
     CHECKPOINT = "Checkpoints of finished runs"
     DELETED = "Files of deleted runs"
-    OTHERS = "The last two, of other users"
+    OTHERS = "Other users' checkpoints and deleted runs"
     CACHE = "Caches in recent use"
     NEEDED_CHECKPOINT = "Checkpoints that runs still need"
     NEEDED_DELETED = "Deleted runs that are still needed"

@@ -171,5 +171,5 @@ def _checked_labels(given: Any, samples: int, classes: int) -> np.ndarray:
         )
     strays = values[~np.isin(values, np.arange(classes))]
     if len(strays):
-        raise UserError(f"score: the label {strays[0]:g} is no column index; give 0 to {classes - 1}.")
+        raise UserError(f"score: the label {strays[0]:g} is not a column index; give 0 to {classes - 1}.")
     return values.ravel().astype(np.int64)

@@ -35,7 +35,7 @@ def model_card(
     }
     limits = [
         "For research, not diagnosis.",
-        "Other data may give other results. Score it on your own with `pdlightning evaluate` first.",
+        "Results on other data may differ. Score the model on your data with `pdlightning evaluate` first.",
     ]
     sections = [
         *(f"**{caveat}**" for caveat in explain_caveats(tags)),
@@ -92,8 +92,8 @@ def _metrics(summary: Summary | None) -> str:
     rows = [
         f"| {title} | {summary.text(name)} |" for name, title in TITLES.items() if name in summary.metrics
     ]
-    head = f"{summary.counts()}. Always answering the most common class gives {summary.majority:.3f}."
-    head = f"{head} {summary.verdict()}".rstrip()
+    baseline = f"Always answering the most common class gives an accuracy of {summary.majority:.3f}."
+    head = f"{summary.counts()}. {baseline} {summary.verdict()}".rstrip()
     return "\n".join([head, "", "| Metric | Value [95% interval] |", "| --- | --- |", *rows])
 
 
@@ -106,6 +106,7 @@ def _calibration(model: Model, results: Mapping[str, float]) -> str:
         text += f" Test ECE is {results['test/ece']:.3f} before it and {after:.3f} after."
     if threshold is not None:
         text += (
-            f" The answer is {model.classes[1]} from a raw probability of {threshold:.4g}, chosen likewise."
+            f" The answer is {model.classes[1]} if its raw probability is at least {threshold:.4g}. "
+            "This threshold was also chosen on validation data."
         )
     return text

@@ -67,7 +67,7 @@ def _current_card(model: StoredModel) -> str:
     if model.model_id is None:
         return model.card
     store = open_store(create=False)
-    went_on = "Its run has gone on since, and shows a later model's results. This model's are those above.\n"
+    went_on = "Its run was resumed, and now shows a later model's results. Those above are this model's.\n"
     parts = [
         model.card,
         went_on * (REPLACED_BY in run_model(store, model.model_id).tags),

@@ -62,7 +62,9 @@ def fuse(
     earlier = store.with_key(resume_key) if resume_key else None
     if earlier and earlier.is_up_to_date:
         if not fusion.recipe().items() <= earlier.params.items():
-            raise UserError(f"Run {earlier.id} has that resume key, and is another fusion. Use a new key.")
+            raise UserError(
+                f"Run {earlier.id} has that resume key, and is another fusion. Choose another key."
+            )
         return RunResult.stored(store, earlier)
     fusion.check()
     outcome = fusion.outcome()  # before the run is made, so that a refusal leaves nothing behind

@@ -202,12 +202,13 @@ def _expected_answers(store: Store, run: RunRecord, overrides: Overrides | None)
     )
     answers = next((table for table in tables if table is not None), None)
     if answers is None or "data" not in settings:
-        notice("The run holds no answers of this very model, so only its loading is checked.")
+        notice("The run stored no predictions of this model, so only its loading is checked.")
         return nothing
     data = apply_resume_overrides(settings, overrides).data
     if not data.root.exists() and not overrides:
         notice(
-            f"{data.root} is not here, so only the model's loading is checked. Add data.root=… to check more."
+            f"{data.root} is not here, so only the model's loading is checked. To check its answers too, "
+            "add data.root=FOLDER."
         )
         return nothing
     cohort = load_cohort(data, input_forms(run.tags), quiet=True, for_stored_run=True)

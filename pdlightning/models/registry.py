@@ -47,8 +47,8 @@ def run_of_model(store: Store, reference: str) -> tuple[str, RunRecord]:
     logged = run_model(store, model_id)
     if REPLACED_BY in logged.tags:
         raise UserError(
-            f"Run {logged.source_run_id[:8]} has gone on since {name} was made, and holds a later model's "
-            f"predictions. Score {name} on a cohort, or name the run."
+            f"Run {logged.source_run_id[:8]} was resumed after {name} was made, and holds a later model's "
+            f"predictions. Add --cohort DIR to score {name}, or name the run instead."
         )
     return name, store.run(logged.source_run_id)
 
@@ -87,9 +87,8 @@ def _logged_by(store: Store, run: RunRecord) -> tuple[str, str]:
     if MODEL_ID not in run.tags and NO_MODEL in run.tags:
         raise UserError(f"Run {run.id} has no model. {run.tags[NO_MODEL]}")
     if MODEL_ID not in run.tags:
-        remedy = (
-            "Name one of its child runs" if run.status == "FINISHED" else f"It is {run.status}: resume it"
-        )
+        step = "wait for it" if run.is_busy else "resume it"
+        remedy = "Name one of its child runs" if run.status == "FINISHED" else f"It is {run.status}: {step}"
         raise UserError(f"Run {run.id} has no model. {remedy}.")
     return run.tags[MODEL_ID], run.id
 

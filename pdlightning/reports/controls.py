@@ -49,9 +49,9 @@ def sections(run: StoredRun, rows: list[ResultRow]) -> list[Section]:
 
 
 def _note(controls: list[ResultRow], leaking: bool) -> str:
-    note = "The whole procedure was run again with labels permuted between subjects: nothing to learn."
+    note = "A control repeats the whole procedure with shuffled labels, so it has nothing to learn."
     if leaking:
-        return f"{note} What a control gains over chance, the real result may owe to the procedure too."
+        return f"{note} One beats chance all the same, so the procedure may inflate the real result too."
     note += " No control beats chance. That doesn't rule out a confound, such as the scanner."
     if min(len(row.runs) for row in controls) < _ENOUGH_PERMUTATIONS:
         note += f" With fewer than {_ENOUGH_PERMUTATIONS} permutations, only a gross leak would show."

@@ -40,8 +40,8 @@ def of_row(
     scores = [f"{in_a_sentence(name)} {summary.text(name)}" for name in names]
     result = (
         f"{task or task_of(row)}: {subject} has {_joined(scores)} on "
-        f"{counted(summary.subjects, 'test subject')}. Its accuracy is {summary.text('accuracy')}, where "
-        f"always answering the most common class gives {summary.majority:.3f}."
+        f"{counted(summary.subjects, 'test subject')}. Its accuracy is {summary.text('accuracy')}, and "
+        f"always answering the most common class would give {summary.majority:.3f}."
     )
     sure = " ".join(filter(None, [_against_chance(row, metric), _against_each_other(tests, metric)]))
     return Finding(result, sure, compared, _on_whom(row), row.caveats)
@@ -67,7 +67,8 @@ def _of_group(group: Group) -> Finding:
         notes.append(f"The headline row “{headline.label}” has no result.")
     if row is not headline and len(rows) > 1:
         notes.append(
-            f"It has the highest {in_a_sentence(metric)} of {len(rows)} rows, and such a pick is optimistic."
+            f"It was picked for the highest {in_a_sentence(metric)} of {len(rows)} rows, "
+            "so its figures are optimistic."
         )
     elif best.summary.metrics[metric] > row.summary.metrics[metric]:
         notes.append(
@@ -114,7 +115,7 @@ def _on_whom(row: ResultRow) -> str:
     if row.first.type == "evaluation":
         return f"{people} of a cohort that was scored after training."
     if AS_PUBLISHED in row.caveats:
-        return f"{people}, split as the paper does, which lets test data in."
+        return f"{people}, split as the paper does, which lets test data into training or model choice."
     if by and folds > 1 and any(_has_a_fold_each(table, column) for column in SUBGROUPS if column in table):
         return f"{people}. Each {by} was tested on a model that had not seen it, in {folds} folds."
     if folds > 1:

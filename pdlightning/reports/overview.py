@@ -29,8 +29,8 @@ def overview_of(group: Group) -> Overview:
     ends += [baseline for line in lines for baseline in line.baselines if baseline is not None]
     lowest = math.floor(5 * min(0.9, *filter(math.isfinite, ends))) / 5
     caption = f"{group.title}: test results with 95% intervals."
-    caption += " Dotted: chance, or for the accuracy the majority class."
-    caption += " Open marks are controls." * any(line.is_control for line in lines)
+    caption += " A dotted line marks chance, or for the accuracy the share of the most common class."
+    caption += " Controls have hollow points." * any(line.is_control for line in lines)
     caption += " The headline row is bold." * any(line.is_headline for line in lines)
     return Overview(caption, [TITLES[name] for name in metrics], lines, lowest, tuple(shared))
 

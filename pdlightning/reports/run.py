@@ -159,7 +159,7 @@ def _folds(run: StoredRun) -> list[Table]:
         .agg(Samples=("sample", "nunique"), Subjects=("subject", "nunique"), Accuracy=("right", "mean"))
         .rename(columns=str.capitalize)
     )
-    note = "Folds share training data, so their spread is no interval."
+    note = "Folds share training data, so their spread is not a confidence interval."
     return [Table("Folds", frame, note)] if len(frame) > 1 else []
 
 

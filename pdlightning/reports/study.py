@@ -67,7 +67,7 @@ def missing_sections(study: ReportedRun) -> list[Section]:
         return []
     total = len(study.children) + len(deleted) + len(absent)
     warning = f"Left out, for lack of a test result: {len(lines)} of this study's {total} runs."
-    note = "Run the study again to make up for them."
+    note = "Run the study again to get their results."
     if deleted:
         names = [name for name, *_ in lines[: min(len(deleted), _MOST_NAMES)]] + ["…"] * (
             len(deleted) > _MOST_NAMES

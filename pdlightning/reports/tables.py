@@ -69,12 +69,12 @@ def differences_table(tests: PairedTests, group: Group) -> list[Table]:
     note = (
         f"Differences {of}, with 95% intervals and a sign-flip test by subject. "
         "Each column of p-values has Holm's correction; the intervals have none. "
-        "They judge these trained models, and leave out the luck of training."
+        "The tests compare these trained models, and don't cover the variation between training runs."
     )
     if len(lines) < len(tests.testable):
         note += " Rows on other samples are not tested."
     if any(line[CAVEATS] for line in lines):
-        note += " A pair has the marks of either row."
+        note += " A pair shows the marks of both its rows."
     return [Table(tests.title, _with_marks_last(lines), note, tuple(shared), names=2)]
 
 
@@ -90,11 +90,11 @@ def variance_table(title: str, factorial: Factorial) -> Table:
         lines.append([TITLES[name], *np.round([*variance_shares(values), values.std(ddof=1)], 3)])
     note = (
         f"Shares of the sum of squares over {shape[0]} protocols, {shape[1]} architectures and "
-        f"{seeds} seed{'s' * (seeds > 1)}. This describes these runs; it is no test, and it changes with "
+        f"{seeds} seed{'s' * (seeds > 1)}. They describe these runs and are not a test. They change with "
         "the protocols and architectures chosen."
     )
     if seeds == 1:
-        note += " With one seed, luck can't be told from the other shares: add seeds to the study."
+        note += " With one seed, the variation between runs is mixed into these shares: add more seeds."
     columns = ["Metric", "Protocol", "Architecture", "Interaction", "Seed", "SD of all runs"]
     return Table(title, pd.DataFrame(lines, columns=columns), note, tuple(shared_caveats(rows)))
 
@@ -131,5 +131,5 @@ def _results_note(rows: Sequence[ResultRow], quotes: bool) -> str:
     if any(len(row.runs) > 1 for row in rows):
         note += " Values are means over seeds (or permutations); SD is that of their accuracies."
     if quotes:
-        note += " The paper's figures come from its own split and procedure, which let test data in."
+        note += " The paper's figures come from its own procedure, which uses test data to train or choose."
     return note

@@ -57,7 +57,7 @@ def _check_objective(objective: str, experiments: list[Experiment]) -> None:
 def _check_split(experiment: Experiment) -> None:
     split = experiment.split
     if split.as_published:
-        raise UserError("As published, the test set would choose the winner. Set split.as_published=false.")
+        raise UserError("With split.as_published, the test set would choose the winner. Set it to false.")
     if split.has_folds or split.repeats > 1:
         raise UserError(
             "With folds or repeats, test subjects would help to choose the winner. "

@@ -97,7 +97,7 @@ class _StudyRunner(ParentRunner):
                     logger.log_progress(done := done + (not job.error), len(grid.children), "run")
             self.result = self._log_result(logger)
             if self.failed:
-                raise IncompleteError(f"No result came from {counted(len(self.failed), 'run')}.")
+                raise IncompleteError(f"{counted(len(self.failed), 'run')} gave no result.")
         return self.result
 
     def varied_settings(self) -> list[str]:

@@ -95,7 +95,7 @@ class _SweepRunner(ParentRunner):
             # All trials share their validation set, and the method too unless it is searched.
             raise UserError(
                 f"Trial {number} has no validation {self.config.objective}, which needs probabilities. "
-                "The AUROC also needs each class to be validated. Set objective=val/balanced_accuracy."
+                "The AUROC also needs every class in the validation set. Set objective=val/balanced_accuracy."
             )
         if math.isnan(value):
             self.search.study.tell(number, state=TrialState.FAIL)

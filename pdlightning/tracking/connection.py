@@ -214,10 +214,13 @@ def probe(uri: str) -> None:
     if answer.status_code == 401:
         raise StoreError(f"{server} refused the login. {_LOGIN}")
     if answer.status_code == 403:
-        raise StoreError(f"{server} refused the request: it may not allow this host name. {_LOGIN}")
+        raise StoreError(
+            f"{server} refused the request. Ask its admin whether it allows this host name. {_LOGIN}"
+        )
     if not answer.ok or not _is_json(answer):
         raise StoreError(
-            f"{server} gave no MLflow answer (HTTP {answer.status_code}). Check MLFLOW_TRACKING_URI."
+            f"{server} gave no MLflow answer (HTTP {answer.status_code}). Check that it is running, and that "
+            "MLFLOW_TRACKING_URI is its address."
         )
 
 
@@ -236,7 +239,8 @@ def check_version(uri: str) -> None:
     if version and (int(version[1]), int(version[2])) < _SWAPS_UPLOADS:
         _notice_once(
             f"{server} is version {version[0]}. A run that is killed during an upload can leave a damaged "
-            "checkpoint there, and then resumes only in its own folder. Upgrade it to 3.19 or later."
+            "checkpoint there, and can then be resumed only in the folder where it ran. "
+            "Upgrade the server to 3.19 or later."
         )
 
 

@@ -10,7 +10,9 @@ from pdlightning.tracking.outbox import Outbox
 from pdlightning.tracking.states import CAUSE, FINAL, PROGRESS, state_tags
 from pdlightning.tracking.store import RunRecord, Store
 
-_WAITING = "The store was away when it ended. Run pdlightning sync where it ran, to get its results."
+_WAITING = (
+    "It could not reach the store when it ended. To get its results, run pdlightning sync where it ran."
+)
 
 
 def close_dead_runs(store: Store, runs: Iterable[RunRecord] | None = None) -> list[RunRecord]:

@@ -48,7 +48,7 @@ def _earlier_versions(store: Store, run_id: str, tags: Mapping[str, str]) -> lis
                 links.append(f"[{as_markdown(version.name)}, version {version.version}]({route})")
                 with suppress_codes("PERMISSION_DENIED"):
                     store.client.set_model_version_tag(version.name, version.version, "run_went_on", "true")
-    warning = "**This run has gone on since it was registered.** These results are of its new model, not of"
+    warning = "**This run was resumed after it was registered.** These results are of its new model, not of"
     return [f"{warning} {' or '.join(links)}."] if links else []
 
 

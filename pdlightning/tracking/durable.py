@@ -83,7 +83,7 @@ class DurableLogger(MLFlowLogger):
             try:
                 numbers[str(name)] = float(value)
             except (TypeError, ValueError, RuntimeError):
-                rank_zero_warn(f"The metric {name} is left out: it is no single number.")
+                rank_zero_warn(f"The metric {name} is left out: it is not a single number.")
         self._run.log_metrics(numbers, int(step or 0))
 
     @rank_zero_only

@@ -39,8 +39,8 @@ def create_or_relocate(database: Path) -> None:
     """Creates the database if it is missing, and mends its paths if the folder has moved."""
     if make_url(uri_of(database)).database != database.as_posix():
         raise UserError(
-            f"MLflow can't keep a store in {database.parent}: it reads ? and %20 in a path as in a URL. "
-            "Rename the folder, or set MLFLOW_TRACKING_URI to another."
+            f"MLflow can't keep a store in {database.parent}, since the path holds ? or a code such as %20. "
+            "Rename the folder, or set MLFLOW_TRACKING_URI to another folder."
         )
     if database.exists():
         _check_is_whole(database)
@@ -95,9 +95,9 @@ def _check_is_whole(database: Path) -> None:
             raise UserError(f"The store {database} can't be opened: {error}.") from None
         cause = str(error) if database.stat().st_size else "it is empty"
     raise UserError(
-        f"{database} is damaged, or is no MLflow database ({cause}). It has been left as it is, like the "
-        f"runs' files in {database.parent / 'artifacts'}. Restore it from a copy, or move it away to start "
-        "a new store."
+        f"{database} is damaged, or is not an MLflow database ({cause}). Nothing was changed, and the runs' "
+        f"files are still in {database.parent / 'artifacts'}. Restore the database from a copy, or move it "
+        "away to start a new store."
     )
 
 

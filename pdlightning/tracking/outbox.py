@@ -80,7 +80,7 @@ class Outbox:
             case {"store": str(), "owner": str()} as record:
                 return dict(record)
         raise DamagedOutboxError(
-            f"{self.metadata_file} is damaged, so it is unknown which attempt left the results beside it. "
+            f"{self.metadata_file} is damaged, so it is unknown which attempt wrote the results there. "
             "If nobody has resumed the run since, delete that one file and run `pdlightning sync`. "
             "Otherwise delete its folder."
         )

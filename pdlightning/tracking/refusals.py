@@ -12,7 +12,7 @@ _NAMES_SHOWN = 5
 _REMEDIES = {
     413: "Raise the size limit of the proxy in front of the server (client_max_body_size in nginx)",
     403: "Ask the server's admin for the permission",
-    None: "See whether the artifact store works, and whether a proxy cuts off large uploads",
+    None: "Check that the artifact store works, and that no proxy cuts off large uploads",
 }
 
 
@@ -48,7 +48,7 @@ class Refusals:
         subject = ", ".join(names[:_NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")
         log_again = f"To log what a damaged message held, run `pdlightning resume {outbox.run_id}`."
         causes = list(dict.fromkeys(message.get("cause", log_again) for message in messages))[:2]
-        explanation = f"The store lacks {subject} of run {outbox.run_id}, kept in {outbox.folder}."
+        explanation = f"The store lacks {subject} of run {outbox.run_id}. A copy is kept in {outbox.folder}."
         return cls(
             subject,
             " ".join([explanation, *causes]),

@@ -16,7 +16,7 @@ FOLD = "pdlightning.fold"  # the run is one fold of its parent
 MODULE = "pdlightning.module"
 CALLBACKS = "pdlightning.callbacks"
 
-_DIED = "Its process ended without a word: it was killed, ran out of memory, or was cut off from the store."
+_DIED = "Its process stopped reporting: it was killed, ran out of memory, or was cut off from the store."
 _ENDINGS = {"FAILED": "Failed", "KILLED": "Interrupted", "DIED": "Died"}
 _PLACES = {SHUFFLED: -1, UNVERIFIED: 1}  # in a line that the UI cuts off
 
@@ -58,7 +58,7 @@ def state_tags(run_id: str, status: str, tags: Mapping[str, str], result: list[s
         why = as_markdown(cause_of(status, tags).removeprefix(f"{how}."))
         paragraphs = [f"**{how}.** {why}".rstrip(), advice and f"To continue it, {advice}", *result]
     else:
-        paragraphs = [advice and f"Not finished yet. If it ends before that, {advice}"]
+        paragraphs = [advice and f"Not finished yet. If it gets interrupted, {advice}"]
     wanted = note_tags(tags, paragraphs) | {CAVEATS_TAG: caveats_line(status, tags)}
     return {key: value for key, value in wanted.items() if value != tags.get(key, "")}
 

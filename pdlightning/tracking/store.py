@@ -285,7 +285,8 @@ def open_store(create: bool = True, uri: str | None = None) -> Store:
     database = _database_at(uri)
     if not create and not database.exists():
         raise NoStoreError(
-            f"No store in {database.parent}. Go to the folder you trained in, or set MLFLOW_TRACKING_URI."
+            f"No store in {database.parent}. Go to the folder you trained in, or set MLFLOW_TRACKING_URI to "
+            "its mlruns folder or to your server's address."
         )
     embedded.create_or_relocate(database)
     return Store(embedded.uri_of(database), database)

@@ -73,9 +73,9 @@ class Uploader:
             return None
         if not delivered and self.failure and self.failure.is_refusal:
             return (
-                f"The store takes nothing more of run {run_id}: it may have been deleted, or you may not "
-                f"write to it. {self.failure} Its results are kept in {self.outbox.folder}. "
-                "Once that is mended, run `pdlightning sync`."
+                f"The store refuses all writes to run {run_id}: the run may have been deleted, or you may "
+                f"lack the permission. {self.failure} Its results are kept in {self.outbox.folder}. "
+                "Once that is fixed, run `pdlightning sync`."
             )
         if not delivered:
             notice(f"The store doesn't have all of run {run_id} yet. Send it later with: pdlightning sync")

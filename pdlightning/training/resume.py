@@ -78,7 +78,7 @@ def with_first_values(
         if key.partition(".")[0] in sections and began.get(key, value) == value
     }
     for key, value in kept.items():
-        notice(f"Going on with {key}={value}, as this work began.")
+        notice(f"Keeping {key}={value}, which was the default when this run, study or sweep began.")
     return load_experiment(experiment, kept) if kept else experiment
 
 
@@ -88,7 +88,7 @@ def allowed_changes(store: Store, run: RunRecord, experiment: Experiment) -> dic
     if not stored:  # it was killed before its config reached the store
         if run.tags.get(IDENTITY) != config_identity(experiment):
             raise UserError(
-                f"Run {run.id} has that resume key, and is another experiment. Choose another key."
+                f"Run {run.id} already has that resume key, and is another experiment. Choose another key."
             )
         return {}
     before = load_experiment(stored)

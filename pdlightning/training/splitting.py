@@ -78,7 +78,7 @@ def _split_for_fine_tuning(
     seen = set(whole.table["sample"][whole.table["subject"].isin(matches.pairs["subject"])])
     if not matches.checked:
         notice(
-            "The training data of the model to be fine-tuned is not at hand, or only in part, so other scans "
+            "Some or all of the data that the starting model was trained on is not at hand, so other scans "
             "of its subjects can't be recognised. The run is marked as unchecked."
         )
     if split.like:
@@ -97,7 +97,7 @@ def _split_for_fine_tuning(
 def _check_like(store: Store, run: RunRecord, split: SplitConfig) -> None:
     if split.as_published or run.tags.get("as_published") == "true":
         raise UserError(
-            "split.like keeps the sides of subjects, which a run with split.as_published doesn't have. "
+            "split.like copies which subjects are tested, but split.as_published doesn't split by subject. "
             "Use it between runs that split by subject."
         )
     theirs = load_experiment({"data.root": ".", "split": store.config(run.id).get("split", {})}).split

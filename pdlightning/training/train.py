@@ -97,7 +97,10 @@ def _resume(run: str, overrides: Overrides | None, options: RunOptions) -> RunRe
         )
     stored = store.config(record.id) if run_type in ("run", "folds") else None
     if not stored:
-        raise UserError(f"Run {record.id} holds no training to resume. Start it again as you first did.")
+        raise UserError(
+            f"Run {record.id} holds no training to resume: it is not a training run, or it ended before its "
+            "settings were stored. Repeat the command that made it."
+        )
     return run_experiment(store, apply_resume_overrides(stored, overrides), record, options)
 
 

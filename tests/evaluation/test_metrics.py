@@ -145,7 +145,7 @@ def test_takes_tensors_as_a_training_loop_has_them():
         ([0, 1, 1], [0.2, 0.8], "each of 2 samples"),
         ([[1, 0], [0, 1]], [0.2, 0.8], r"shape \(2, 2\)"),
         ([], [], "at least one"),
-        ([1, 2], [0.2, 0.8], "label 2 is no column index"),
+        ([1, 2], [0.2, 0.8], "label 2 is not a column index"),
         ([0, 0.5], [0.2, 0.8], "label 0.5"),
         (["PD", "Control"], [0.2, 0.8], "not class names"),
         ([0, 1], [[0.5, 0.5], [1.0]], "equal length"),

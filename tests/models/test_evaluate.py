@@ -62,6 +62,6 @@ def test_models_are_scored_on_the_subjects_that_none_has_seen_and_show_it(cli, s
 
     assert run_of_model(store, "dat@champion")[0] == "dat/1"
     pdlightning.resume(trained, ["protocol.epochs=4"])
-    assert "its run has gone on" in cli("models").out and "has gone on" in pdlightning.models("dat/1")
-    with pytest.raises(pdlightning.UserError, match="has gone on since dat/1"):
+    assert "its run has gone on" in cli("models").out and "was resumed" in pdlightning.models("dat/1")
+    with pytest.raises(pdlightning.UserError, match="was resumed after dat/1"):
         run_of_model(store, "dat@champion")

@@ -261,7 +261,7 @@ def test_a_page_opens_with_the_result_and_shows_the_specificity_that_the_accurac
         "sensitivity 1.000 [0.785, 1.000] and specificity 0.500 [0.095, 0.905] on 16 test subjects" in opening
     )
     assert (
-        "accuracy is 0.938 [0.717, 0.989], where always answering the most common class gives 0.875"
+        "accuracy is 0.938 [0.717, 0.989], and always answering the most common class would give 0.875"
         in opening
     )
     assert "16 samples (2 Control, 14 PD) from 16 subjects, held out from training" in opening
@@ -291,7 +291,7 @@ def test_a_deleted_run_is_named_and_changes_no_other_comparison(cli):
         return open_store().table(study, f"report/tables/{name}-pd-vs-control.csv")
 
     result, sure = store_report(study)
-    assert "“vote” has AUROC" in result and "such a pick is optimistic" in result
+    assert "“vote” has AUROC" in result and "its figures are optimistic" in result
     assert " of 5. In the largest" in sure and "“vote” beats “a”" in sure
     assert open_store().table(study, "report/tables/settings-that-vary.csv").to_numpy().tolist() == [
         ["a", "protocol.base=optimized, protocol.flip=true"],

@@ -40,7 +40,7 @@ def _section(group: CensusGroup, in_a_study: bool) -> Section:
     note = (
         "Samples were copied before the split, and slices and classifiers chosen by these test scores."
         if as_published
-        else "Each split chose its slices and classifiers inside its own training side."
+        else "Each split chose its slices and classifiers on its own training data."
     )
     titled = [
         replace(one, title=f"{one.title}: {group.title}", caveats=caveats) for one in tables if len(one.frame)
@@ -170,7 +170,7 @@ def _best_models(lines: list[SliceCount]) -> Table:
             records.append([line.name, " then ".join(np.atleast_1d(presets)), *best])
     frame = pd.DataFrame(records, columns=["Slices", "Model", "Accuracy", "SD", "Balanced accuracy"])
     note = (
-        "Picked by their test scores, as the paper does, so these figures are optimistic and no result. "
+        "Picked by their test scores, as the paper does, so these figures are optimistic. Don't quote them. "
         "Every model is in the run's tables/census/models.csv."
     )
     return Table("Best models in hindsight", frame, note, names=2)
