@@ -35,7 +35,7 @@ class Item:
 
 def files_below(folder: Path | str, prefix: str = "") -> dict[str, os.stat_result]:
     """Returns the plain files below a folder, by relative path. Links are neither listed nor followed."""
-    found = {}
+    found: dict[str, os.stat_result] = {}
     with suppress(OSError), os.scandir(folder) as entries:
         for entry in entries:
             with suppress(OSError):  # another process may be deleting it

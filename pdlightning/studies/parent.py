@@ -23,6 +23,7 @@ from pdlightning.config.study import ParentConfig
 from pdlightning.config.sweep import Sweep
 from pdlightning.console import notice, notices_once
 from pdlightning.data.cohort import load_cohort
+from pdlightning.data.sample_cache import SampleCache
 from pdlightning.inference.errors import UserError
 from pdlightning.reports.page import store_report
 from pdlightning.storage import digest
@@ -62,7 +63,8 @@ class ParentRunner:
             (one.data, one.split, one.model.method, one.control, one.starting_model): one
             for one in experiments
         }
-        datasets = defaultdict(list)  # with the caches of all cells, so that a new file is decoded once
+        # With the caches of all cells, so that a new file is decoded once.
+        datasets = defaultdict[tuple[Any, Any], list[SampleCache]](list)
         for one in experiments:
             datasets[one.data, one.method.inputs] += one.method.sample_caches(one)
         with notices_once() as self._said:
