@@ -20,7 +20,6 @@ from pdlightning.console import notice, progress
 from pdlightning.inference.errors import UserError
 from pdlightning.signals import Pruned, stoppable
 from pdlightning.storage import digest
-from pdlightning.studies import sweep_figures
 from pdlightning.studies.executors.jobs import Job, Workers
 from pdlightning.studies.parent import UNDELIVERED, ParentRunner, experiment_digest, mean_metrics
 from pdlightning.studies.search import OptunaStudy, experiment_at, open_storage
@@ -109,6 +108,8 @@ class _SweepRunner(ParentRunner):
         )
 
     def _log_result(self, logger: RunLogger, workers: Workers) -> SweepResult:
+        from pdlightning.studies import sweep_figures  # it imports scikit-learn, which no worker needs
+
         numbers = range(len(self.search.study.trials))
         runs = {number: run for number in numbers if (run := self._run_of(number))}
         trials = self._table(runs)
