@@ -42,7 +42,7 @@ MEANINGS = {
     UNCHECKED: "IDs were not compared with the training data, so the model may have seen these people.",
     ONE_CLASS: "The model, or that of at least one seed, gave the same answer for every sample.",
     DIVERGED: "Training diverged before its last epoch.",
-    MEMBER_CHANGED: "A run that this one was made from has gone on since. This is the earlier result.",
+    MEMBER_CHANGED: "This result was made from another run, which has been resumed since.",
     PRUNED: "A sweep ended this trial early.",
     SHUFFLED: "A control: labels were permuted between subjects, so the result should be at chance.",
     **{CAVEAT_OF_TAG[tag]: _CONFOUNDED.format(name) for tag, name in CONFOUNDS.items()},

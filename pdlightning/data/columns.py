@@ -29,6 +29,7 @@ class Column:
     name: str  # tells it from the other columns of its source
     cells: dict[Entry, Field] = field(default_factory=dict)
     position: int = 0  # among the fields of a path
+    uncut: dict[Entry, Field] = field(default_factory=dict)  # the cells before `_shorten`
 
     @cached_property
     def kind(self) -> Kind:
@@ -158,6 +159,7 @@ def _shorten(column: Column) -> None:
             entry: cell._replace(value=values[cell.value]) for entry, cell in column.cells.items()
         }
 
+    column.uncut = column.cells
     if is_text := column.kind is Kind.WORDS:
         replace(personal_words({(cell.value, entry.label) for entry, cell in column.cells.items()}))
     values = {cell.value for cell in column.cells.values()}

@@ -174,6 +174,8 @@ def _guessed(entries: Sequence[Entry]) -> dict[Entry, str]:
     for column in sorted(columns, key=lambda column: (column.kind is not Kind.PERSON, -len(column.groups))):
         if _may_be_sites(column):
             continue
+        if column.kind is Kind.WORDS:  # training may join Kim Minsu and Kim Jiwon, and an answer must not
+            column = replace(column, cells=column.uncut)
         for group in column.groups:
             cell, first = column.cells[group[0]], group[0]
             name = _as_written(f"{cell.prefix} {cell.value}", "/".join(first.parts))

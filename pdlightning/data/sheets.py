@@ -96,7 +96,8 @@ def read_sheet(file: Path, needs_labels: bool = True) -> Sheet:
         )
     raise NotALabelSheet(
         f"{file} has no header row that names a label column (label, class, Group, Research Group, "
-        "diagnosis or is_pathologic) and a key column (path, file, uid, Image Data ID or Subject). Add one."
+        "diagnosis or is_pathologic) and a key column (Patient ID, Subject, path, file, uid or "
+        "Image Data ID). Add one, or rename your columns to these."
     )
 
 

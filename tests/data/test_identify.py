@@ -9,6 +9,8 @@ from pdlightning import UserError
 from pdlightning.data.identify import identify
 from pdlightning.inference.io import find_inputs
 
+SHARED_NAMES = ["Kim Minsu", "Kim Jin", "Lee Minsu", "Lee Hana", "Ko Ara", "Ko Yuna", "Oh Sora", "Oh Hana"]
+
 
 def subjects(names, **options):
     files = [Path("new", name) for name in names]
@@ -35,6 +37,8 @@ def subjects(names, **options):
         {f"{name} ({4100 + 7 * n})/dat.nii": name for n, name in enumerate(["Ann Lee", "Bo Li", "Eva Kay"])}
         | {f"Jo Berg ({number})/dat.nii": f"Jo Berg ({number})" for number in (4300, 4400)},
         {f"{name} {year}/dat.nii": name for name in ("Ann Lee", "Bo Li", "Eva Kay") for year in (2019, 2021)},
+        {f"{name}/dat.nii": name for name in SHARED_NAMES},
+        {f"{name}_{number}.png": name for name in SHARED_NAMES for number in (1, 2)},
         # Sites, classes and running numbers are no people.
         {
             f"{site}/{900 + 7 * n + len(site)}.nii": ""
