@@ -60,12 +60,8 @@ class Geometry:
             )
         # Pooled minima and maxima depend on the number of frames, so more is as wrong as fewer.
         if found.frames != self.frames:
-            missing = self.frames - found.frames
-            fix = (
-                f"With {missing} missing, it may be an incomplete copy; or else train"
-                if missing > 0
-                else "Train"
-            )
+            is_shorter = found.frames < self.frames
+            fix = "Some of its files may be missing. If it is complete, train" if is_shorter else "Train"
             raise InputError(
                 f"it has {found.frames} frames, and {owner} have {self.frames}. "
                 f"{fix} with census.first_frames={min(found.frames, self.frames)}"

@@ -47,7 +47,8 @@ def of_kinds(drawings: list[Drawing], kinds: Collection[str]) -> list[Drawing]:
     """Returns the drawings of these kinds, or raises InputError if there are none."""
     if known := [drawing for drawing in drawings if drawing.kind in kinds]:
         return known
-    raise InputError(f"it looks like a {drawings[0].kind}, and this model was trained on none")
+    kind = drawings[0].kind
+    raise InputError(f"it looks like a {kind}, and this model was not trained on {kind}s")
 
 
 def spreads_of(points: np.ndarray) -> np.ndarray:

@@ -46,7 +46,9 @@ def picture_in(decoded: Decoded) -> Image.Image:
 def find_drawings(page: Image.Image) -> list[Drawing]:
     """Finds and traces each drawing in a picture. Raises InputError if it has none."""
     if min(page.size) < _SMALLEST_SIDE:
-        raise InputError(f"it is too small to show a pen's line: under {_SMALLEST_SIDE} pixels a side")
+        raise InputError(
+            f"it is under {_SMALLEST_SIDE} pixels a side, too small to show a pen's line; scan it larger"
+        )
     if is_light_on_dark(page):
         page = ImageOps.invert(page)
     grey, scale = _crop(page.convert("L"), (0, 0, *page.size), _SEARCH_SIDE / max(page.size))

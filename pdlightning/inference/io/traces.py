@@ -45,7 +45,7 @@ def read_trace(file: IO[bytes]) -> np.ndarray:
         touching = points[:, 3] > 0 if points[:, 3].any() else np.ones(len(points), bool)
         if touching.sum() >= _FEWEST_POINTS and np.ptp(points[touching, :2], axis=0).all():
             return _draw(_strokes(points[touching, :2], np.flatnonzero(touching)))
-    raise InputError("it is a tablet trace without a spiral: it has too few points of test 0 or 1")
+    raise InputError("it is a tablet trace without a spiral: too few lines end in test number 0 or 1")
 
 
 def _text(content: bytes) -> str:

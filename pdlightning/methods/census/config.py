@@ -79,7 +79,7 @@ class CensusConfig(Section):
         if self.classifier and len(self.classifier) > 2:
             raise ValueError("classifier takes one preset, or two for the two stages")
         if self.classifier and len(self.classifier) == 2 and MULTICLASS_ONLY in self.classifier:
-            raise ValueError(f"{MULTICLASS_ONLY} is multiclass only; name it alone in classifier")
+            raise ValueError(f"{MULTICLASS_ONLY} can't be one of two stages; name it alone in classifier")
         if self.presets == (MULTICLASS_ONLY,) and "two-stage" in self.schemes:
-            raise ValueError(f"{MULTICLASS_ONLY} is multiclass only; add census.schemes=multiclass")
+            raise ValueError(f"{MULTICLASS_ONLY} can't be one of two stages; add census.schemes=multiclass")
         return self

@@ -30,6 +30,7 @@ class CensusMethod(Method["CensusFit"]):
     sections = {"census": CensusConfig}
     inputs = (InputForm.TIME_SERIES,)
     gives_probabilities = False
+    explanation = ""
     fits_in_parallel = True
     heavy_modules = (f"{__package__}.fitting",)
     config: CensusConfig
@@ -54,11 +55,12 @@ class CensusMethod(Method["CensusFit"]):
         ):
             if isinstance(asked, int) and asked > limit:
                 raise UserError(
-                    f"census.{key} asks for {asked}, and the series have {limit} {unit}. Lower it."
+                    f"census.{key} asks for {asked}, but the series have only {limit} {unit}. Lower it."
                 )
         if not are_heads(self.cohort):
             notice(
-                "Warning: most series don't look like heads, so the model can't refuse input that is none."
+                "Warning: most series fail the check that they show a head, so this model won't make that "
+                "check on new input. To see them, run `inspect` with --contact-sheet FILE.png."
             )
         classes = self.cohort.classes
         if len(self.config.classifier or ()) == 2 and len(classes) != 3:
@@ -96,6 +98,6 @@ class CensusMethod(Method["CensusFit"]):
         if self.config.classifier:
             return ("two-stage",) if len(self.config.classifier) == 2 else ("multiclass",)
         if (classes := len(self.cohort.classes)) != 3 and "two-stage" in self.config.schemes:
-            notice(f"Two stages need three classes, and the data has {classes}: one classifier decides.")
+            notice(f"Using a single classifier: two stages need three classes, and the data has {classes}.")
             return ("multiclass",)
         return self.config.schemes

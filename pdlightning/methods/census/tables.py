@@ -54,7 +54,7 @@ def describe_search(
         "census_transform": partial(transform_figure, frame, number, fitter.extractor.transform, unit),
     }
     choice = final.selection.choices[final.selection.best(scheme)]
-    how = "with open choices made by inner cross-validation over subjects"
+    how = "chosen by inner cross-validation over subjects unless the config fixed them"
     if fitter.as_published:
         how = "chosen as published, by the test scores that the run reports"
     return Details(

@@ -27,6 +27,7 @@ class CompressionMethod(Method["CompressionFit"]):
 
     name = "compression"
     sections = {"compression": CompressionConfig}
+    explanation = ""
     fits_in_parallel = True
     heavy_modules = (f"{__package__}.fitting",)
     config: CompressionConfig
@@ -36,7 +37,8 @@ class CompressionMethod(Method["CompressionFit"]):
         """Checks that XGBoost is installed, if it is the classifier."""
         if experiment.section(CompressionConfig).classifier == "xgboost" and not find_spec("xgboost"):
             raise UserError(
-                "compression.classifier=xgboost needs XGBoost. Install pdlightning's extra `xgboost`."
+                "compression.classifier=xgboost needs XGBoost, which is not installed. "
+                "Run `pip install xgboost`, or choose another classifier."
             )
 
     @classmethod

@@ -142,4 +142,5 @@ def _report_unreadable(causes: dict[str, str], total: int) -> None:
             f"model.method=ink finds no spiral or wave in {len(causes)} of the {total} files. "
             f"Check data.root, or choose another method.{listed}"
         )
-    notice(f"Left out {counted(len(causes), 'picture')} without a drawing, from scores too:{listed}")
+    pictures = counted(len(causes), "picture")
+    notice(f"Left {pictures} out of training and scoring, because no drawing could be measured:{listed}")

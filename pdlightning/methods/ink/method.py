@@ -55,8 +55,8 @@ class InkMethod(Method["InkFit"]):
         """Checks the candidates, that the task has two classes, and that the baseline's weights load."""
         if removed := [view for view in self.config.views if view not in VIEWS]:
             raise UserError(
-                f"ink.candidates has {removed[0]}, which was removed: it did no better than `measures` at "
-                "another clinic. Start a new run without ink.candidates."
+                f"ink.candidates has {removed[0]}, which was removed because it did no better than "
+                "`measures` on a new source. Start a new run without ink.candidates."
             )
         _ = self.encoder
         if len(classes := self.cohort.classes) != 2:
@@ -86,7 +86,7 @@ class InkMethod(Method["InkFit"]):
         if unknown := len(drawings.samples) - len(known):
             notice(
                 f"Left out {counted(unknown, 'drawing')} from a fold's scores: "
-                f"its training side has only {fit.predictor.kinds[0]}s."
+                f"that fold was trained only on {fit.predictor.kinds[0]}s."
             )
         return known
 

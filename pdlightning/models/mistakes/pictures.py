@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 from PIL import Image, ImageOps
 
+from pdlightning.config.methods import known_methods
 from pdlightning.inference.cnn.overlay import SIZE
 from pdlightning.inference.dat.align import align
 from pdlightning.inference.dat.slab import render_slab
@@ -21,6 +22,7 @@ from pdlightning.inference.errors import InputError
 from pdlightning.inference.forms import InputForm
 from pdlightning.inference.io import Scan, read
 from pdlightning.inference.predictor import Predictor
+from pdlightning.methods.base import Method
 from pdlightning.models.catalog import EVALUATED_MODEL
 from pdlightning.models.loading import load_model
 from pdlightning.models.mistakes.table import members_of
@@ -62,7 +64,10 @@ class Illustrator:
     def models_of(
         self, sample: str, repeat: int, fold: int, run: StoredRun | None = None
     ) -> Iterator[tuple[str, str]]:
-        """Yields the models that gave an answer, each with a caption. Another fold's was trained on it."""
+        """Yields each model that gave an answer and can explain it, with a caption.
+
+        That is the sample's own fold's model: the other folds' were trained on the sample.
+        """
         run = run or self._run
         tags = run.record.tags
         if run.type == "fusion":
@@ -71,7 +76,8 @@ class Illustrator:
                     models = self.models_of(sample, repeat, fold, member)
                     yield from ((model, f"{caption}: {member.record.name}") for model, caption in models)
             return
-        caption = "Grad-CAM" if tags.get("method") == "cnn" else "What the model read"
+        if not (caption := known_methods().get(tags.get("method", ""), Method).explanation):
+            return
         if run.type == "evaluation":
             yield tags.get(EVALUATED_MODEL, tags["model"]), caption
         elif (own := self._folds(run).get((repeat, fold)) if run.type == "folds" else run) and own.has_model:

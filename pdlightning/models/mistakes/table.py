@@ -56,7 +56,9 @@ def with_files(rows: pd.DataFrame, run: StoredRun, overrides: Overrides | None) 
     if missing := table["path"].isna().sum():
         if missing == len(table):
             raise UserError(f"The data holds no sample of run {run.title}. Set data.root to the run's data.")
-        notice(f"The data no longer holds the files of {counted(missing, 'answer')}.")
+        notice(
+            f"No file was found for {counted(missing, 'answer')}: it was changed or removed since the run."
+        )
     between = [name for name in table if name not in (*_FIRST, *_LAST)]
     return table.fillna({"path": "", "subject": ""})[[*_FIRST, *between, *_LAST]]
 
@@ -85,7 +87,8 @@ def _files_of(run: StoredRun, overrides: Overrides | None) -> pd.DataFrame:
     data = apply_resume_overrides(settings, overrides).data
     if not data.root.exists():
         raise UserError(
-            f"The data of run {run.title} is not in {data.root}. Go to where it is, or add data.root=FOLDER."
+            f"The data of run {run.title} is not in {data.root}. If it has moved, add data.root=FOLDER. "
+            "Otherwise run this command on the machine that has the data."
         )
     cohort = load_cohort(data, input_forms(run.record.tags), quiet=True, for_stored_run=True)
     stated = {str(entry.path): entry.id for entry in cohort.audit.discovery.entries}

@@ -91,7 +91,7 @@ def test_nifti_gives_the_features_of_dicom(single, series, tmp_path):
     [
         (np.s_[:, 1:], 3.3, "it has 19 slices of 24×22 voxels .* the model's series have 20 slices"),
         (np.s_[:], 2, r"\(2×2×2 mm\), and the model's series have .*3.3×3.3×3.3 mm"),
-        (np.s_[:4], 3.3, "it has 4 frames, and the model's series have 6. With 2 missing"),
+        (np.s_[:4], 3.3, "it has 4 frames, and the model's series have 6. Some of its files"),
         (np.s_[[0, 1, 2, 3, 4, 5, 0]], 3.3, "it has 7 frames.*census.first_frames=6"),
         (np.s_[:1], 3.3, "one volume, not a time series"),
     ],
@@ -207,7 +207,7 @@ def test_a_short_series_in_the_cohort_is_named_and_can_be_allowed_for(tmp_path):
 @pytest.mark.parametrize("setting", ["census.frames=21", "census.first_frames=21", "census.slices=3,21"])
 def test_frames_and_slices_that_do_not_exist_are_refused_before_any_work(root, monkeypatch, setting):
     monkeypatch.delattr(FeatureExtractor, "extract")
-    with pytest.raises(UserError, match=f"{setting.partition('=')[0]} asks for 21, and the series have"):
+    with pytest.raises(UserError, match=f"{setting.partition('=')[0]} asks for 21, but the series have"):
         run(root, setting, "census.transform=classical")
 
 

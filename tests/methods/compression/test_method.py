@@ -85,5 +85,5 @@ def test_folds_fit_their_own_training_sides_and_the_model_all_subjects(root, mon
 @pytest.mark.slow
 def test_without_xgboost_the_message_names_the_extra(root, monkeypatch):
     monkeypatch.setattr(method, "find_spec", lambda name: None)
-    with pytest.raises(UserError, match="extra `xgboost`"):
+    with pytest.raises(UserError, match="pip install xgboost"):
         run(root, "compression.classifier=xgboost")

@@ -143,7 +143,7 @@ def test_a_source_is_left_out_and_its_model_takes_paper_and_tablet(cli, root, tm
     sheet_of([Image.open(spiral), Image.open(wave)], 2).save(spiral)
     outcome = fit(*planned(both, "split.by=source", "split.folds=2"))
     assert (
-        "Left out 10 drawings from a fold's scores: its training side has only spirals"
+        "Left out 10 drawings from a fold's scores: that fold was trained only on spirals"
         in capfd.readouterr().err
     )
     assert outcome.test.groupby(["fold", "site"]).size().to_dict() == {(0, "paper"): 10, (1, "tablet"): 9}
