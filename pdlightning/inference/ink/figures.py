@@ -80,7 +80,7 @@ def _is_box(points: np.ndarray, span: int) -> bool:
     counts = np.stack([np.bincount(row, minlength=width) for row in bins])
     usual = np.nanmedian(np.where(counts, counts, np.nan), axis=1, keepdims=True)
     on_lines = (counts * (counts > np.maximum(span / 5 / step, 4 * usual))).sum(axis=1)
-    shares = on_lines.reshape(2, -1) / bins.shape[1]  # each angle above the one at right angles to it
+    shares = on_lines.reshape(2, -1) / bins.shape[1]  # a column holds two directions at right angles
     return bool(((shares.sum(axis=0) > 0.9) & (shares.min(axis=0) > 0.2)).any())
 
 
