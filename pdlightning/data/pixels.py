@@ -44,7 +44,8 @@ def _low_frequencies(image: np.ndarray) -> np.ndarray:
     steps = np.arange(_FREQUENCIES)
     down, across = map(_cosines, image.shape)
     pixels = image.astype(np.float32)
-    return (down @ (pixels - pixels.mean()) @ across.T * np.hypot(steps[:, None], steps)).ravel()
+    pixels -= pixels.mean()
+    return (down @ pixels @ across.T * np.hypot(steps[:, None], steps)).ravel()
 
 
 @lru_cache

@@ -54,6 +54,15 @@ def test_a_run_logs_its_device_and_precision(trained):
     assert [tags[f"hardware.{name}"] for name in ("device", "devices", "precision")] == ["CPU", "1", native]
 
 
+@pytest.mark.slow
+@pytest.mark.skipif(not precisions.has_bfloat16(CPU), reason="needs a processor with bfloat16")
+def test_mixed_precision_follows_the_losses_of_float32(trained, scans):
+    full = pdlightning.train(tiny.experiment(scans, "trainer.precision=32")).run_id
+    for key in ("train/loss", "val/loss"):
+        mixed, plain = ([loss for _, loss in tiny.points_of(run)[key]] for run in (trained, full))
+        assert mixed != plain and mixed == pytest.approx(plain, abs=0.02)
+
+
 @pytest.mark.parametrize(
     ("is_native", "backbone", "is_own_module", "expected"),
     [
