@@ -1,90 +1,123 @@
-"""Times each command, and the Python API, on a small input and on one ten times as large.
+"""Times each command and its Python function, on a small input and on one ten times as large.
 
-python -m benchmarks.commands [--images 1500] [--runs 100]
+python -m benchmarks.commands [--images 1000] [--scans 20] [--runs 100]
+
+A command starts a new process. The functions share one that has imported everything, as a notebook's would.
+Each interface starts with an empty cache and store.
 """
 
 import argparse
+import io
 import json
 import os
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
+from contextlib import chdir, redirect_stderr
 from pathlib import Path
+
+from mlflow.entities import Metric, Param
+
+import pdlightning
+from pdlightning.tracking.store import open_store
 
 QUICKSTART = Path(__file__).parents[1] / "experiments" / "quickstart.yaml"
 # A network so small that the time is that of everything around it.
 TINY = ["model.backbone=test_resnet", "model.size=48", "protocol.epochs=1", "protocol.batch_size=64"]
-FILL_STORE = """
-import sys, time
-from pdlightning.tracking.store import open_store
-from mlflow.entities import Metric, Param
-store = open_store()
-model = store.run(sys.argv[1])
-for _ in range(int(sys.argv[2]) - len(store.search())):
-    run_id = store.client.create_run(model.experiment_id, tags=model.tags).info.run_id
-    metrics = [Metric(key, value, 0, 0) for key, value in model.metrics.items()]
-    store.client.log_batch(run_id, metrics, [Param(*entry) for entry in model.params.items()])
-    store.client.set_terminated(run_id)
-"""
-PREDICT_IN_PYTHON = """
-import sys, pathlib, pdlightning
-pdlightning.load_model("m/1").predict(sorted(pathlib.Path("scans").rglob("*.png")))
-"""
+STUDY = {"base": str(QUICKSTART), "seeds": [0, 1]}
+SWEEP = {"base": str(QUICKSTART), "space": {"protocol.flip": [True, False]}, "trials": 2}
 
 
-def time_commands(folder: Path, images: int, runs: int) -> dict[str, float]:
-    seconds = {}
-    environment = os.environ | {"PDLIGHTNING_CACHE": str(folder / "cache"), "MLFLOW_TRACKING_URI": ""}
+def as_command(name: str, *arguments: object) -> str | None:
+    """Runs the command, and returns the id of its run, if it makes one."""
+    words = [word for one in arguments for word in (one if isinstance(one, list) else [one])]
+    command = [sys.executable, "-m", "pdlightning", name, *map(str, words), "--json"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    if done.returncode:
+        raise SystemExit(done.stderr)
+    return json.loads(done.stdout)["run_id"] if name == "train" else None
 
-    def python(name: str, *arguments: object) -> str:
+
+def as_function(name: str, *arguments: object) -> str | None:
+    with redirect_stderr(io.StringIO()):
+        result = getattr(pdlightning, name)(*arguments)
+    return result.run_id if name == "train" else None
+
+
+def fill_store(like: str, runs: int) -> None:
+    store = open_store()
+    model = store.run(like)
+    for _ in range(runs - len(store.search())):
+        run_id = store.client.create_run(model.experiment_id, tags=model.tags).info.run_id
+        metrics = [Metric(key, value, 0, 0) for key, value in model.metrics.items()]
+        store.client.log_batch(run_id, metrics, [Param(*entry) for entry in model.params.items()])
+        store.client.set_terminated(run_id)
+
+
+def time_steps(call: Callable[..., str | None], images: Path, scans: Path, runs: int) -> dict[str, float]:
+    seconds, settings = {}, [f"data.root={images}", *TINY]
+
+    def step(title: str, *arguments: object) -> str | None:
         started = time.perf_counter()
-        command = [sys.executable, *map(str, arguments)]
-        done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
-        if done.returncode:
-            raise SystemExit(done.stderr)
-        seconds[name] = time.perf_counter() - started
-        return done.stdout
+        run_id = call(title.partition(",")[0], *arguments)
+        seconds[title] = time.perf_counter() - started
+        return run_id
 
-    def command(name: str, *arguments: object) -> str:
-        return python(name, "-m", "pdlightning", *arguments)
-
-    command("--help", "--help")
-    command("synth small", "synth", "small", "scans", "--subjects", images)
-    command("inspect", "inspect", "scans")
-    command("inspect again", "inspect", "scans")
-    first, second = (
-        json.loads(command(name, "train", QUICKSTART, "data.root=scans", *TINY, f"seed={seed}", "--json"))[
-            "run_id"
-        ]
-        for seed, name in enumerate(("train", "train again"))
-    )
-    command("resume, one more epoch", "resume", first, "protocol.epochs=2")
-    command("register", "register", first, "m")
-    command("models", "models")
-    command("predict one file", "predict", "m/1", next(folder.glob("scans/**/*.png")))
-    command("predict the folder", "predict", "m/1", "scans")
-    python("predict the folder, in Python", "-c", PREDICT_IN_PYTHON)
-    command("evaluate", "evaluate", "m/1", "scans")
-    command("compare", "compare", first, second)
-    command("fuse", "fuse", first, second, "--rule", "soft")
-    command("report", "report", first, "-o", "report.html")
-    python("", "-c", FILL_STORE, first, runs)
-    command("runs", "runs")
-    return {name: value for name, value in seconds.items() if name}
+    with tempfile.TemporaryDirectory() as folder, chdir(folder):
+        os.environ["PDLIGHTNING_CACHE"] = str(Path(folder, "cache for inspect"))
+        step("inspect", images)
+        step("inspect, again", images)
+        os.environ["PDLIGHTNING_CACHE"] = str(Path(folder, "cache"))
+        first, second = (
+            step("train", QUICKSTART, settings),
+            step("train, again", QUICKSTART, [*settings, "seed=1"]),
+        )
+        step("resume, one more epoch", first, ["protocol.epochs=2"])
+        step("register", first, "m")
+        step("predict, one file", "m/1", next(images.rglob("*.png")))
+        step("predict, all", "m/1", images)
+        step("evaluate", "m/1", images)
+        step("mistakes", first)
+        step("measure", scans)
+        step("compare", [first, second])
+        step("fuse", [first, second])
+        step("report", first)
+        for name, definition in (("study", STUDY), ("sweep", SWEEP)):
+            Path(f"{name}.yaml").write_text(json.dumps(definition))
+            step(f"{name}, two runs", f"{name}.yaml", settings)
+        fill_store(first, runs)
+        for name in ("runs", "models", "sync", "clean"):
+            step(name)
+    return seconds
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--images", type=int, default=1500)
-    parser.add_argument("--runs", type=int, default=100)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    for name, default in (("images", 1000), ("scans", 20), ("runs", 100)):
+        parser.add_argument(f"--{name}", type=int, default=default)
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as one, tempfile.TemporaryDirectory() as other:
-        small = time_commands(Path(one), options.images, options.runs)
-        large = time_commands(Path(other), 10 * options.images, 10 * options.runs)
-    print(f"{'seconds':32}{'small':>8}{'×10':>8}{'ratio':>8}")
-    for name in small:
-        print(f"{name:32}{small[name]:8.2f}{large[name]:8.2f}{large[name] / small[name]:8.1f}")
+    os.environ.pop("MLFLOW_TRACKING_URI", None)
+    with tempfile.TemporaryDirectory() as folder:
+        small, large = (
+            (
+                pdlightning.synth(
+                    "small", Path(folder, f"images {times}"), times * options.images, seed=times
+                ),
+                pdlightning.synth(
+                    "clinical", Path(folder, f"scans {times}"), times * options.scans, seed=times
+                ),
+                times * options.runs,
+            )
+            for times in (1, 10)
+        )
+        time_steps(as_function, *small)  # imports
+        columns = [time_steps(call, *size) for call in (as_command, as_function) for size in (small, large)]
+    print(f"{'seconds':24}{'command':>9}{'×10':>7}{'ratio':>7}{'function':>11}{'×10':>7}{'ratio':>7}")
+    for title in columns[0]:
+        a, b, c, d = (column[title] for column in columns)
+        print(f"{title:24}{a:9.2f}{b:7.2f}{b / a:7.1f}{c:11.2f}{d:7.2f}{d / c:7.1f}")
 
 
 if __name__ == "__main__":

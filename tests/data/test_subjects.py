@@ -140,7 +140,7 @@ def test_an_unverified_split_is_never_called_clean(cli, capfd):
     text = cli("inspect", "data").out
     assert "clean" not in text and "two sides of it: unknown" in text
     make_splits(load_experiment({"data.root": "data"}))
-    assert "whether a person stands on two sides is unknown" in capfd.readouterr().err
+    assert "one person may be in two of its parts" in capfd.readouterr().err
 
 
 def test_readings_that_cross_are_refused_until_one_is_named():

@@ -32,7 +32,7 @@ def test_a_run_ends_without_its_server_and_sync_delivers_everything(cli, server,
     server.start()
     with monkeypatch.context() as later:
         later.setattr(heartbeat, "has_died", lambda tags: True)
-        assert "Run pdlightning sync" in pdlightning.runs(limit=1)["cause"][0]
+        assert "run pdlightning sync" in pdlightning.runs(limit=1)["cause"][0]
     assert cli("sync", "--json").json == {result.run_id: "delivered"}
     delivered = open_store().run(result.run_id)
     assert delivered.status == "FINISHED" and "sync" not in delivered.tags["mlflow.note.content"]
