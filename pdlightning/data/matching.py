@@ -89,7 +89,9 @@ def _fields(cohort: Cohort) -> Iterator[tuple[Entry, Field, _Evidence, bool]]:
         column = reading.column
         if reading.is_proof and (evidence := _evidence_of(column, cohort)):
             named |= column.cells.keys()
-            yield from ((entry, field, evidence, column.restarts) for entry, field in column.cells.items())
+            # One dataset may cut `Kim Minsu` down to `Kim`, and the other not.
+            cells = (*column.cells.items(), *column.uncut.items())
+            yield from ((entry, field, evidence, column.restarts) for entry, field in cells)
     # With one file a person, nothing shows which part of a name is the ID. The other dataset may know it.
     for entry, found in path_fields([e for e in cohort.audit.discovery.entries if e not in named]).items():
         for field in (*found[Source.FOLDER], *found[Source.NAME]):

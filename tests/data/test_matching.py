@@ -42,6 +42,16 @@ def test_follow_ups_are_matched_by_their_ids(trained, follow_up):
         assert same_subjects(first, second, by_ids=False).empty
 
 
+def test_a_person_is_found_by_their_whole_name_where_surnames_repeat():
+    people = ["Kim Minsu", "Kim Jin", "Lee Minsu", "Lee Hana", "Ko Ara", "Ko Yuna", "Oh Sora", "Oh Hana"]
+    names = [f"PD/{person}/{take}.png" for person in people for take in (1, 2)]
+    before = load_cohort(DataConfig(root=save_pictures("a", names)))
+    later = [f"PD/{person}/3.png" for person in ("Kim Jin", "Ann Berg", "Bo Li")]
+    after = load_cohort(DataConfig(root=save_pictures("b", later, first_seed=1000)))
+    (found,) = same_subjects(after, before)["subject"]
+    assert "Kim Jin" in after.table.set_index("subject")["path"][found]
+
+
 @pytest.mark.parametrize(
     "scheme",
     ["{label}/scan_{n:04}.png", "{label}/{n}.png", "{label}/{label}_{n}.png", "{label}/1{n:03}.jpg"],
