@@ -9,6 +9,7 @@ import numpy as np
 from .errors import UserError
 from .io import Source
 from .predictor import ModelOutput, Predictor, load_predictor, save_predictor
+from .sharing import sharing_results
 
 RULES = {"fuzzy": "fuzzy rank level fusion", "soft": "soft vote", "hard": "hard vote"}
 
@@ -79,6 +80,7 @@ class FusionPredictor(Predictor):
         """Whether any member does."""
         return any(member.reads_scans for member in self.members)
 
+    @sharing_results()
     def preprocess(self, source: Source) -> list[Any]:
         """Returns each member's input. Members that preprocess alike, as folds do, share the work."""
         inputs: list[Any] = []

@@ -11,12 +11,14 @@ import torch
 import pdlightning
 from pdlightning.inference.cnn.networks import Architecture, Network
 from pdlightning.inference.cnn.predictor import NetworkPredictor
+from pdlightning.inference.dat import align as aligning
 from pdlightning.inference.fusion import FusionPredictor
 from pdlightning.inference.ink.encoders import Encoder
 from pdlightning.inference.ink.predictor import InkPredictor
 from pdlightning.inference.model import Calibration, Model
 from pdlightning.inference.predictor import load_predictor, save_predictor
 from pdlightning.inference.preprocess import Preprocessing
+from pdlightning.inference.sbr.predictor import SbrPredictor
 from pdlightning.models.export import export_predictor
 from pdlightning.models.onnx_card import onnx_section
 from pdlightning.models.packaging import write_model
@@ -96,3 +98,21 @@ def test_folds_preprocess_a_file_once(scans):
     members = [NetworkPredictor(network, Preprocessing("resize", size), ["a", "b"]) for size in (32, 48, 32)]
     first, second, third = FusionPredictor(members, "soft").preprocess(file)
     assert first is third and (first.shape, second.shape) == ((1, 32, 32), (1, 48, 48))
+
+
+def test_a_fusion_of_measures_and_a_network_aligns_a_scan_once(volumes, monkeypatch):
+    classes, (first, second, *_) = ["a", "b"], sorted(volumes.rglob("*Reconstructed*.dcm"))
+    network = Network(Architecture("test_resnet", classes=2, size=32))
+    folds = FusionPredictor(
+        [NetworkPredictor(network, Preprocessing("slab", 32, align=True), classes)], "soft"
+    )
+    measures = SbrPredictor(classes, ["putamen_worse"], np.eye(2, 1), np.zeros(2))
+    alone = [(measures.preprocess(file), folds.preprocess(file)) for file in (first, second)]
+
+    aligned, find_head = [], aligning.find_head
+    monkeypatch.setattr(aligning, "find_head", lambda scan: aligned.append(1) or find_head(scan))
+    together = [
+        tuple(FusionPredictor([measures, folds], "soft").preprocess(file)) for file in (first, second)
+    ]
+    np.testing.assert_equal(together, alone)
+    assert len(aligned) == 2

@@ -8,6 +8,7 @@ from scipy.ndimage import affine_transform, map_coordinates
 
 from ..blas import one_blas_thread
 from ..io import Scan
+from ..sharing import shared
 from .refusals import check_finding, check_kind, is_clear
 from .registration import angle_of
 from .search import Finding, Head, find_head, find_striatum, fit_unturned
@@ -70,6 +71,7 @@ class AlignedScan:
         return on_grid and _is_in_place(self.centre, self.rotation)
 
 
+@shared
 @one_blas_thread()
 def align(scan: Scan) -> AlignedScan:
     """Finds the striatum in a scan. Raises InputError, with the cause, if it is no usable DaT-SPECT scan."""

@@ -9,6 +9,7 @@ import numpy as np
 from ..fusion import vote_by_group
 from ..io import Source
 from ..predictor import ModelOutput, Predictor, load_predictor, save_predictor
+from ..sharing import sharing_results
 from .drawing import of_kinds
 from .people import people_in_folder, people_in_zip, preprocess_each
 from .sheet import cut_out, find_drawings, read_picture
@@ -31,6 +32,7 @@ class PersonPredictor(Predictor):
         """Finds each drawing's kind by its ink, and preprocesses it for that kind's model."""
         return preprocess_each(source, self._preprocess_sheet)
 
+    @sharing_results()
     def _preprocess_sheet(self, file: Source) -> Drawings:
         page = read_picture(file)
         drawings = find_drawings(page)

@@ -11,6 +11,7 @@ from scipy import ndimage, spatial
 
 from ..errors import InputError
 from ..io import Decoded, Scan, Source, decode
+from ..sharing import shared
 from .drawing import SPREAD, Box, Drawing, spreads_of
 from .figures import boxes_in, figures_in
 from .measures import tremor_of
@@ -29,6 +30,7 @@ _LONGEST = 12  # a figure's length, in heights
 Look = Callable[[np.ndarray, list[np.ndarray]], list[Drawing]]
 
 
+@shared
 def read_picture(source: Source) -> Image.Image:
     """Reads a picture, in colour if it has any, or draws a tablet trace. Refuses a brain scan."""
     return picture_in(decode(source))
@@ -43,6 +45,7 @@ def picture_in(decoded: Decoded) -> Image.Image:
     return Image.fromarray(content)
 
 
+@shared
 def find_drawings(page: Image.Image) -> list[Drawing]:
     """Finds and traces each drawing in a picture. Raises InputError if it has none."""
     if min(page.size) < _SMALLEST_SIDE:

@@ -13,6 +13,7 @@ import numpy as np
 from PIL import Image
 
 from ..errors import InputError
+from ..sharing import shared
 from .finding import DAMAGED, SERIES, dicom_headers, members_of, walk
 from .formats import HEAD_BYTES, format_of, unknown_format
 from .images import decode_image, pixels_of
@@ -46,6 +47,7 @@ def read(source: Source | str) -> Scan | np.ndarray:
     return decode(source).content
 
 
+@shared
 def decode(source: Source | str) -> Decoded:
     """Decodes a file, a series or bytes. Raises InputError with the cause if that gives nothing usable."""
     try:
