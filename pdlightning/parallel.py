@@ -6,7 +6,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import BrokenExecutor, Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from functools import cache, partial
 from itertools import takewhile
@@ -16,6 +16,7 @@ from typing import Any, TypeVar
 from pdlightning.console import hide_progress, progress
 from pdlightning.inference.blas import one_blas_thread
 from pdlightning.inference.cores import count_cores
+from pdlightning.inference.errors import UserError
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -58,7 +59,13 @@ def in_processes_if_long(
     for result in begin(function, takewhile(is_short, items)):
         done, first_end = done + 1, first_end or time.monotonic()
         yield result
-    yield from map_in_processes(function, items[done:], _MOST_READERS)
+    try:
+        yield from map_in_processes(function, items[done:], _MOST_READERS)
+    except BrokenExecutor as error:
+        raise UserError(
+            f"One of {workers} worker processes was killed, most likely for lack of memory. Free some, or "
+            "set OMP_NUM_THREADS to a smaller number of workers, and run the command again."
+        ) from error
 
 
 def map_in_processes(function: Callable[[T], R], items: Iterable[T], most: int = sys.maxsize) -> Iterator[R]:

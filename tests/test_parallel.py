@@ -5,7 +5,7 @@ import sys
 import pytest
 from joblib import cpu_count
 
-from pdlightning import parallel
+from pdlightning import UserError, parallel
 from pdlightning.cache import cache_root
 
 _KILLED_MIDWAY = """
@@ -38,3 +38,7 @@ def test_a_long_job_moves_to_processes_and_loses_no_item(every_job_is_long, monk
     monkeypatch.setenv("PDLIGHTNING_CACHE", "moved")
     places = parallel.map_on_cores(lambda _: cache_root().resolve(), range(99), "")
     assert set(places) == {tmp_path.parent / "moved"}
+
+    parent = os.getpid()
+    with pytest.raises(UserError, match="lack of memory"):
+        list(parallel.map_on_cores(lambda _: os.getpid() == parent or os._exit(1), range(99), ""))
