@@ -82,11 +82,6 @@ class SplitConfig(Section):
     as_published: bool = False
     like: str | None = Field(None, min_length=1)  # a run whose sides are kept
 
-    @property
-    def has_folds(self) -> bool:
-        """Whether `folds` or `by` asks for cross-validation."""
-        return bool(self.folds or self.by)
-
     @model_validator(mode="after")
     def _check_by(self) -> Self:
         if self.by and (self.like or self.as_published):

@@ -143,11 +143,11 @@ def _write(samples: list[Sample], images: ImageCache, file: Path) -> None:
 
 
 def _preprocessed(sample: Sample, spec: Preprocessing) -> bytes:
-    sample = replace(sample, decoded=sample.decode())
-    content = read_for(sample, spec)
+    decoded = sample.decode()
+    content = read_for(replace(sample, decoded=decoded), spec)
     background, traits = background_of(content), {}
     if isinstance(content, np.ndarray) and background != "light":  # only a model of scans has limits
-        traits = traits_of(content, sample.decode().image)
+        traits = traits_of(content, decoded.image)
     try:
         return json.dumps([background, traits]).encode() + b"\n" + preprocess(content, spec).tobytes()
     except InputError as error:

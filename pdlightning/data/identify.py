@@ -22,7 +22,7 @@ from pdlightning.data.entries import Entry, Source, id_key, stem
 from pdlightning.data.guess import guess_subjects
 from pdlightning.data.index import Facts
 from pdlightning.data.layouts import apply_layout, read_path
-from pdlightning.data.names import Kind, read_fields, words_of
+from pdlightning.data.names import YEAR, Kind, read_fields, words_of
 from pdlightning.data.sheet_labels import label_by_sheet
 from pdlightning.data.sheets import SUFFIXES, read_sheet
 from pdlightning.data.subjects import MOST_IDS_OF_A_PERSON, PLACEHOLDER
@@ -33,7 +33,7 @@ from pdlightning.inference.io.formats import HEAD_BYTES, format_of
 from pdlightning.inference.io.quiet import quiet_decoders
 
 _OF_IDS = (Kind.CASE, Kind.CODE, Kind.NUMBER, Kind.PERSON, Kind.PREFIXED, Kind.WORDS)
-_LIKE_AN_ID = re.compile(r"(?<!\d)(?!(19|20)\d\d(\d{4})?(?!\d))\d{4,}")  # and like no year or date
+_LIKE_AN_ID = re.compile(rf"(?<!\d)(?!{YEAR}(\d{{4}})?(?!\d))\d{{4,}}")  # and like no year or date
 _MOST_SCANS = 20  # of one person. A name that more have is a site's, or an anonymiser's
 
 

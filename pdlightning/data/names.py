@@ -70,8 +70,8 @@ _LIKE_A_DATE = (
     r"(?:T?\d{6,9}|[T_ ]\d\d(?P<c>[-_.:])\d\d(?P=c)\d\d(?:\.\d+)?)?(?!\d)"
 )
 _WHOLE = re.compile(f"(?P<uid>{_UID})|{_LIKE_A_DATE}", re.I)
-_YEAR, _DAY = r"(?:19|20)\d\d", r"(?:0[1-9]|[12]\d|3[01])"
-_DATE = re.compile(rf"{_YEAR}\D?(?:0[1-9]|1[0-2])\D?{_DAY}|(?:{_DAY}{_DAY}|\d\d?\D\d\d?\D){_YEAR}")
+YEAR, _DAY = r"(?:19|20)\d\d", r"(?:0[1-9]|[12]\d|3[01])"
+_DATE = re.compile(rf"{YEAR}\D?(?:0[1-9]|1[0-2])\D?{_DAY}|(?:{_DAY}{_DAY}|\d\d?\D\d\d?\D){YEAR}")
 _CHUNK, _ATOM = re.compile(r"[^\W_]+"), re.compile(r"\d+|[^\W\d_]+")
 _CAMEL = re.compile(r"(?<=[a-zß-ÿ])(?=[A-ZÀ-Þ])|(?<=[A-Z])(?=[A-ZÀ-Þ][a-z]{2})")
 

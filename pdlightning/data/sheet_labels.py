@@ -11,10 +11,10 @@ from pathlib import Path
 from pdlightning.data.classes import canonical_name, normalize_name
 from pdlightning.data.entries import Entry, id_key, stem
 from pdlightning.data.layouts.ppmi import ppmi_image_id
+from pdlightning.data.names import YEAR
 from pdlightning.data.sheets import NotALabelSheet, Sheet, SheetRow
 
 Key = tuple[str, ...]
-_YEAR = re.compile(r"(19|20)\d\d")
 
 
 def label_by_sheet(
@@ -142,8 +142,9 @@ def _ids_in_folder_names(paths: Iterable[Key], listed: Container[Key]) -> dict[K
     levels: dict[int, dict[Key, list[str]]] = defaultdict(dict)
     for folder in {parts[:end] for parts in paths for end in range(1, len(parts))}:
         words = {id_key(word) for word in re.findall(r"[^\W_]+", folder[-1])}
-        if any(word.isdecimal() and len(word) > 2 and not _YEAR.fullmatch(word) for word in words):
-            words = {word for word in words if not _YEAR.fullmatch(word)}  # the other number is the ID
+        others = {word for word in words if not re.fullmatch(YEAR, word)}
+        if any(word.isdecimal() and len(word) > 2 for word in others):
+            words = others  # that number is the ID, and the year is none
         levels[len(folder)][folder] = [one for one in words if len(one) > 2 and ("subject", one) in listed]
     return {
         folder: ids

@@ -113,7 +113,7 @@ class Model:
     def answer(self, files: Sequence[object], on_input: OnInput | None = None) -> pd.DataFrame:
         """Returns exactly one row for each Input, path or file's bytes.
 
-        `on_input(index, preprocessed)` is called for each, with None for a bad one.
+        `on_input(index, preprocessed)` is called for each that gets an answer.
         """
         inputs = list(map(_as_input, files))
         rows: list[dict[str, Any]] = [{"path": one.path, "error": ""} for one in inputs]
@@ -133,8 +133,8 @@ class Model:
                 for index, item in batch.items():
                     if index not in good:
                         rows[index] |= {"prediction": "", "error": str(item)}
-                    if on_input:
-                        on_input(index, good.get(index))
+                    elif on_input:
+                        on_input(index, item)
         return pd.DataFrame(rows, columns=self.columns).assign(model=self.name)
 
     def save(self, folder: Path) -> None:

@@ -101,7 +101,7 @@ def _answer(model: Model, job: tuple[Sequence[Input | Path], Sequence[Path]]) ->
     saved = []
 
     def save_overlay(index: int, prepared: Any) -> None:
-        if prepared is not None and (picture := model.predictor.explain(prepared)) is not None:
+        if (picture := model.predictor.explain(prepared)) is not None:
             _OVERLAY.save(Image.fromarray(picture), overlays[index])
             saved.append(index)
 

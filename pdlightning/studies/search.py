@@ -58,7 +58,7 @@ def _check_split(experiment: Experiment) -> None:
     split = experiment.split
     if split.as_published:
         raise UserError("With split.as_published, the test set would choose the winner. Set it to false.")
-    if split.has_folds or split.repeats > 1:
+    if split.folds or split.by or split.repeats > 1:
         raise UserError(
             "With folds or repeats, test subjects would help to choose the winner. "
             "Set split.folds=null split.by=null split.repeats=1, and cross-validate in a study."
